@@ -1,0 +1,3 @@
+//! The `brainfloat` command.
+
+fn main() {}
