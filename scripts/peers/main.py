@@ -1,0 +1,74 @@
+"""Measures brainfloat beside PyTorch and llama.cpp. Exits with 1 if it misses a target."""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+import transformers
+
+import accuracy
+import speed
+from llama_cpp import LlamaCpp
+from ours import Ours
+from report import Row, print_table
+from workload import MODEL, NEW_TOKENS, PROMPT_TOKENS, model_folder
+
+SECTIONS = ["accuracy", "gpu", "cpu"]
+
+
+def cpu_name() -> str:
+    if sys.platform == "darwin":
+        command = ["sysctl", "-n", "machdep.cpu.brand_string"]
+        return subprocess.check_output(command, text=True).strip()
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return found[1] if found else os.uname().machine
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/bench-peers", description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)} (default: all)")
+    parser.add_argument("--rounds", type=int, default=3, help="turns for each contender")
+    parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for every contender")
+    parser.add_argument("--binary", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if unknown := set(args.sections) - set(SECTIONS):
+        parser.error(f"no such section: {', '.join(sorted(unknown))}")
+    if min(args.rounds, args.threads) < 1:
+        parser.error("--rounds and --threads must be at least 1")
+    return args
+
+
+def main() -> int:
+    args = parse_arguments()
+    sections = args.sections or SECTIONS
+    transformers.logging.disable_progress_bar()
+    torch.set_num_threads(args.threads)
+    ours = Ours(args.binary, model_folder(), args.threads)
+    llama = LlamaCpp(ours.model, args.cache, args.threads)
+
+    print(f"# {MODEL}\n")
+    print(f"- CPU: {cpu_name()}, {args.threads} threads")
+    if {"accuracy", "gpu"} & set(sections):
+        device = ours.greedy("gpu", "Hello", 1, "--raw")["device"]
+        print(f"- Adapter: {device['adapter']}, {device['backend']}")
+    print(f"- Peers: PyTorch {torch.__version__}, transformers {transformers.__version__}")
+    print(f"- Speeds: {PROMPT_TOKENS} prompt tokens, then {NEW_TOKENS} new ones;", end=" ")
+    print(f"the median of {args.rounds} interleaved rounds", flush=True)
+
+    rows: list[Row] = []
+    if "accuracy" in sections:
+        rows += print_table("Accuracy", accuracy.measure(ours))
+    if "gpu" in sections:
+        rows += print_table("GPU, bf16", speed.gpu(ours, llama, args.rounds))
+    if "cpu" in sections:
+        rows += print_table("CPU, bf16", speed.cpu(ours, llama, args.rounds))
+    return 0 if all(row.met for row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

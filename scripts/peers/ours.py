@@ -1,0 +1,67 @@
+"""Runs the brainfloat binary."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+
+from workload import NEW_TOKENS, PROMPT_TOKENS, Speed
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Ours:
+    binary: Path
+    model: Path
+    threads: int
+
+    def _run(self, *command: object) -> Json:
+        words = [str(word) for word in command]
+        env = os.environ | {"RAYON_NUM_THREADS": str(self.threads)}
+        done = subprocess.run(words, capture_output=True, text=True, env=env)
+        if done.returncode != 0:
+            raise SystemExit(f"brainfloat exited with {done.returncode}:\n{done.stderr}")
+        result: Json = json.loads(done.stdout)
+        return result
+
+    def _compute(self, backend: str, dtype: str, *args: object, measured: bool = False) -> Json:
+        launcher = [sys.executable, Path(__file__).with_name("peak_memory.py")] if measured else []
+        flags = ["--model", self.model, "--backend", backend, "--dtype", dtype, "--json"]
+        result = self._run(*launcher, self.binary, *args, *flags)
+        device = result["device"]
+        on_cpu = device["backend"] == "cpu"
+        if device["fallback"] or device["dtype"] != dtype or on_cpu != (backend == "cpu"):
+            raise SystemExit(f"asked for {dtype} on the {backend}, but got {device}")
+        return result
+
+    def bench(self, backend: str, dtype: str) -> Json:
+        sizes = ["--prompt-tokens", PROMPT_TOKENS, "--new-tokens", NEW_TOKENS]
+        return self._compute(backend, dtype, "bench", "model", *sizes)
+
+    def logits(self, backend: str, dtype: str, ids: list[int]) -> torch.Tensor:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "logits.safetensors"
+            listed = ",".join(map(str, ids))
+            self._compute(backend, dtype, "score", "--ids", listed, "--logits", path)
+            return load_file(path)["logits"].clone()
+
+    def greedy(self, backend: str, prompt: str, count: int, *flags: str) -> Json:
+        """The result of `generate`, with `peak_resident_bytes` added."""
+        args = ["generate", prompt, "--temperature", 0, "--max-tokens", count, *flags]
+        return self._compute(backend, "bf16", *args, measured=True)
+
+    def read_gb_per_s(self) -> float:
+        result = self._run(self.binary, "doctor", "--backend", "cpu", "--json")
+        return float(result["read_gb_per_s"])
+
+
+def speed_of(bench: Json) -> Speed:
+    return Speed(bench["prompt_tokens_per_s"], bench["decode_tokens_per_s"])

@@ -1,0 +1,104 @@
+"""Speed and memory, on the GPU and on the CPU."""
+
+import math
+import sys
+from collections.abc import Callable
+from statistics import median
+
+import torch
+from safetensors import safe_open
+from transformers import AutoTokenizer
+
+from llama_cpp import LlamaCpp
+from ours import Json, Ours, speed_of
+from pytorch import PyTorch
+from report import Row
+from workload import NEW_TOKENS, PROMPT_TOKENS, TEXT_IDS, Speed
+
+MB = 1e6
+PROMPT, DECODE = "prompt, tokens/s", "decoding, tokens/s"
+
+
+def interleave(rounds: int, contenders: dict[str, Callable[[], Speed]]) -> list[Speed]:
+    """Each one's medians. They take turns, so that a busy spell slows them alike."""
+    runs: dict[str, list[Speed]] = {name: [] for name in contenders}
+    for turn in range(1, rounds + 1):
+        for name, run in contenders.items():
+            runs[name].append(last := run())
+            figures = f"prompt {last.prompt:.1f}, decoding {last.decode:.1f} tokens/s"
+            print(f"round {turn}, {name}: {figures}", file=sys.stderr)
+    return [
+        Speed(median(run.prompt for run in each), median(run.decode for run in each))
+        for each in runs.values()
+    ]
+
+
+def generate(ours: Ours, backend: str) -> Json:
+    """A real run of the benchmark's size, for its memory."""
+    prompt = AutoTokenizer.from_pretrained(ours.model).decode(TEXT_IDS[:PROMPT_TOKENS])
+    return ours.greedy(backend, prompt, NEW_TOKENS, "--raw")
+
+
+def count_weights(ours: Ours) -> int:
+    with safe_open(ours.model / "model.safetensors", "pt") as file:
+        return sum(math.prod(file.get_slice(name).get_shape()) for name in file.offset_keys())
+
+
+def gpu(ours: Ours, llama: LlamaCpp, rounds: int) -> list[Row]:
+    facts = ours.bench("gpu", "bf16")
+    device = facts["device"]
+    us, peer = interleave(
+        rounds,
+        {
+            "brainfloat": lambda: speed_of(ours.bench("gpu", "bf16")),
+            "llama.cpp": lambda: llama.bench(device),
+        },
+    )
+    weights, cache = facts["weight_bytes"] / MB, facts["kv_cache_bytes"] / MB
+    peak = facts["peak_device_bytes"] / MB
+    run = generate(ours, "gpu")
+    host = run["peak_resident_bytes"] / MB
+    if "llvmpipe" in device["adapter"]:  # its buffers are part of the process
+        host -= run["peak_device_bytes"] / MB
+    dispatches, layers = facts["dispatches_per_token"], facts["layers"]
+    return [
+        Row(PROMPT, us.prompt, "llama.cpp", peer.prompt, ("≥", 2)),
+        Row(DECODE, us.decode, "llama.cpp", peer.decode, ("≥", 1.2)),
+        # The 0.01 leaves room for padding.
+        Row("weights, MB", weights, "weights, millions", count_weights(ours) / MB, ("≤", 2.01)),
+        Row("peak device memory, MB", peak, "weights + KV cache", weights + cache, ("≤", 1.2)),
+        Row("peak host memory besides, MB", host, "a copy of the weights", weights, ("≤", 1)),
+        Row("dispatches a decoded token", dispatches, "layers", layers, ("≤", 8)),
+    ]
+
+
+def cpu(ours: Ours, llama: LlamaCpp, rounds: int) -> list[Row]:
+    facts, f32_facts = ours.bench("cpu", "bf16"), ours.bench("cpu", "f32")
+    us, us_f32, fp32, bf16, peer = interleave(
+        rounds,
+        {
+            "brainfloat bf16": lambda: speed_of(ours.bench("cpu", "bf16")),
+            "brainfloat f32": lambda: speed_of(ours.bench("cpu", "f32")),
+            "PyTorch fp32": PyTorch(ours.model, torch.float32).bench,
+            "PyTorch bf16": PyTorch(ours.model, torch.bfloat16).bench,
+            "llama.cpp": lambda: llama.bench(facts["device"]),
+        },
+    )
+    weights, cache = facts["weight_bytes"] / MB, facts["kv_cache_bytes"] / MB
+    bandwidth = median(ours.read_gb_per_s() for _ in range(rounds))
+    allowed = bandwidth * 1e9 / facts["weight_bytes"]
+    resident = generate(ours, "cpu")["peak_resident_bytes"] / MB
+    budget = weights + cache + 150
+    return [
+        Row(PROMPT, us.prompt, "PyTorch fp32", fp32.prompt, ("≥", 0.9)),
+        Row(PROMPT, us.prompt, "PyTorch bf16", bf16.prompt),
+        Row(PROMPT, us.prompt, "llama.cpp", peer.prompt),
+        Row(PROMPT, us.prompt, "brainfloat f32", us_f32.prompt),
+        Row(DECODE, us.decode, "PyTorch fp32", fp32.decode, ("≥", 2)),
+        Row(DECODE, us.decode, "PyTorch bf16", bf16.decode, ("≥", 2)),
+        Row(DECODE, us.decode, "llama.cpp", peer.decode, ("≥", 1)),
+        Row(DECODE, us.decode, "brainfloat f32", us_f32.decode, ("≥", 1.5)),
+        Row(DECODE, us.decode, f"reading memory at {bandwidth:.1f} GB/s", allowed, ("≥", 0.5)),
+        Row("weights, MB", weights, "brainfloat f32", f32_facts["weight_bytes"] / MB, ("≤", 0.505)),
+        Row("peak resident memory, MB", resident, "weights + KV cache + 150", budget, ("≤", 1)),
+    ]

@@ -1,0 +1,176 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. Each need_* function uses what the machine has and installs only
+# what is missing, outside the checkout. Keep it working in bash 3.2, which macOS ships.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+DEV=${XDG_CACHE_HOME:-$HOME/.cache}/brainfloat-dev
+CROSS_TARGETS="wasm32-unknown-unknown aarch64-apple-darwin"
+CONDA_RUST=1.96.0
+CROSS_BIN= # set by need_cross_targets when the user's toolchain lacks them
+
+have() { command -v "$1" >/dev/null 2>&1; }
+on_linux() { [ "$(uname -s)" = Linux ]; }
+die() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+apt_install() {
+  have apt-get || die "install your system's packages for: $*"
+  local sudo=
+  [ "$(id -u)" = 0 ] || sudo=sudo
+  $sudo apt-get update -qq >&2
+  $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
+}
+
+# conda_install PREFIX PACKAGE...
+conda_install() {
+  local prefix=$1 verb=create
+  shift
+  [ ! -f "$prefix/conda-meta/history" ] || verb=install
+  micromamba "$verb" -y -q -p "$prefix" -c conda-forge "$@" >&2
+}
+
+make_venv() {
+  have python3 || die "install Python 3.11 or later"
+  python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+  python3 -m venv "$1"
+}
+
+# What a native build needs.
+need_rust() {
+  have cargo || die "install Rust, with rustup or from your system's packages"
+  if on_linux && ! pkg-config --exists openssl 2>/dev/null; then
+    apt_install libssl-dev pkg-config
+  fi
+}
+
+need_rust_linters() {
+  cargo clippy --version >/dev/null 2>&1 && cargo fmt --version >/dev/null 2>&1 && return
+  rustup component add clippy rustfmt || die "install clippy and rustfmt"
+}
+
+has_cross_targets() {
+  local target
+  for target in $CROSS_TARGETS; do
+    [ -d "$1/lib/rustlib/$target/lib" ] || return 1
+  done
+}
+
+need_cross_targets() {
+  local prefix=$DEV/toolchain target packages=("rust=$CONDA_RUST")
+  has_cross_targets "$(rustc --print sysroot)" && return
+  if ! has_cross_targets "$prefix"; then
+    # shellcheck disable=SC2086
+    have rustup && rustup target add $CROSS_TARGETS && return
+    have micromamba || die "add the Rust targets $CROSS_TARGETS, or install micromamba"
+    echo "Installing a second Rust toolchain for $CROSS_TARGETS" >&2
+    for target in $CROSS_TARGETS; do packages+=("rust-std-$target=$CONDA_RUST"); done
+    conda_install "$prefix" "${packages[@]}"
+  fi
+  CROSS_BIN=$prefix/bin
+}
+
+# cargo for the targets above. Call need_cross_targets first.
+cross_cargo() {
+  # Cargo prefers its home's rustup proxies unless PATH gives that folder a place.
+  PATH=${CROSS_BIN:+$CROSS_BIN:}$PATH:${CARGO_HOME:-$HOME/.cargo}/bin \
+    CARGO_TARGET_DIR=$ROOT/target/cross cargo "$@"
+}
+
+# On Linux without a GPU, a software adapter. Without the loader wgpu would take OpenGL.
+need_vulkan() {
+  on_linux || return 0
+  local node icd
+  for node in /dev/dri/renderD* /dev/nvidia0 /dev/dxg; do
+    [ ! -e "$node" ] || return 0
+  done
+  PATH=$PATH:/sbin ldconfig -p | grep 'libvulkan\.so\.1' >/dev/null || apt_install libvulkan1
+  [ -z "${VK_ICD_FILENAMES:-}${VK_DRIVER_FILES:-}" ] || return 0
+  icd=$DEV/toolchain/share/vulkan/icd.d/lvp_icd.$(uname -m).json
+  if [ ! -f "$icd" ] && have micromamba; then conda_install "$DEV/toolchain" mesa-lavapipe; fi
+  if [ -f "$icd" ]; then
+    export VK_ICD_FILENAMES=$icd
+  elif ! ls /usr/share/vulkan/icd.d/lvp_icd*.json >/dev/null 2>&1; then
+    apt_install mesa-vulkan-drivers
+  fi
+}
+
+# The tool's version must equal the library's.
+need_wasm_bindgen() {
+  local version prefix
+  version=$(sed -n '/^name = "wasm-bindgen"$/{n;s/^version = "\(.*\)"$/\1/p;}' "$ROOT/Cargo.lock")
+  [ "$(wasm-bindgen --version 2>/dev/null)" != "wasm-bindgen $version" ] || return 0
+  prefix=$DEV/wasm-bindgen-$version
+  export PATH=$prefix/bin:$PATH
+  [ -x "$prefix/bin/wasm-bindgen" ] ||
+    CARGO_PROFILE_DEV_DEBUG=false cargo install wasm-bindgen-cli --version "$version" \
+      --bin wasm-bindgen --debug --root "$prefix"
+}
+
+need_node_modules() {
+  have npm || die "install Node.js 20.19 or later"
+  local stamp=$ROOT/web/node_modules/.installed-lock
+  cmp -s "$ROOT/web/package-lock.json" "$stamp" && return
+  (cd "$ROOT/web" && npm ci --no-audit --no-fund)
+  cp "$ROOT/web/package-lock.json" "$stamp"
+}
+
+# Exports CHROMIUM, or leaves it empty for Playwright's own build.
+need_chromium() {
+  [ -z "${CHROMIUM:-}" ] || return 0
+  # Ubuntu's apt package only wraps a snap.
+  if ! have chromium && ! have google-chrome && grep -qs '^ID=debian$' /etc/os-release; then
+    apt_install chromium
+  fi
+  CHROMIUM=$(command -v chromium || command -v google-chrome || true)
+  export CHROMIUM
+  [ -z "$CHROMIUM" ] || return 0
+  need_node_modules
+  (cd "$ROOT/web" && npx playwright install --with-deps --no-shell chromium)
+}
+
+need_python_linters() {
+  local prefix=$DEV/lint pins="ruff==0.17.8 mypy==2.5.0"
+  if [ "$(cat "$prefix/pins" 2>/dev/null)" != "$pins" ]; then
+    make_venv "$prefix"
+    # shellcheck disable=SC2086
+    "$prefix/bin/python" -m pip install -q --disable-pip-version-check $pins
+    echo "$pins" >"$prefix/pins"
+  fi
+  export PATH=$prefix/bin:$PATH
+}
+
+# Sets REFERENCE_PYTHON, which has PyTorch and transformers.
+need_reference_python() {
+  local prefix=$DEV/peers
+  REFERENCE_PYTHON=$prefix/bin/python
+  if [ ! -x "$REFERENCE_PYTHON" ]; then
+    if have micromamba; then
+      conda_install "$prefix" python=3.12 pip pytorch-cpu
+    else
+      make_venv "$prefix"
+    fi
+  fi
+  # pip asks for nothing over the network when these are satisfied.
+  "$REFERENCE_PYTHON" -m pip install -q --disable-pip-version-check --root-user-action ignore \
+    torch 'transformers>=5.27,<6' peft ml_dtypes safetensors gguf >&2
+}
+
+# Exports LLAMA_BENCH. Set it yourself to compare with another build of llama.cpp.
+need_llama_bench() {
+  [ -z "${LLAMA_BENCH:-}" ] || return 0
+  local prefix=$DEV/peers
+  if ! have llama-bench && [ ! -x "$prefix/bin/llama-bench" ]; then
+    if have micromamba; then
+      [ -d "$prefix/conda-meta" ] || prefix=$DEV/llama.cpp
+      [ -x "$prefix/bin/llama-bench" ] || conda_install "$prefix" llama.cpp=9222
+    elif have brew; then
+      brew install llama.cpp >&2
+    else
+      die "install llama.cpp, and put llama-bench on PATH or in LLAMA_BENCH"
+    fi
+  fi
+  LLAMA_BENCH=$(command -v llama-bench || echo "$prefix/bin/llama-bench")
+  export LLAMA_BENCH
+}
