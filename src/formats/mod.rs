@@ -1,4 +1,13 @@
-//! File formats for tensors.
+//! File formats, and the trait through which files are read.
+
+#[cfg(not(target_arch = "wasm32"))]
+mod disk;
+pub(crate) mod safetensors;
+mod text;
+
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use disk::DiskFile;
+pub(crate) use text::{read_json, read_text};
 
 use crate::{BoxFuture, Result};
 
@@ -12,4 +21,63 @@ pub(crate) trait File: Send + Sync {
 
     /// Fills `into` with the bytes from `offset` on.
     fn read_at<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> BoxFuture<'a, Result<()>>;
+}
+
+/// How many leading bytes [`placeholder`] needs.
+pub(crate) const SNIFF_BYTES: u64 = 256;
+
+/// Recognises what a failed download leaves in a file's place, and says what to do about it.
+pub(crate) fn placeholder(start: &[u8]) -> Option<&'static str> {
+    let start = start.strip_prefix(text::BOM).unwrap_or(start).trim_ascii_start();
+    let begins = |with: &[u8]| start.get(..with.len()).is_some_and(|s| s.eq_ignore_ascii_case(with));
+    if begins(b"version https://git-lfs") {
+        Some("this is a Git LFS pointer, not the file itself; run `git lfs pull` to fetch it")
+    } else if begins(b"<!doctype html") || begins(b"<html") {
+        Some("this is an HTML page, not the file itself; check the address and download it again")
+    } else {
+        None
+    }
+}
+
+/// The first [`SNIFF_BYTES`] of a file, or all of a shorter one.
+async fn read_start(file: &dyn File) -> Result<Vec<u8>> {
+    let mut start = vec![0; file.size().min(SNIFF_BYTES) as usize];
+    file.read_at(0, &mut start).await?;
+    Ok(start)
+}
+
+#[cfg(all(test, not(target_arch = "wasm32")))]
+mod testing {
+    use super::*;
+
+    pub(super) const LFS_POINTER: &str =
+        "version https://git-lfs.github.com/spec/v1\noid sha256:5af571cb\nsize 269060552\n";
+
+    /// A file that claims `size` bytes and holds only the first of them, so that a test can be large.
+    pub(super) struct Sparse {
+        pub start: Vec<u8>,
+        pub size: u64,
+    }
+
+    pub(super) fn file(bytes: impl AsRef<[u8]>) -> Sparse {
+        Sparse { start: bytes.as_ref().to_vec(), size: bytes.as_ref().len() as u64 }
+    }
+
+    impl File for Sparse {
+        fn name(&self) -> &str {
+            "test-file"
+        }
+
+        fn size(&self) -> u64 {
+            self.size
+        }
+
+        fn read_at<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> BoxFuture<'a, Result<()>> {
+            assert!(offset + into.len() as u64 <= self.size, "read past the end");
+            for (at, byte) in (offset as usize..).zip(into) {
+                *byte = self.start.get(at).copied().unwrap_or(0);
+            }
+            Box::pin(async { Ok(()) })
+        }
+    }
 }
