@@ -1,7 +1,19 @@
 //! Where a model's files come from. A source only finds bytes; it knows nothing of what they mean.
 
+mod checkpoint;
+#[cfg(not(target_arch = "wasm32"))]
+mod folder;
+#[cfg(all(feature = "hub", not(target_arch = "wasm32")))]
+mod hub;
+
+use std::sync::Arc;
+
+pub(crate) use checkpoint::Checkpoint;
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use folder::Folder;
+
 use crate::formats::File;
-use crate::{BoxFuture, Result};
+use crate::{BoxFuture, Error, Result};
 
 /// A model's folder, wherever it is.
 pub(crate) trait Source: Send + Sync {
@@ -10,4 +22,102 @@ pub(crate) trait Source: Send + Sync {
 
     /// Opens `file`, fetching it first if need be. `None` means that the source has no such file.
     fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Box<dyn File>>>>;
+
+    /// Whether `file` exists. A source for which opening means downloading has a cheaper answer.
+    fn contains<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<bool>> {
+        Box::pin(async move { Ok(self.open(file).await?.is_some()) })
+    }
+
+    /// The error for a `file` that is needed and that [`open`](Self::open) did not find.
+    fn missing(&self, file: &str) -> Error {
+        Error::not_found(self.describe(file), "no such file")
+    }
+}
+
+/// How far the loading of a model has come. Counts are in bytes.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub enum Progress<'a> {
+    /// A file is being downloaded. A file that is already in the cache reports nothing.
+    Download {
+        /// The file's name within the model.
+        file: &'a str,
+        /// Bytes on disk so far. A resumed download starts above zero, and a restarted one falls back.
+        done: u64,
+        /// The file's size.
+        total: u64,
+    },
+    /// The weights are being copied to the device.
+    Load {
+        /// Bytes copied so far.
+        done: u64,
+        /// Bytes to copy in all.
+        total: u64,
+    },
+}
+
+pub(crate) type OnProgress = Arc<dyn Fn(Progress<'_>) + Send + Sync>;
+
+/// Opens a file that has to be there.
+pub(crate) async fn require(source: &dyn Source, file: &str) -> Result<Box<dyn File>> {
+    source.open(file).await?.ok_or_else(|| source.missing(file))
+}
+
+/// Finds the source that a user means by `model`: a folder if there is one, else a model on the Hub.
+#[cfg(not(target_arch = "wasm32"))]
+#[cfg_attr(not(feature = "hub"), expect(unused_variables, reason = "only downloads report progress"))]
+pub(crate) fn locate(model: &str, on_progress: OnProgress) -> Result<Box<dyn Source>> {
+    let path = std::path::Path::new(model);
+    if model.is_empty() {
+        return Err(Error::argument("model", "a folder or a Hub id", "an empty name"));
+    }
+    if path.is_dir() {
+        return Ok(Box::new(Folder::new(path)));
+    }
+    if path.exists() {
+        return Err(Error::not_found(model, "this is a file; name the folder that holds config.json"));
+    }
+    #[cfg(feature = "hub")]
+    if hub::is_model_id(model) {
+        return Ok(Box::new(hub::Hub::new(model, hub::Settings::from_env()?, on_progress)));
+    }
+    let cause = match cfg!(feature = "hub") {
+        true => "no such folder, and not a Hub id of the form owner/name",
+        false => "no such folder, and downloads need the `hub` feature",
+    };
+    Err(Error::not_found(model, cause))
+}
+
+/// Whether `file`, joined to a folder, stays inside it on every platform.
+fn stays_inside(file: &str) -> bool {
+    !file.contains(|c: char| c == '\\' || c == ':' || c.is_control())
+        && file.split('/').all(|part| !matches!(part, "" | "." | ".."))
+}
+
+#[cfg(all(test, not(target_arch = "wasm32")))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_is_found_and_a_wrong_path_is_explained() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name: &str| folder.path().join(name).display().to_string();
+        let locate = |model: &str| locate(model, Arc::new(|_| ()));
+        std::fs::write(path("config.json"), "{}").unwrap();
+
+        let source = locate(&path("")).unwrap();
+        assert_eq!(pollster::block_on(require(&*source, "config.json")).unwrap().size(), 2);
+        let error = pollster::block_on(require(&*source, "other.json")).err().unwrap();
+        assert_eq!(error.to_string(), format!("{}: no such file", path("other.json")));
+
+        for (model, cause) in [
+            (path("config.json").as_str(), "this is a file"),
+            (path("absent").as_str(), "no such folder"),
+            ("./absent", "no such folder"),
+            ("", "an empty name"),
+        ] {
+            let error = locate(model).err().unwrap().to_string();
+            assert!(error.contains(model) && error.contains(cause), "{error}");
+        }
+    }
 }

@@ -1,0 +1,157 @@
+//! A model's weights, in one safetensors file or in shards.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::{Source, require, stays_inside};
+use crate::formats::safetensors::{Entry, read_header};
+use crate::formats::{File, read_json};
+use crate::{Error, Result};
+
+const SINGLE: &str = "model.safetensors";
+const INDEX: &str = "model.safetensors.index.json";
+const PICKLES: [&str; 2] = ["pytorch_model.bin", "pytorch_model.bin.index.json"];
+
+/// Every tensor of a model, and the open file that holds it.
+pub(crate) struct Checkpoint {
+    name: String,
+    files: Vec<Box<dyn File>>,
+    /// Each entry, with its place in `files`.
+    tensors: BTreeMap<String, (Entry, usize)>,
+}
+
+impl Checkpoint {
+    /// Opens and checks every file, so that nothing is uploaded from a checkpoint that is not whole.
+    pub(crate) async fn open(source: &dyn Source) -> Result<Self> {
+        if let Some(file) = source.open(SINGLE).await? {
+            let entries = read_header(&*file).await?;
+            let tensors = entries.into_iter().map(|entry| (entry.name.clone(), (entry, 0))).collect();
+            return Ok(Self { name: file.name().into(), files: vec![file], tensors });
+        }
+        if let Some(index) = source.open(INDEX).await? {
+            return Self::open_shards(source, &*index).await;
+        }
+        for pickle in PICKLES {
+            if source.contains(pickle).await? {
+                let cause = "pickle checkpoints are not supported; save the model as safetensors";
+                return Err(Error::unsupported(source.describe(pickle), cause));
+            }
+        }
+        Err(source.missing(SINGLE))
+    }
+
+    /// Only the index says where a tensor comes from: other files, and other copies in a shard, are ignored.
+    async fn open_shards(source: &dyn Source, index: &dyn File) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Index {
+            weight_map: BTreeMap<String, String>,
+        }
+
+        let mut shards = BTreeMap::<String, Vec<String>>::new();
+        for (tensor, shard) in read_json::<Index>(index).await?.weight_map {
+            if !stays_inside(&shard) {
+                let cause = format!("shard {shard:?} is outside the model's folder");
+                return Err(Error::format(index.name(), cause));
+            }
+            shards.entry(shard).or_default().push(tensor);
+        }
+
+        let (mut files, mut tensors) = (Vec::new(), BTreeMap::new());
+        for (shard, names) in shards {
+            let file = require(source, &shard).await?;
+            let mut entries: BTreeMap<_, _> =
+                read_header(&*file).await?.into_iter().map(|entry| (entry.name.clone(), entry)).collect();
+            for name in names {
+                let entry = entries.remove(&name).ok_or_else(|| {
+                    Error::format(
+                        file.name(),
+                        format!("tensor {name:?} is missing, though {INDEX} puts it here"),
+                    )
+                })?;
+                tensors.insert(name, (entry, files.len()));
+            }
+            files.push(file);
+        }
+        Ok(Self { name: index.name().into(), files, tensors })
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<(&Entry, &dyn File)> {
+        self.tensors.get(name).map(|(entry, file)| (entry, &*self.files[*file]))
+    }
+
+    /// Every tensor, ordered by name.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.tensors.values().map(|(entry, _)| entry)
+    }
+
+    /// How messages name the checkpoint: its one file, or its index.
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+#[cfg(all(test, not(target_arch = "wasm32")))]
+mod tests {
+    use pollster::block_on;
+    use safetensors::Dtype;
+    use safetensors::tensor::TensorView;
+
+    use super::*;
+    use crate::sources::Folder;
+
+    /// A file of one-byte tensors.
+    fn weights(tensors: &[(&str, u8)]) -> Vec<u8> {
+        let view = |byte| TensorView::new(Dtype::U8, vec![1], std::slice::from_ref(byte)).unwrap();
+        safetensors::serialize(tensors.iter().map(|(name, byte)| (name, view(byte))), None).unwrap()
+    }
+
+    fn index(a: &str, b: &str) -> Vec<u8> {
+        serde_json::json!({ "metadata": {}, "weight_map": { "a": a, "b": b } }).to_string().into()
+    }
+
+    /// The value of each tensor in a folder of these files.
+    fn load(files: &[(&str, Vec<u8>)]) -> Result<Vec<u8>> {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, bytes) in files {
+            std::fs::write(folder.path().join(name), bytes).unwrap();
+        }
+        let checkpoint = block_on(Checkpoint::open(&Folder::new(folder.path())))?;
+        assert!(checkpoint.name().ends_with(files[0].0));
+        let value = |entry: &Entry| {
+            let (entry, file) = checkpoint.get(&entry.name).unwrap();
+            let mut byte = [0];
+            block_on(file.read_at(entry.offset, &mut byte)).map(|()| byte[0])
+        };
+        checkpoint.entries().map(value).collect()
+    }
+
+    #[test]
+    fn shards_equal_the_single_file_whatever_lies_beside_them() {
+        assert_eq!(load(&[(SINGLE, weights(&[("a", 1), ("b", 2)]))]).unwrap(), [1, 2]);
+        let sharded = load(&[
+            (INDEX, index("one", "two")),
+            ("one", weights(&[("a", 1)])),
+            ("two", weights(&[("a", 7), ("b", 2)])),
+            ("old.safetensors", weights(&[("a", 8), ("b", 9)])),
+        ]);
+        assert_eq!(sharded.unwrap(), [1, 2]);
+    }
+
+    #[test]
+    fn errors_name_what_is_missing() {
+        let sharded = |b| vec![(INDEX, index("one", b)), ("one", weights(&[("a", 1)]))];
+        for (files, cause) in [
+            (sharded("two"), "two: no such file"),
+            (sharded("one"), "one: tensor \"b\" is missing"),
+            (sharded("../two"), "outside the model's folder"),
+            (sharded("/two"), "outside the model's folder"),
+            (vec![(INDEX, b"{}".to_vec())], "missing field `weight_map`"),
+            (vec![("pytorch_model.bin", vec![])], "pytorch_model.bin: pickle"),
+            (vec![], "model.safetensors: no such file"),
+        ] {
+            let error = load(&files).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}
