@@ -1,0 +1,117 @@
+//! The dialect of Jinja in which transformers renders chat templates.
+
+use std::fmt::Write;
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Kwargs, ValueKind};
+use minijinja::{Environment, Error, ErrorKind, Value};
+
+/// Renders `source`, and gives up after `fuel` steps.
+pub(super) fn render(source: &str, context: Value, fuel: u64) -> Result<String, Error> {
+    let mut jinja = Environment::new();
+    jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    jinja.set_fuel(Some(fuel));
+    jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    jinja.add_function("raise_exception", |message: String| Err::<Value, _>(invalid(message)));
+    jinja.add_function("strftime_now", strftime_now);
+    jinja.add_filter("tojson", tojson);
+    // In Python, None cannot be iterated, and whatever has a length and items is a sequence.
+    jinja.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
+    jinja.add_test("sequence", |value: &Value| {
+        matches!(value.kind(), ValueKind::Seq | ValueKind::String | ValueKind::Map | ValueKind::Undefined)
+    });
+    jinja.render_str(&without_generation_tags(&source.replace("\r\n", "\n")), context)
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidOperation, message.into())
+}
+
+/// `{% generation %}` only marks the assistant's text for training. A bare `with` block has the same scope
+/// and treats whitespace alike.
+fn without_generation_tags(source: &str) -> String {
+    let rename = |piece: &str| {
+        let tag = piece.split_once("%}").map(|(tag, _)| tag.trim_matches(['-', '+']).trim());
+        match tag {
+            Some("generation" | "endgeneration") => piece.replacen("generation", "with", 1),
+            _ => piece.into(),
+        }
+    };
+    source.split_inclusive("{%").map(rename).collect()
+}
+
+fn strftime_now(format: &str) -> Result<String, Error> {
+    let mut text = String::new();
+    write!(text, "{}", chrono::Local::now().format(format))
+        .map_err(|_| invalid(format!("invalid date format {format:?}")))?;
+    Ok(text)
+}
+
+/// Python's `json.dumps`. Jinja's own filter would escape `<`, `>`, `&` and `'`.
+fn tojson(value: &Value, options: Kwargs) -> Result<String, Error> {
+    let indent = options.get::<Option<u8>>("indent")?;
+    let (comma, colon) = match options.get::<Option<Vec<String>>>("separators")?.as_deref() {
+        Some([comma, colon]) => (comma.clone(), colon.clone()),
+        Some(_) => return Err(invalid("tojson takes two separators")),
+        None => (if indent.is_some() { "," } else { ", " }.into(), ": ".into()),
+    };
+    let flag = |name| options.get::<Option<bool>>(name).map(Option::unwrap_or_default);
+    let style = Json { indent, comma, colon, sort_keys: flag("sort_keys")?, ascii: flag("ensure_ascii")? };
+    options.assert_all_used()?;
+    style.dump(value, 0)
+}
+
+struct Json {
+    indent: Option<u8>,
+    comma: String,
+    colon: String,
+    sort_keys: bool,
+    ascii: bool,
+}
+
+impl Json {
+    fn dump(&self, value: &Value, depth: usize) -> Result<String, Error> {
+        if depth > 64 {
+            return Err(invalid("tojson got a value that is nested too deeply"));
+        }
+        let (open, items, close) = match value.kind() {
+            ValueKind::None => return Ok("null".into()),
+            ValueKind::Bool => return Ok(value.is_true().to_string()),
+            ValueKind::Number => return Ok(value.to_string()),
+            ValueKind::String => return Ok(self.string(value)),
+            ValueKind::Seq | ValueKind::Iterable => {
+                let items = value.try_iter()?.map(|item| self.dump(&item, depth + 1));
+                ('[', items.collect::<Result<Vec<_>, _>>()?, ']')
+            }
+            ValueKind::Map => {
+                let mut keys: Vec<_> = value.try_iter()?.collect();
+                if self.sort_keys {
+                    keys.sort();
+                }
+                let field = |key| {
+                    Ok(self.string(key) + &self.colon + &self.dump(&value.get_item(key)?, depth + 1)?)
+                };
+                ('{', keys.iter().map(field).collect::<Result<_, Error>>()?, '}')
+            }
+            kind => return Err(invalid(format!("tojson got a value that is {kind}"))),
+        };
+        let line = |depth: usize| match self.indent {
+            Some(indent) if !items.is_empty() => format!("\n{}", " ".repeat(depth * usize::from(indent))),
+            _ => String::new(),
+        };
+        let (inner, outer) = (line(depth + 1), line(depth));
+        Ok(format!("{open}{inner}{}{outer}{close}", items.join(&format!("{}{inner}", self.comma))))
+    }
+
+    fn string(&self, value: &Value) -> String {
+        let json = serde_json::Value::String(value.to_string()).to_string();
+        if !self.ascii {
+            return json;
+        }
+        let escape = |unit: u16| match unit {
+            ..0x7F => char::from(unit as u8).to_string(),
+            _ => format!("\\u{unit:04x}"),
+        };
+        json.encode_utf16().map(escape).collect()
+    }
+}
