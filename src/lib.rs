@@ -1,13 +1,29 @@
 //! bfloat16 on every GPU.
 
+mod backend;
+mod device;
+mod dtype;
 mod error;
+#[cfg(feature = "models")]
 mod formats;
+mod kernels;
+mod layout;
+mod ops;
+mod optim;
+mod options;
 #[cfg(feature = "models")]
 mod sources;
+mod tensor;
 #[cfg(feature = "models")]
 mod text;
 
+pub use backend::gpu::{AdapterInfo, Limits};
+pub use device::{Backend, Device, DeviceInfo, DeviceOptions, SelfTest};
+pub use dtype::DType;
 pub use error::{Error, Result};
+pub use ops::{AttentionOptions, Conv2dOptions, Gelu, Operand, Pool2dOptions};
+pub use optim::{AdamWOptions, Optimizer, Rounding, Schedule, SgdOptions};
+pub use tensor::{Bits, Gradients, Tensor, checkpoint, no_grad};
 
 /// What an async method of a `dyn` trait returns.
 pub(crate) type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;

@@ -1,0 +1,19 @@
+// Decides, on the device, whether an optimiser step is taken and how far its gradients are clipped.
+
+#input squares   // [1]: the sum of all squared gradients
+#output clock    // [4], f32: see `STEP_CLOCK`
+
+@compute @workgroup_size(THREADS)
+fn main() {
+    let total = squares_raw_at(0u);
+    var now = clock_quad(0u);
+    if is_finite(vec4u(total)).x {
+        let norm = sqrt(bitcast<f32>(total));
+        let scale = select(1.0, min(1.0, p.max_norm / (norm + 1e-6)), p.max_norm > 0.0);
+        now = vec4f(scale, now.y, now.z + p.rate1 * (1.0 - now.z), now.w + p.rate2 * (1.0 - now.w));
+    } else {
+        atomicAdd(&status.skipped_steps, 1u);
+        now = vec4f(-1.0, now.y + 1.0, now.zw);
+    }
+    clock_store(0u, now, 4u);
+}

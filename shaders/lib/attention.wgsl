@@ -1,0 +1,67 @@
+// What every attention variant shares. Each keeps a running maximum and sum of its scores (online softmax),
+// so no score outlives its tile. Keys may be split into ranges, which `attention_merge` then joins.
+
+#input q        // [queries, heads, HEAD_DIM]
+#input keys     // [capacity, kv_heads, HEAD_DIM]
+#input values   // as keys
+#output y       // [splits, queries, heads, HEAD_DIM]
+#output stats   // [splits, queries, heads, 2]: the maximum and the sum, if there are several splits
+
+const QUADS = (HEAD_DIM + 3u) / 4u;
+
+// Stands for minus infinity, which WGSL cannot be trusted with.
+const MASKED = -1e38;
+
+struct Row {
+    query: u32,
+    // Index into [queries, heads].
+    index: u32,
+}
+
+// The heads that share a KV head are neighbouring rows, so that a tile of rows reads each key once.
+fn row_count() -> u32 {
+    return p.queries * (p.heads / p.kv_heads);
+}
+
+fn find_row(kv_head: u32, row: u32) -> Row {
+    let sharing = p.heads / p.kv_heads;
+    let inside = min(row, row_count() - 1u);
+    let query = inside / sharing;
+    return Row(query, query * p.heads + kv_head * sharing + inside % sharing);
+}
+
+// The keys of `split` that the queries up to `query` may see, as a half-open range.
+fn key_range(split: u32, query: u32) -> vec2u {
+    return vec2u(split * p.span, min((split + 1u) * p.span, p.position + query + 1u));
+}
+
+fn sees(row: Row, key: u32) -> bool {
+    return key <= p.position + row.query;
+}
+
+fn scaled_query(row: Row, quad: u32) -> vec4f {
+    return q_head(row.index * HEAD_DIM + quad * 4u, HEAD_DIM - quad * 4u) * p.scale;
+}
+
+fn cache_index(key: u32, kv_head: u32, quad: u32) -> u32 {
+    return (key * p.kv_heads + kv_head) * HEAD_DIM + quad * 4u;
+}
+
+fn key_quad(key: u32, kv_head: u32, quad: u32) -> vec4f {
+    return keys_head(cache_index(key, kv_head, quad), HEAD_DIM - quad * 4u);
+}
+
+fn value_quad(key: u32, kv_head: u32, quad: u32) -> vec4f {
+    return values_head(cache_index(key, kv_head, quad), HEAD_DIM - quad * 4u);
+}
+
+fn finish(split: u32, row: Row, quad: u32, weighted: vec4f, peak: f32, total: f32) {
+    let index = split * p.queries * p.heads + row.index;
+    // The largest score adds one to the total, so a smaller total means that this split had no key.
+    y_store(index * HEAD_DIM + quad * 4u, weighted / select(total, 1.0, total == 0.0), HEAD_DIM - quad * 4u);
+#if stats
+    if quad == 0u {
+        stats_store(index * 2u, vec4f(peak, total, 0.0, 0.0), 2u);
+    }
+#end
+}

@@ -1,0 +1,29 @@
+// Stores for the tensor `$`. One invocation owns each word: in a packed tensor `i` is even, and an odd
+// `count` is allowed only where the tensor ends.
+
+// Writes up to four stored values from `i` on.
+fn $_put(i: u32, raw: vec4u, count: u32) {
+#if $_PACKED
+    let words = raw.xz | (raw.yw << vec2u(16u));
+#if $_ALIGNED
+    $[i / 4u] = words;
+#else
+    $[i / 2u] = words.x;
+    if count > 2u { $[i / 2u + 1u] = words.y; }
+#end
+#else
+#if $_ALIGNED
+    $[i / 4u] = raw;
+#else
+    $[i] = raw.x;
+    if count > 1u { $[i + 1u] = raw.y; }
+    if count > 2u { $[i + 2u] = raw.z; }
+    if count > 3u { $[i + 3u] = raw.w; }
+#end
+#end
+}
+
+// Rounds up to four results and writes them from `i` on.
+fn $_store(i: u32, values: vec4f, count: u32) {
+    $_put(i, narrow($_TYPE, bitcast<vec4u>(values), count), count);
+}

@@ -1,0 +1,194 @@
+//! Causal attention over the KV cache, with online softmax.
+//!
+//! As in the shaders, the heads that share a KV head are neighbouring rows. A job takes up to a panel of
+//! them. A full panel runs on matmul's inner loop with a row in each lane; a few rows use dot products.
+
+use fearless_simd::dispatch;
+use fearless_simd::prelude::*;
+
+use super::math::{dot, exp};
+use super::matmul::{Column, GROUP, PANEL, multiply};
+use super::threads;
+use super::view::{Input, Output};
+use crate::kernels::{Attention, MAX_HEAD_DIM};
+
+/// Keys widened at a time.
+const KEYS: usize = 4 * GROUP;
+/// The distance between widened keys; a whole number of groups.
+const PITCH: usize = MAX_HEAD_DIM.next_multiple_of(GROUP);
+/// Stands for minus infinity, whose difference with itself would be NaN.
+const MASKED: f32 = -1e38;
+
+/// One head of one query.
+#[derive(Clone)]
+struct Row {
+    /// Into [queries, heads].
+    index: usize,
+    /// The last key that it sees.
+    position: usize,
+    query: Vec<f32>,
+    weighted: Vec<f32>,
+    peak: f32,
+    total: f32,
+}
+
+struct Job<'a> {
+    p: &'a Attention,
+    cache: [Input<'a>; 2],
+    split: usize,
+    kv_head: usize,
+    rows: Vec<Row>,
+}
+
+impl Job<'_> {
+    /// The ranges of keys to take in turn.
+    fn tiles(&self) -> impl Iterator<Item = std::ops::Range<usize>> + use<> {
+        let (span, last) = (self.p.span as usize, self.rows.last().map_or(0, |row| row.position));
+        let end = ((self.split + 1) * span).min(last + 1);
+        (self.split * span..end).step_by(KEYS).map(move |first| first..end.min(first + KEYS))
+    }
+
+    /// Widens a tile of the keys (0) or the values (1).
+    fn stage(&self, which: usize, tile: std::ops::Range<usize>, into: &mut [f32]) {
+        let (head_dim, kv_heads) = (self.p.head_dim as usize, self.p.kv_heads as usize);
+        for (key, into) in tile.zip(into.chunks_mut(PITCH)) {
+            self.cache[which].load((key * kv_heads + self.kv_head) * head_dim, &mut into[..head_dim]);
+        }
+    }
+
+    #[inline(always)]
+    fn by_rows<S: Simd>(&mut self, simd: S, staged: &mut [f32]) {
+        let mut weights = [[0.0; KEYS]; PANEL];
+        for tile in self.tiles() {
+            self.stage(0, tile.clone(), staged);
+            for (row, weights) in self.rows.iter_mut().zip(&mut weights) {
+                let seen = (row.position + 1).min(tile.end).saturating_sub(tile.start);
+                let mut peak = row.peak;
+                for (score, key) in weights[..seen].iter_mut().zip(staged.chunks(PITCH)) {
+                    *score = dot(simd, &row.query, &key[..row.query.len()]);
+                    peak = peak.max(*score);
+                }
+                for weight in weights.iter_mut() {
+                    *weight = exp(*weight - peak);
+                }
+                weights[seen..].fill(0.0);
+                let fade = exp(row.peak - peak);
+                (row.peak, row.total) = (peak, row.total * fade + weights.iter().sum::<f32>());
+                row.weighted.iter_mut().for_each(|sum| *sum *= fade);
+            }
+            self.stage(1, tile.clone(), staged);
+            for (row, weights) in self.rows.iter_mut().zip(&weights) {
+                for (weight, value) in weights[..tile.len()].iter().zip(staged.chunks(PITCH)) {
+                    for (sum, value) in row.weighted.iter_mut().zip(value) {
+                        *sum += weight * value;
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn by_lanes<S: Simd>(&mut self, simd: S, staged: &mut [f32]) {
+        let head_dim = self.p.head_dim as usize;
+        let mut queries = vec![Column::default(); head_dim];
+        let mut weighted = vec![Column::default(); head_dim.next_multiple_of(GROUP)];
+        let (mut positions, mut peaks, mut totals) = ([0; PANEL], [MASKED; PANEL], [0.0; PANEL]);
+        for (lane, row) in self.rows.iter().enumerate() {
+            positions[lane] = row.position as u32;
+            queries.iter_mut().zip(&row.query).for_each(|(column, &value)| column.0[lane] = value);
+        }
+        for tile in self.tiles() {
+            let mut scores = [Column::default(); KEYS];
+            self.stage(0, tile.clone(), staged);
+            multiply(simd, &queries, staged, [PITCH, 1], &mut scores[..tile.len().next_multiple_of(GROUP)]);
+            let (scores, old_peaks) = (&mut scores[..tile.len()], peaks);
+            for (key, scores) in (tile.start as u32..).zip(scores.iter_mut()) {
+                for lane in 0..PANEL {
+                    let score = if key <= positions[lane] { scores.0[lane] } else { f32::NEG_INFINITY };
+                    scores.0[lane] = score;
+                    peaks[lane] = if score > peaks[lane] { score } else { peaks[lane] };
+                }
+            }
+            let mut fades = [0.0; PANEL];
+            for lane in 0..PANEL {
+                fades[lane] = exp(old_peaks[lane] - peaks[lane]);
+                totals[lane] *= fades[lane];
+            }
+            for scores in scores.iter_mut() {
+                for lane in 0..PANEL {
+                    scores.0[lane] = exp(scores.0[lane] - peaks[lane]);
+                    totals[lane] += scores.0[lane];
+                }
+            }
+            for sums in &mut weighted {
+                sums.0.iter_mut().zip(fades).for_each(|(sum, fade)| *sum *= fade);
+            }
+            self.stage(1, tile, staged);
+            multiply(simd, scores, staged, [1, PITCH], &mut weighted);
+        }
+        for (lane, row) in self.rows.iter_mut().enumerate() {
+            (row.peak, row.total) = (peaks[lane], totals[lane]);
+            row.weighted.iter_mut().zip(&weighted).for_each(|(sum, column)| *sum = column.0[lane]);
+        }
+    }
+}
+
+pub(super) fn attention(
+    p: &Attention,
+    q: Input,
+    keys: Input,
+    values: Input,
+    mut y: Output,
+    mut stats: Option<Output>,
+) {
+    let [queries, heads, kv_heads, head_dim] =
+        [p.queries, p.heads, p.kv_heads, p.head_dim].map(|n| n as usize);
+    let sharing = heads / kv_heads;
+    let tiles = (queries * sharing).div_ceil(PANEL);
+    let mut jobs: Vec<_> = (0..p.splits as usize * kv_heads * tiles).map(|_| None).collect();
+    threads::for_chunks(&mut jobs, 1, &|index, slot| {
+        let (split, kv_head, first) =
+            (index / tiles / kv_heads, index / tiles % kv_heads, index % tiles * PANEL);
+        let rows = (first..(first + PANEL).min(queries * sharing)).map(|row| {
+            let index = row / sharing * heads + kv_head * sharing + row % sharing;
+            let mut query = q.to_vec(index * head_dim, head_dim);
+            query.iter_mut().for_each(|value| *value *= p.scale);
+            let position = p.position as usize + row / sharing;
+            Row { index, position, query, weighted: vec![0.0; head_dim], peak: MASKED, total: 0.0 }
+        });
+        let job = slot[0].insert(Job { p, cache: [keys, values], split, kv_head, rows: rows.collect() });
+        let mut staged = [0.0; KEYS * PITCH];
+        dispatch!(q.level, simd => match job.rows.len() {
+            ..=4 => job.by_rows(simd, &mut staged),
+            _ => job.by_lanes(simd, &mut staged),
+        });
+        // A range without a key for this row leaves a total of zero.
+        for row in job.rows.iter_mut().filter(|row| row.total != 0.0) {
+            row.weighted.iter_mut().for_each(|sum| *sum /= row.total);
+        }
+    });
+    for job in jobs.iter().flatten() {
+        for row in &job.rows {
+            let index = job.split * queries * heads + row.index;
+            y.store(index * head_dim, &row.weighted);
+            stats.iter_mut().for_each(|stats| stats.store(index * 2, &[row.peak, row.total]));
+        }
+    }
+}
+
+pub(super) fn attention_merge(p: &Attention, partial: Input, stats: Input, mut y: Output) {
+    let (rows, head_dim) = ((p.queries * p.heads) as usize, p.head_dim as usize);
+    let mut scratch = vec![0.0; head_dim];
+    for row in 0..rows {
+        let indices = (0..p.splits as usize).map(|split| split * rows + row);
+        let peak = indices.clone().map(|index| stats.get(index * 2)).fold(MASKED, f32::max);
+        let weight = |index: usize| exp(stats.get(index * 2) - peak) * stats.get(index * 2 + 1);
+        let total: f32 = indices.clone().map(weight).sum();
+        let mut weighted = vec![0.0; head_dim];
+        for index in indices {
+            let (share, values) = (weight(index) / total, partial.read(index * head_dim, &mut scratch));
+            weighted.iter_mut().zip(values).for_each(|(sum, value)| *sum += share * value);
+        }
+        y.store(row * head_dim, &weighted);
+    }
+}

@@ -1,0 +1,203 @@
+//! The CPU back end: bf16 storage, f32 arithmetic in the widest vectors that the processor has.
+//!
+//! Launches queue as they do on a GPU. A whole batch then runs inside the thread pool, whose workers stay
+//! awake between kernels; waking them for each would cost more than a small kernel does.
+
+mod attention;
+mod fill;
+mod gather;
+mod map;
+mod math;
+mod matmul;
+mod matvec;
+mod memory;
+mod moves;
+mod reduce;
+mod rms_norm;
+mod rope;
+mod step;
+mod threads;
+mod threefry;
+mod top_k;
+mod view;
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use fearless_simd::Level;
+use memory::Memory;
+pub(crate) use memory::read_pass;
+pub(crate) use threefry::{random_bits, unit_interval};
+use view::{Input, Output};
+
+use super::slots::Slots;
+use super::{Backend, Counters, Range, Tuning};
+use crate::kernels::{BufferId, Kernel, Launch, MAX_INPUTS, MAX_OUTPUTS, Status};
+use crate::{BoxFuture, Error, Result};
+
+const BATCH_LAUNCHES: usize = 256;
+
+pub(crate) struct Cpu {
+    level: (&'static str, Level),
+    buffers: Slots<Memory>,
+    queue: Vec<Launch>,
+    status: Status,
+    counters: Counters,
+    destroyed: bool,
+}
+
+/// The instruction sets that this processor can run, best first.
+fn levels() -> Vec<(&'static str, Level)> {
+    let best = Level::new();
+    #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+    let found = [
+        best.as_avx512().map(|simd| ("avx512", Level::Avx512(simd))),
+        best.as_avx2().map(|simd| ("avx2", Level::Avx2(simd))),
+        best.as_sse4_2().map(|simd| ("sse4.2", Level::Sse4_2(simd))),
+    ];
+    #[cfg(target_arch = "aarch64")]
+    let found = [Some(("neon", best))];
+    #[cfg(not(any(target_arch = "x86", target_arch = "x86_64", target_arch = "aarch64")))]
+    let found = [cfg!(target_feature = "simd128").then_some(("simd128", best))];
+    let levels: Vec<_> = found.into_iter().flatten().collect();
+    if levels.is_empty() { vec![("baseline", best)] } else { levels }
+}
+
+impl Cpu {
+    /// `kernel` may name a narrower instruction set than the best.
+    pub fn open(kernel: Option<&str>) -> Result<Self> {
+        let level = levels().into_iter().find(|level| kernel.is_none_or(|name| name == level.0)).ok_or_else(
+            || {
+                let expected = format!("one of {} on the CPU", Self::kernels().join(", "));
+                Error::argument("kernel", expected, format!("{:?}", kernel.unwrap_or_default()))
+            },
+        )?;
+        let (status, counters) = Default::default();
+        Ok(Self { level, buffers: Slots::new(), queue: Vec::new(), status, counters, destroyed: false })
+    }
+
+    pub fn kernels() -> Vec<&'static str> {
+        levels().into_iter().map(|level| level.0).collect()
+    }
+
+    pub fn name(&self) -> String {
+        let threads = threads::count();
+        format!("CPU ({}, {threads} thread{})", self.level.0, if threads == 1 { "" } else { "s" })
+    }
+
+    pub fn tuning(&self) -> Tuning {
+        let (matmul, matvec) = ("matmul_cpu", "matvec_cpu");
+        Tuning { matvec_rows: 3, decode_span: 256, prompt_span: 1 << 30, reduce_span: 16_384, matmul, matvec }
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.destroyed { Err(Error::DeviceLost { reason: "it was destroyed".into() }) } else { Ok(()) }
+    }
+
+    fn drain(&mut self) {
+        if !self.queue.is_empty() {
+            self.counters.submissions += 1;
+            let queue = std::mem::take(&mut self.queue);
+            threads::enter(|| queue.iter().for_each(|launch| self.execute(launch)));
+        }
+    }
+
+    fn execute(&mut self, launch: &Launch) {
+        let level = self.level.1;
+        let overflows = AtomicU32::new(0);
+        // Outputs leave their slots for the while, so that inputs can be borrowed beside them.
+        let mut taken =
+            launch.outputs.map(|slot| slot.map(|y| (y, std::mem::take(&mut self.buffers[y.buffer]))));
+        let inputs = launch
+            .inputs
+            .map(|slot| slot.map(|x| Input::new(self.buffers[x.buffer].bytes(), x.dtype, level)));
+        let outputs = taken.each_mut().map(|slot| {
+            slot.as_mut().map(|(y, memory)| Output::new(memory.bytes_mut(), y.dtype, level, &overflows))
+        });
+        call(&launch.kernel, inputs, outputs, &mut self.status);
+        for (y, memory) in taken.into_iter().flatten() {
+            self.buffers[y.buffer] = memory;
+        }
+        self.status.overflows = self.status.overflows.wrapping_add(overflows.load(Ordering::Relaxed));
+        self.counters.dispatches += 1;
+    }
+}
+
+fn call(
+    kernel: &Kernel,
+    [a, b, c, d, e]: [Option<Input>; MAX_INPUTS],
+    [y, y2, y3, y4]: [Option<Output>; MAX_OUTPUTS],
+    status: &mut Status,
+) {
+    fn need<T>(slot: Option<T>) -> T {
+        slot.expect("ops bind every slot that a kernel needs")
+    }
+    let y = need(y);
+    match kernel {
+        Kernel::Attention(p) => attention::attention(p, need(a), need(b), need(c), y, y2),
+        Kernel::AttentionMerge(p) => attention::attention_merge(p, need(a), need(b), y),
+        Kernel::BeginStep(p) => step::begin_step(p, need(a), y, status),
+        Kernel::Copy(p) => moves::copy(p, need(a), y),
+        Kernel::Fill(op, p) => fill::fill(*op, p, y),
+        Kernel::Fold(p) => moves::fold(p, need(a), y),
+        Kernel::Gather(p) => gather::gather(p, need(a), need(b), c, y, status),
+        Kernel::Map(op, p) => map::map(*op, p, [a, b, c], y),
+        Kernel::Matmul(p) => matmul::matmul(p, need(a), need(b), c, d, y),
+        Kernel::Matvec(p) => matvec::matvec(p, need(a), need(b), [c, d, e], y),
+        Kernel::Paste(p) => moves::paste(p, need(a), y),
+        Kernel::Reduce(op, p) => reduce::reduce(*op, p, need(a), b, c, y, y2),
+        Kernel::RmsNorm(p) => rms_norm::rms_norm(p, need(a), need(b), y),
+        Kernel::Rope(p) => rope::rope(p, need(a), need(b), y, need(y2), need(y3)),
+        Kernel::ScatterAdd(p) => gather::scatter_add(p, need(a), need(b), y),
+        Kernel::Step(p) => step::step(p, need(a), need(b), y, [y2, y3, y4]),
+        Kernel::TopK(p) => top_k::top_k(p, need(a), y, need(y2)),
+        Kernel::Unfold(p) => moves::unfold(p, need(a), y),
+    }
+}
+
+impl Backend for Cpu {
+    fn allocate(&mut self, bytes: u64) -> Result<BufferId> {
+        self.check()?;
+        Ok(self.buffers.insert(Memory::new(bytes)?))
+    }
+
+    fn free(&mut self, buffer: BufferId) {
+        self.drain();
+        self.buffers.remove(buffer);
+    }
+
+    fn write(&mut self, buffer: BufferId, offset: u64, data: &[u8]) -> Result<()> {
+        self.flush()?;
+        self.buffers[buffer].bytes_mut()[offset as usize..][..data.len()].copy_from_slice(data);
+        Ok(())
+    }
+
+    fn run(&mut self, launch: &Launch) -> Result<()> {
+        self.check()?;
+        self.queue.push(*launch);
+        if self.queue.len() == BATCH_LAUNCHES {
+            self.drain();
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.check().map(|()| self.drain())
+    }
+
+    fn read(&mut self, range: Option<Range>) -> Result<BoxFuture<'static, Result<(Status, Vec<u8>)>>> {
+        self.flush()?;
+        let data = range.map_or_else(Vec::new, |Range { buffer, offset, bytes }| {
+            self.buffers[buffer].bytes()[offset as usize..][..bytes as usize].to_vec()
+        });
+        Ok(Box::pin(std::future::ready(Ok((self.status, data)))))
+    }
+
+    fn destroy(&mut self) {
+        self.destroyed = true;
+        self.queue.clear();
+    }
+
+    fn counters(&self) -> Counters {
+        self.counters
+    }
+}

@@ -1,0 +1,57 @@
+//! Spreads work over the cores. In wasm there is one.
+
+#[cfg(not(target_arch = "wasm32"))]
+mod pool {
+    use std::sync::LazyLock;
+
+    use rayon::prelude::*;
+
+    /// Our own, so that a program's rayon jobs never run in the middle of a kernel. `RAYON_NUM_THREADS` sizes it.
+    static POOL: LazyLock<rayon::ThreadPool> = LazyLock::new(|| {
+        let builder = rayon::ThreadPoolBuilder::new().thread_name(|i| format!("brainfloat-{i}"));
+        builder.build().expect("the system can start a thread")
+    });
+
+    pub fn count() -> usize {
+        POOL.current_num_threads()
+    }
+
+    /// Runs `work` on the pool, and waits for it.
+    pub fn enter(work: impl FnOnce() + Send) {
+        if rayon::current_thread_index().is_none() {
+            return POOL.install(work);
+        }
+        // Another pool's worker would run that pool's jobs while it waits, and they may want the device's lock.
+        std::thread::scope(|scope| _ = scope.spawn(|| POOL.install(work)));
+    }
+
+    /// Calls `work` with each chunk and its number, in parallel. Call it inside [`enter`].
+    pub fn for_chunks<T: Send>(items: &mut [T], chunk: usize, work: &(dyn Fn(usize, &mut [T]) + Sync)) {
+        if items.len() <= chunk {
+            return work(0, items);
+        }
+        items.par_chunks_mut(chunk).enumerate().for_each(|(i, items)| work(i, items));
+    }
+}
+
+#[cfg(target_arch = "wasm32")]
+mod pool {
+    pub fn count() -> usize {
+        1
+    }
+
+    pub fn enter(work: impl FnOnce() + Send) {
+        work();
+    }
+
+    pub fn for_chunks<T: Send>(items: &mut [T], chunk: usize, work: &(dyn Fn(usize, &mut [T]) + Sync)) {
+        items.chunks_mut(chunk).enumerate().for_each(|(i, items)| work(i, items));
+    }
+}
+
+pub(super) use pool::{count, enter, for_chunks};
+
+/// How many items make a job worth handing to another core, if each touches `values` values.
+pub(super) fn grain(values: usize) -> usize {
+    (1_usize << 15).div_ceil(values.max(1))
+}

@@ -1,0 +1,201 @@
+//! Typed views of buffers. They widen to f32 and round back, so that a kernel is written once for all types.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use fearless_simd::{Level, dispatch};
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+
+use super::threads;
+use crate::DType;
+
+/// How many values kernels widen at a time: few enough to stay in the first-level cache.
+pub(super) const BLOCK: usize = 1024;
+
+#[derive(Clone, Copy)]
+pub(super) struct Input<'a> {
+    pub bytes: &'a [u8],
+    pub dtype: DType,
+    pub level: Level,
+}
+
+impl<'a> Input<'a> {
+    pub fn new(bytes: &'a [u8], dtype: DType, level: Level) -> Self {
+        Self { bytes, dtype, level }
+    }
+
+    /// The stored bits of one value.
+    #[inline]
+    pub fn raw(&self, at: usize) -> u32 {
+        if self.dtype.is_packed() {
+            u16::from_le_bytes(self.bytes.as_chunks().0[at]).into()
+        } else {
+            u32::from_le_bytes(self.bytes.as_chunks().0[at])
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, at: usize) -> f32 {
+        self.dtype.decode(self.raw(at))
+    }
+
+    /// Fills `into` with the values from `start` on.
+    pub fn load(&self, start: usize, into: &mut [f32]) {
+        let bytes = &self.bytes[start * self.dtype.size()..][..into.len() * self.dtype.size()];
+        match self.dtype {
+            DType::BF16 => dispatch!(self.level, _ => {
+                for (value, &bits) in into.iter_mut().zip(cast_slice::<_, u16>(bytes)) {
+                    *value = DType::BF16.decode(bits.into());
+                }
+            }),
+            DType::F16 => cast_slice::<_, f16>(bytes).convert_to_f32_slice(into),
+            DType::F32 => into.copy_from_slice(cast_slice(bytes)),
+            DType::U32 => {
+                into.iter_mut().zip(cast_slice::<_, u32>(bytes)).for_each(|(to, &n)| *to = n as f32)
+            }
+        }
+    }
+
+    /// Fills `into` with every `stride`th value from `start` on.
+    #[inline]
+    pub fn load_strided(&self, start: usize, stride: usize, into: &mut [f32]) {
+        match stride {
+            0 => into.fill(self.get(start)),
+            1 if into.len() >= 8 => self.load(start, into),
+            _ => into.iter_mut().enumerate().for_each(|(i, value)| *value = self.get(start + i * stride)),
+        }
+    }
+
+    /// The values from `start` on, in place if they are f32 and otherwise in `scratch`, whose length they take.
+    pub fn read<'s>(&'s self, start: usize, scratch: &'s mut [f32]) -> &'s [f32] {
+        if self.dtype == DType::F32 {
+            return &cast_slice(self.bytes)[start..][..scratch.len()];
+        }
+        self.load(start, scratch);
+        scratch
+    }
+
+    pub fn to_vec(self, start: usize, len: usize) -> Vec<f32> {
+        let mut values = vec![0.0; len];
+        self.load(start, &mut values);
+        values
+    }
+}
+
+pub(super) struct Output<'a> {
+    pub bytes: &'a mut [u8],
+    pub dtype: DType,
+    pub level: Level,
+    overflows: &'a AtomicU32,
+}
+
+impl<'a> Output<'a> {
+    pub fn new(bytes: &'a mut [u8], dtype: DType, level: Level, overflows: &'a AtomicU32) -> Self {
+        Self { bytes, dtype, level, overflows }
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes.len() / self.dtype.size()
+    }
+
+    pub fn as_input(&self) -> Input<'_> {
+        Input::new(self.bytes, self.dtype, self.level)
+    }
+
+    /// The values from `start` on.
+    pub fn tail(&mut self, start: usize) -> Output<'_> {
+        Output::new(&mut self.bytes[start * self.dtype.size()..], self.dtype, self.level, self.overflows)
+    }
+
+    /// Writes the stored bits of one value.
+    #[inline]
+    pub fn put(&mut self, at: usize, raw: u32) {
+        if self.dtype.is_packed() {
+            self.bytes.as_chunks_mut().0[at] = (raw as u16).to_le_bytes();
+        } else {
+            self.bytes.as_chunks_mut().0[at] = raw.to_le_bytes();
+        }
+    }
+
+    /// Moves `len` values of the same type, keeping every bit.
+    #[inline]
+    pub fn copy(&mut self, at: usize, from: &Input, start: usize, len: usize) {
+        let size = self.dtype.size();
+        self.bytes[at * size..][..len * size].copy_from_slice(&from.bytes[start * size..][..len * size]);
+    }
+
+    /// Rounds `values` and writes them from `at` on: the one place where results are rounded, and where
+    /// overflow is counted.
+    pub fn store(&mut self, at: usize, values: &[f32]) {
+        let bytes = &mut self.bytes[at * self.dtype.size()..][..values.len() * self.dtype.size()];
+        // The f32 bits from which a value rounds to infinity.
+        let limit: u32 = match self.dtype {
+            DType::F32 => return cast_slice_mut(bytes).copy_from_slice(values),
+            DType::U32 => {
+                return cast_slice_mut::<_, u32>(bytes)
+                    .iter_mut()
+                    .zip(values)
+                    .for_each(|(to, &v)| *to = v as u32);
+            }
+            DType::F16 => {
+                cast_slice_mut::<_, f16>(bytes).convert_from_f32_slice(values);
+                0x477f_f000
+            }
+            DType::BF16 => {
+                dispatch!(self.level, _ => {
+                    for (bits, &value) in cast_slice_mut::<_, u16>(bytes).iter_mut().zip(values) {
+                        *bits = round_bf16(value);
+                    }
+                });
+                0x7f7f_8000
+            }
+        };
+        let overflows = dispatch!(self.level, _ => {
+            let mut count = 0_u32;
+            for value in values {
+                count = count.wrapping_add((limit..0x7f80_0000).contains(&value.abs().to_bits()).into());
+            }
+            count
+        });
+        if overflows > 0 {
+            self.overflows.fetch_add(overflows, Ordering::Relaxed);
+        }
+    }
+
+    /// The first `len` values, in chunks.
+    pub fn chunks(&mut self, len: usize, chunk: usize) -> impl Iterator<Item = Output<'_>> {
+        let (dtype, level, overflows) = (self.dtype, self.level, self.overflows);
+        let chunks = self.bytes[..len * dtype.size()].chunks_mut(chunk * dtype.size());
+        chunks.map(move |bytes| Output { bytes, dtype, level, overflows })
+    }
+
+    /// Cuts the first `len` values into chunks, and calls `work` in parallel with each one's start and view.
+    pub fn for_chunks(&mut self, len: usize, chunk: usize, work: impl Fn(usize, Output) + Sync) {
+        let (dtype, level, overflows) = (self.dtype, self.level, self.overflows);
+        let bytes = &mut self.bytes[..len * dtype.size()];
+        threads::for_chunks(bytes, chunk.min(len).max(1) * dtype.size(), &|i, bytes| {
+            work(i * chunk, Output { bytes, dtype, level, overflows });
+        });
+    }
+
+    /// Fills the first `len` values in parallel: `compute` gets a block's start, and writes the block as f32.
+    pub fn for_blocks(&mut self, len: usize, compute: impl Fn(usize, &mut [f32]) + Sync) {
+        self.for_chunks(len, threads::grain(1), |start, mut y| {
+            let mut block = [0.0; BLOCK];
+            for at in (0..y.len()).step_by(BLOCK) {
+                let block = &mut block[..BLOCK.min(y.len() - at)];
+                compute(start + at, block);
+                y.store(at, block);
+            }
+        });
+    }
+}
+
+/// `half`'s rounding without its branches, so that it vectorises.
+#[inline(always)]
+fn round_bf16(value: f32) -> u16 {
+    let bits = value.to_bits();
+    let rounded = bits.wrapping_add(0x7fff).wrapping_add((bits >> 16) & 1);
+    (if value.is_nan() { bits | 0x40_0000 } else { rounded } >> 16) as u16
+}

@@ -1,0 +1,284 @@
+//! The wgpu back end: records dispatches, and submits them in short batches of one pass each.
+
+mod adapter;
+mod faults;
+mod pipelines;
+mod plan;
+mod readback;
+mod shader;
+mod variants;
+
+use std::collections::VecDeque;
+
+pub(crate) use adapter::Adapter;
+pub use adapter::{AdapterInfo, Limits};
+use faults::Faults;
+use pipelines::{Buffers, PARAMS_BYTES, Pipelines};
+use readback::{DATA_OFFSET, Readback, Submission};
+use variants::Variants;
+#[cfg(test)]
+pub(crate) use {pipelines::PATCH, shader::Shader};
+
+use super::slots::Slots;
+use super::{Backend, Counters, Range, Tuning};
+use crate::kernels::{BufferId, Launch, Status};
+use crate::{BoxFuture, Error, Result};
+
+/// A batch ends at this many dispatches, so that the GPU starts while the host still records.
+const BATCH_DISPATCHES: usize = 64;
+/// A batch ends at this many uploaded bytes. With `MAX_IN_FLIGHT` it bounds wgpu's staging memory.
+const BATCH_UPLOAD: u64 = 4 << 20;
+/// Natively, the host waits rather than run further ahead than this many submissions.
+const MAX_IN_FLIGHT: usize = 4;
+/// WebGPU's default limit for one dispatch.
+const MAX_GROUPS: u64 = 65_535;
+
+struct Buffer {
+    inner: wgpu::Buffer,
+    /// The number of the last batch that uses it, counting from one.
+    last_batch: u64,
+}
+
+struct Dispatch {
+    pipeline: wgpu::ComputePipeline,
+    bind_group: wgpu::BindGroup,
+    groups: u32,
+}
+
+/// Work that is recorded and not yet submitted.
+#[derive(Default)]
+struct Batch {
+    dispatches: Vec<Dispatch>,
+    /// `PARAMS_BYTES` for each dispatch.
+    params: Vec<u8>,
+    cost: u64,
+    uploaded: u64,
+    /// Buffers to destroy once the batch is on its way.
+    freed: Vec<wgpu::Buffer>,
+}
+
+pub(crate) struct Gpu {
+    device: wgpu::Device,
+    queue: wgpu::Queue,
+    faults: Faults,
+    variants: Variants,
+    pipelines: Pipelines,
+    readback: Readback,
+    buffers: Slots<Buffer>,
+    params: wgpu::Buffer,
+    status: wgpu::Buffer,
+    batch: Batch,
+    /// The most multiply-adds in a batch: well under a second's worth, after which a system may kill it.
+    batch_cost: u64,
+    in_flight: VecDeque<Submission>,
+    counters: Counters,
+}
+
+impl Gpu {
+    pub async fn open(adapter: &Adapter, default_limits: bool, kernel: Option<&str>) -> Result<Self> {
+        let offered = adapter.inner.limits();
+        let mut descriptor = wgpu::DeviceDescriptor {
+            label: Some("brainfloat"),
+            required_limits: wgpu::Limits::default().or_worse_values_from(&offered),
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            ..Default::default()
+        };
+        if !default_limits {
+            descriptor.required_features = adapter.inner.features() & wgpu::Features::SUBGROUP;
+            descriptor.required_limits.max_buffer_size = offered.max_buffer_size;
+            descriptor.required_limits.max_storage_buffer_binding_size =
+                offered.max_storage_buffer_binding_size;
+        }
+        let subgroups = descriptor.required_features.contains(wgpu::Features::SUBGROUP);
+        let variants = Variants::choose(adapter.is_software(), subgroups, kernel)?;
+        let opened = adapter.inner.request_device(&descriptor).await;
+        let (device, queue) = opened.map_err(|error| Error::Gpu { message: error.to_string() })?;
+
+        let faults = Faults::watch(&device);
+        let params_bytes = PARAMS_BYTES * BATCH_DISPATCHES as u64;
+        let params = faults.attempt(|| create_buffer(&device, params_bytes, wgpu::BufferUsages::UNIFORM))?;
+        let status = faults.attempt(|| create_buffer(&device, DATA_OFFSET, wgpu::BufferUsages::STORAGE))?;
+        Ok(Self {
+            pipelines: Pipelines::new(&device, &faults, &params, &status),
+            readback: Readback::new(&device, &faults),
+            buffers: Slots::new(),
+            batch: Batch::default(),
+            batch_cost: match adapter.info.kind {
+                "discrete" => 1 << 36,
+                "software" => 1 << 32,
+                _ => 1 << 34,
+            },
+            in_flight: VecDeque::new(),
+            counters: Counters::default(),
+            device,
+            queue,
+            faults,
+            variants,
+            params,
+            status,
+        })
+    }
+
+    pub fn tuning(&self) -> Tuning {
+        self.variants.tuning()
+    }
+
+    pub fn kernels(&self) -> Vec<&'static str> {
+        variants::names(self.variants.subgroups)
+    }
+
+    pub fn limits(&self) -> Limits {
+        Limits::from(&self.device.limits())
+    }
+
+    fn current_batch(&self) -> u64 {
+        self.counters.submissions + 1
+    }
+
+    /// Submits the batch, then whatever `after` encodes.
+    fn submit(&mut self, after: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<Submission> {
+        self.faults.check()?;
+        let mark = self.pipelines.pipeline(&plan::mark())?;
+        let no_buffers = self.pipelines.bind_group(&Buffers::default(), |id| &self.buffers[id].inner);
+        let batch = std::mem::take(&mut self.batch);
+        if !batch.params.is_empty() {
+            self.queue.write_buffer(&self.params, 0, &batch.params);
+        }
+        let mut encoder = self.device.create_command_encoder(&Default::default());
+        let mut pass = encoder.begin_compute_pass(&Default::default());
+        for (slot, dispatch) in (0..).zip(&batch.dispatches) {
+            pass.set_pipeline(&dispatch.pipeline);
+            pass.set_bind_group(0, &dispatch.bind_group, &[slot * PARAMS_BYTES as u32]);
+            pass.dispatch_workgroups(dispatch.groups, 1, 1);
+        }
+        pass.set_pipeline(&mark);
+        pass.set_bind_group(0, &no_buffers, &[0]);
+        pass.dispatch_workgroups(1, 1, 1);
+        drop(pass);
+        after(&mut encoder);
+        let submission = self.queue.submit([encoder.finish()]);
+        batch.freed.iter().for_each(wgpu::Buffer::destroy);
+
+        self.counters.dispatches += batch.dispatches.len() as u64 + 1;
+        self.counters.submissions += 1;
+        self.counters.largest_submission = self.counters.largest_submission.max(batch.cost);
+        self.in_flight.push_back(submission.clone());
+        if self.in_flight.len() > MAX_IN_FLIGHT
+            && let Some(oldest) = self.in_flight.pop_front()
+        {
+            readback::wait(&self.device, &self.faults, oldest)?;
+        }
+        self.faults.check().map(|()| submission)
+    }
+}
+
+fn create_buffer(device: &wgpu::Device, size: u64, usage: wgpu::BufferUsages) -> wgpu::Buffer {
+    let usage = usage | wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST;
+    device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false })
+}
+
+impl Backend for Gpu {
+    fn allocate(&mut self, bytes: u64) -> Result<BufferId> {
+        let inner =
+            self.faults.attempt(|| create_buffer(&self.device, bytes, wgpu::BufferUsages::STORAGE))?;
+        Ok(self.buffers.insert(Buffer { inner, last_batch: 0 }))
+    }
+
+    fn free(&mut self, id: BufferId) {
+        self.pipelines.forget(id);
+        let buffer = self.buffers.remove(id);
+        if buffer.last_batch == self.current_batch() || self.batch.uploaded > 0 {
+            self.batch.freed.push(buffer.inner);
+        } else {
+            buffer.inner.destroy();
+        }
+    }
+
+    fn write(&mut self, id: BufferId, offset: u64, data: &[u8]) -> Result<()> {
+        for (i, piece) in (0..).zip(data.chunks(BATCH_UPLOAD as usize)) {
+            // A write lands before the batch that it is submitted with, so earlier uses must go first.
+            if self.buffers[id].last_batch == self.current_batch() || self.batch.uploaded >= BATCH_UPLOAD {
+                self.flush()?;
+            }
+            self.queue.write_buffer(&self.buffers[id].inner, offset + i * BATCH_UPLOAD, piece);
+            self.batch.uploaded += piece.len() as u64;
+        }
+        self.faults.check()
+    }
+
+    fn run(&mut self, launch: &Launch) -> Result<()> {
+        self.faults.check()?;
+        let plan = plan::plan(launch, &self.variants);
+        let pipeline = self.pipelines.pipeline(&plan.shader)?;
+        let mut buffers = Buffers { inputs: launch.inputs.iter().flatten().count(), ..Buffers::default() };
+        for (id, binding) in buffers.ids.iter_mut().zip(launch.bindings()) {
+            *id = Some(binding.buffer);
+        }
+        let bind_group = self.pipelines.bind_group(&buffers, |id| &self.buffers[id].inner);
+
+        // One cut keeps a dispatch within both the limit on workgroups and the bound on a batch's work.
+        let most = (self.batch_cost / plan.group_cost.max(1)).clamp(1, MAX_GROUPS);
+        for first_group in (0..plan.groups).step_by(most as usize) {
+            let groups = most.min(plan.groups - first_group);
+            let cost = groups * plan.group_cost;
+            if self.batch.dispatches.len() == BATCH_DISPATCHES || self.batch.cost + cost > self.batch_cost {
+                self.flush()?;
+            }
+            for binding in launch.bindings() {
+                self.buffers[binding.buffer].last_batch = self.current_batch();
+            }
+            let (pipeline, bind_group) = (pipeline.clone(), bind_group.clone());
+            let batch = &mut self.batch;
+            batch.dispatches.push(Dispatch { pipeline, bind_group, groups: groups as u32 });
+            batch.params.extend_from_slice(bytemuck::bytes_of(&[first_group as u32, 0, 0, 0]));
+            batch.params.extend_from_slice(plan.params);
+            batch.params.resize(batch.dispatches.len() * PARAMS_BYTES as usize, 0);
+            batch.cost += cost;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        if !self.batch.dispatches.is_empty() || self.batch.uploaded > 0 {
+            self.submit(|_| ())?;
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, range: Option<Range>) -> Result<BoxFuture<'static, Result<(Status, Vec<u8>)>>> {
+        let bytes = range.map_or(0, |range| range.bytes);
+        let staging = self.readback.staging(bytes)?;
+        let status = self.status.clone();
+        let source = range.map(|range| (self.buffers[range.buffer].inner.clone(), range.offset));
+        let submission = self.submit(|encoder| {
+            encoder.copy_buffer_to_buffer(&status, 0, &staging.0, 0, DATA_OFFSET);
+            if let Some((buffer, offset)) = source {
+                encoder.copy_buffer_to_buffer(&buffer, offset, &staging.0, DATA_OFFSET, bytes);
+            }
+        })?;
+        Ok(self.readback.finish(staging, bytes, submission, self.counters.submissions))
+    }
+
+    fn destroy(&mut self) {
+        self.faults.lose("it was destroyed");
+        self.device.destroy();
+    }
+
+    fn counters(&self) -> Counters {
+        Counters { bind_groups: self.pipelines.bind_groups_made, ..self.counters }
+    }
+
+    #[cfg(test)]
+    fn shaders(&self) -> Vec<Shader> {
+        self.pipelines.shaders()
+    }
+}
+
+impl Drop for Gpu {
+    /// A browser would otherwise keep the memory until its garbage collector runs.
+    fn drop(&mut self) {
+        if cfg!(target_arch = "wasm32") {
+            self.device.destroy();
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! Maps a launch to a shader and a number of workgroups.
+
+use super::shader::{Declarations, Shader, Slot};
+use super::variants::{AttentionVariant, MatmulVariant, MatvecVariant, Variants};
+use crate::kernels::*;
+
+/// The workgroup size of kernels whose invocations do not cooperate.
+const THREADS: u32 = 128;
+
+pub(super) struct Plan<'a> {
+    pub shader: Shader,
+    pub params: &'a [u8],
+    pub groups: u64,
+    /// Roughly, the multiply-adds of one workgroup. It bounds submissions.
+    pub group_cost: u64,
+}
+
+pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants) -> Plan<'a> {
+    let quads = |len: u32| u64::from(len.div_ceil(4));
+    match &launch.kernel {
+        Kernel::Attention(p) => attention(launch, p, variants),
+        Kernel::AttentionMerge(p) => Plan::new("attention_merge", launch, p)
+            .aligned(if p.head_dim % 4 == 0 { &[0] } else { &[] }, &[])
+            .invocations(u64::from(p.queries * p.heads) * quads(p.head_dim), p.splits),
+        Kernel::BeginStep(p) => Plan::new("begin_step", launch, p).aligned(&[], &[0]).groups(1, 1, 1),
+        Kernel::Copy(p) => walk(Plan::new("copy", launch, p), p),
+        Kernel::Fill(op, p) => Plan::new("fill", launch, p)
+            .op(*op as u32, FillOp::NAMES)
+            .aligned(&[], &[0])
+            .invocations(quads(p.len), 16),
+        Kernel::Fold(p) => Plan::new("fold", launch, p)
+            .aligned(&[], &[0])
+            .invocations(quads(p.planes * p.size[0] * p.size[1]), p.kernel[0] * p.kernel[1]),
+        Kernel::Gather(p) => Plan::new("gather", launch, p)
+            .aligned(if p.index_inner == 0 && p.inner % 4 == 0 { &[0, 2] } else { &[2] }, &[0])
+            .invocations(quads(p.outer * p.count * p.inner), 1),
+        Kernel::Map(op, p) => {
+            walk(Plan::new("map", launch, p), p).op(*op as u32, MapOp::NAMES).with("INTEGERS", p.integers)
+        }
+        Kernel::Matmul(p) => matmul(launch, p, variants),
+        Kernel::Matvec(p) => matvec(launch, p, variants),
+        Kernel::Paste(p) => {
+            let packed = launch.bindings().all(|binding| binding.dtype.is_packed());
+            let per_row = if packed { p.len / 2 + 1 } else { p.len };
+            Plan::new("paste", launch, p).invocations(u64::from(p.rows) * u64::from(per_row), 1)
+        }
+        Kernel::Reduce(op, p) => reduce(launch, *op, p),
+        Kernel::RmsNorm(p) => rms_norm(launch, p, variants),
+        Kernel::Rope(p) => Plan::new("rope", launch, p)
+            .invocations(u64::from(p.tokens * (p.heads + 2 * p.kv_heads) * p.head_dim / 2), 1),
+        Kernel::ScatterAdd(p) => {
+            Plan::new("scatter_add", launch, p).invocations(u64::from(p.outer * p.rows * p.inner), p.rows)
+        }
+        Kernel::Step(p) => Plan::new("step", launch, p)
+            .with("STOCHASTIC", p.stochastic)
+            .aligned(&[0, 1], &[0, 1, 2, 3])
+            .invocations(quads(p.len), 16),
+        Kernel::TopK(p) => Plan::new("top_k", launch, p).with("MAX_K", MAX_TOP_K as u32).groups(
+            256,
+            1,
+            u64::from(p.len) * 64,
+        ),
+        Kernel::Unfold(p) => Plan::new("unfold", launch, p)
+            .aligned(&[], &[0])
+            .invocations(quads(p.planes * p.kernel[0] * p.kernel[1] * p.out[0] * p.out[1]), 1),
+    }
+}
+
+/// The shader that ends every submission.
+pub(super) fn mark() -> Shader {
+    Shader {
+        file: "mark",
+        constants: vec![("THREADS", 1)],
+        inputs: [None; MAX_INPUTS],
+        outputs: [None; MAX_OUTPUTS],
+        declarations: Declarations { params: &[], ops: &[] },
+    }
+}
+
+fn walk<'a>(mut plan: Plan<'a>, p: &Walk) -> Plan<'a> {
+    let (innermost, outer) = (p.axes[0], &p.axes()[1..]);
+    let whole_quads = outer.is_empty() || innermost[3] % 4 == 0;
+    for input in 0..3 {
+        let on_quads = p.offsets[input] % 4 == 0 && outer.iter().all(|axis| axis[input] % 4 == 0);
+        if whole_quads && innermost[input] == 1 && on_quads {
+            plan = plan.aligned(&[input], &[]);
+        }
+    }
+    plan.with("INNER_AXES", p.rank - 1)
+        .with("WHOLE_QUADS", whole_quads)
+        .aligned(&[], &[0])
+        .invocations(p.len.div_ceil(4).into(), 4)
+}
+
+fn reduce<'a>(launch: &'a Launch, op: ReduceOp, p: &'a Reduce) -> Plan<'a> {
+    let across = p.inner % 4 == 0;
+    let along = p.inner == 1 && p.len % 4 == 0;
+    Plan::new("reduce", launch, p)
+        .op(op as u32, ReduceOp::NAMES)
+        .with("ACROSS", across)
+        .with("ALONG", along)
+        .with("LANES", p.lanes)
+        .with("INNER_IS_ONE", p.inner == 1)
+        .with("ONE_PART", p.parts == 1)
+        .aligned(if across { &[0, 1, 2] } else { &[] }, &[0, 1])
+        .aligned(if along { &[0] } else { &[] }, &[])
+        .invocations((p.outer * p.parts * p.inner).div_ceil(4).into(), p.span)
+}
+
+fn rms_norm<'a>(launch: &'a Launch, p: &'a RmsNorm, variants: &Variants) -> Plan<'a> {
+    let mut plan = Plan::new("rms_norm", launch, p)
+        .with("SHARED", variants.cooperative)
+        .with("SUBGROUPS", variants.cooperative && variants.subgroups);
+    if p.len % 4 == 0 {
+        plan = plan.aligned(&[0, 1], &[0]);
+    }
+    let (threads, rows) = if variants.cooperative { (THREADS, 1) } else { (16, 16) };
+    plan.groups(threads, p.rows.div_ceil(rows).into(), u64::from(rows * p.len) * 4)
+}
+
+/// Finds the widest loads that each operand's strides allow.
+fn product<'a>(file: &'static str, launch: &'a Launch, p: &'a Matmul, a_by_rows: bool) -> Plan<'a> {
+    let mut plan = Plan::new(file, launch, p);
+    let operands = [("a_ALONG_ROWS", p.a, p.m, a_by_rows), ("b_ALONG_ROWS", p.b, p.n, p.gated == 0)];
+    for (slot, (name, [offset, batch, row, depth], rows, by_rows)) in operands.into_iter().enumerate() {
+        let on_quads = |others: [u32; 2]| [offset, batch].iter().chain(&others).all(|value| value % 4 == 0);
+        let along_depth = depth == 1 && on_quads([row, p.k]);
+        let along_rows = by_rows && !along_depth && row == 1 && on_quads([depth, rows]);
+        plan = plan.with(name, along_rows);
+        if along_depth || along_rows {
+            plan = plan.aligned(&[slot], &[]);
+        }
+    }
+    if [p.n, p.y_offset, p.y_stride].iter().all(|value| value % 4 == 0) {
+        plan = plan.aligned(&[2, 3], &[0]);
+    }
+    plan.aligned(if p.k % 4 == 0 { &[4] } else { &[] }, &[])
+}
+
+fn matmul<'a>(launch: &'a Launch, p: &'a Matmul, variants: &Variants) -> Plan<'a> {
+    let (plan, threads, rows, columns) = match variants.matmul {
+        MatmulVariant::Registers => {
+            let env = |name: &str, default: u32| std::env::var(name).map_or(default, |v| v.parse().unwrap());
+            let (threads, row_blocks, column_blocks) = (env("T", 8), env("R", 4), env("C", 1));
+            let plan = product("matmul_registers", launch, p, true)
+                .with("ROW_BLOCKS", row_blocks)
+                .with("COLUMN_BLOCKS", column_blocks);
+            (plan, threads, row_blocks * 4, threads * column_blocks * 4)
+        }
+        MatmulVariant::Tiled => {
+            // Taller tiles load less, but only pay when there are enough of them to fill the GPU.
+            let tall = p.m > 32 && u64::from(p.batch * p.m.div_ceil(64)) * u64::from(p.n.div_ceil(64)) >= 64;
+            let row_blocks = 1 + u32::from(tall);
+            (
+                product("matmul_tiled", launch, p, true).with("ROW_BLOCKS", row_blocks),
+                128,
+                row_blocks * 32,
+                64,
+            )
+        }
+    };
+    let tiles = u64::from(p.batch * p.m.div_ceil(rows)) * u64::from(p.n.div_ceil(columns));
+    plan.groups(threads, tiles, u64::from(rows * columns) * u64::from(p.k))
+}
+
+fn matvec<'a>(launch: &'a Launch, p: &'a Matmul, variants: &Variants) -> Plan<'a> {
+    let plan = product("matvec", launch, p, false);
+    // Where `b` lies along its rows, loads coalesce across teams, not within one.
+    let along_rows = plan.shader.constants.contains(&("b_ALONG_ROWS", 1));
+    let (threads, teams, subgroups) = match variants.matvec {
+        MatvecVariant::Rows => (16, 16, false),
+        _ if along_rows => (256, 16, false),
+        MatvecVariant::Workgroup => (128, 4, false),
+        MatvecVariant::Subgroup => (128, 4, true),
+    };
+    let tiles = u64::from(p.batch * p.m) * u64::from(p.n.div_ceil(teams * 4));
+    // Bound by memory: a weight costs as much as many multiply-adds in a matmul.
+    let cost = u64::from(teams * 4 * (1 + p.gated)) * u64::from(p.k) * 16;
+    plan.with("TEAMS", teams)
+        .with("GATED", p.gated)
+        .with("SUBGROUPS", subgroups)
+        .with("SHARED", !subgroups && threads > teams)
+        .groups(threads, tiles, cost)
+}
+
+fn attention<'a>(launch: &'a Launch, p: &'a Attention, variants: &Variants) -> Plan<'a> {
+    let variant = if p.queries == 1 { variants.decode_attention } else { variants.prompt_attention };
+    let (mut plan, threads, rows) = match variant {
+        AttentionVariant::Rows => (Plan::new("attention_rows", launch, p), 8, 8),
+        AttentionVariant::Tiled => {
+            // The largest tiles that fit in 16 KiB of workgroup memory.
+            let rows = 1024 / p.head_dim.next_power_of_two().max(64);
+            (Plan::new("attention_tiled", launch, p).with("ROWS", rows).with("KEYS", 2 * rows), 128, rows)
+        }
+        AttentionVariant::Workgroup | AttentionVariant::Subgroup => {
+            let subgroups = variant == AttentionVariant::Subgroup;
+            (Plan::new("attention_workgroup", launch, p).with("SUBGROUPS", subgroups), 128, 1)
+        }
+    };
+    if p.head_dim % 4 == 0 {
+        plan = plan.aligned(&[0, 1, 2], &[0]);
+    }
+    let tiles = (p.queries * (p.heads / p.kv_heads)).div_ceil(rows);
+    let keys = p.span.min(p.position + p.queries);
+    let cost = u64::from(rows.max(8) * p.head_dim * 4) * u64::from(keys);
+    plan.with("HEAD_DIM", p.head_dim).groups(threads, u64::from(p.splits * p.kv_heads * tiles), cost)
+}
+
+impl<'a> Plan<'a> {
+    fn new<P: Params>(file: &'static str, launch: &Launch, params: &'a P) -> Self {
+        let slot =
+            |binding: Option<Binding>| binding.map(|Binding { dtype, .. }| Slot { dtype, aligned: false });
+        let shader = Shader {
+            file,
+            constants: Vec::with_capacity(8),
+            inputs: launch.inputs.map(slot),
+            outputs: launch.outputs.map(slot),
+            declarations: Declarations { params: P::FIELDS, ops: &[] },
+        };
+        Self { shader, params: bytemuck::bytes_of(params), groups: 0, group_cost: 0 }
+    }
+
+    fn with(mut self, name: &'static str, value: impl Into<u32>) -> Self {
+        self.shader.constants.push((name, value.into()));
+        self
+    }
+
+    fn op(mut self, op: u32, names: &'static [&'static str]) -> Self {
+        self.shader.declarations.ops = names;
+        self.with("OP", op)
+    }
+
+    /// Marks these slots, where bound, for vector loads and stores.
+    fn aligned(mut self, inputs: &[usize], outputs: &[usize]) -> Self {
+        for (slots, chosen) in [(&mut self.shader.inputs[..], inputs), (&mut self.shader.outputs, outputs)] {
+            for &index in chosen {
+                if let Some(slot) = &mut slots[index] {
+                    slot.aligned = true;
+                }
+            }
+        }
+        self
+    }
+
+    fn groups(self, threads: u32, groups: u64, group_cost: u64) -> Self {
+        Self { groups, group_cost, ..self.with("THREADS", threads) }
+    }
+
+    /// `count` independent invocations that each load about `loads` times.
+    fn invocations(self, count: u64, loads: u32) -> Self {
+        self.groups(THREADS, count.div_ceil(THREADS.into()), u64::from(THREADS) * u64::from(loads) * 16)
+    }
+}

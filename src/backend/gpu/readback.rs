@@ -1,0 +1,86 @@
+//! Brings bytes back from the GPU, through reused staging buffers.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::faults::Faults;
+use crate::kernels::Status;
+use crate::{BoxFuture, Result};
+
+/// A staging buffer holds the status and then the data, which starts here.
+pub(super) const DATA_OFFSET: u64 = 32;
+
+/// A submission to wait for. A browser gives none.
+pub(super) type Submission = Option<wgpu::SubmissionIndex>;
+
+pub(super) struct Readback {
+    device: wgpu::Device,
+    faults: Faults,
+    /// The staging buffer that was used last, if it is back.
+    spare: Arc<Mutex<Option<Staging>>>,
+}
+
+/// Destroyed on drop, since a browser would otherwise wait for its garbage collector.
+pub(super) struct Staging(pub wgpu::Buffer);
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        self.0.destroy();
+    }
+}
+
+impl Readback {
+    pub fn new(device: &wgpu::Device, faults: &Faults) -> Self {
+        Self { device: device.clone(), faults: faults.clone(), spare: Arc::default() }
+    }
+
+    pub fn staging(&self, data_bytes: u64) -> Result<Staging> {
+        let size = DATA_OFFSET + data_bytes;
+        let spare = self.spare.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(staging) = spare.filter(|staging| staging.0.size() >= size) {
+            return Ok(staging);
+        }
+        let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
+        let descriptor =
+            wgpu::BufferDescriptor { label: Some("readback"), size, usage, mapped_at_creation: false };
+        self.faults.attempt(|| Staging(self.device.create_buffer(&descriptor)))
+    }
+
+    /// Waits for `submission`, the `count`th, which filled `staging`.
+    pub fn finish(
+        &self,
+        staging: Staging,
+        data_bytes: u64,
+        submission: Submission,
+        count: u64,
+    ) -> BoxFuture<'static, Result<(Status, Vec<u8>)>> {
+        let range = 0..DATA_OFFSET + data_bytes;
+        let (sender, mapped) = futures_channel::oneshot::channel();
+        staging.0.map_async(wgpu::MapMode::Read, range.clone(), |result| _ = sender.send(result));
+        let (device, faults, spare) = (self.device.clone(), self.faults.clone(), self.spare.clone());
+        Box::pin(async move {
+            wait(&device, &faults, submission)?;
+            mapped.await.map_err(|error| faults.lose(error))?.map_err(|error| faults.lose(error))?;
+            let view = staging.0.get_mapped_range(range).map_err(|error| faults.lose(error))?;
+            let status: Status = bytemuck::pod_read_unaligned(&view[..size_of::<Status>()]);
+            let data = view[DATA_OFFSET as usize..].to_vec();
+            drop(view);
+            staging.0.unmap();
+            *spare.lock().unwrap_or_else(PoisonError::into_inner) = Some(staging);
+
+            faults.check()?;
+            if status.submissions != count as u32 {
+                return Err(faults.lose("the system dropped queued work"));
+            }
+            Ok((status, data))
+        })
+    }
+}
+
+/// Blocks until `submission` is done. A browser cannot wait, and calls back by itself.
+pub(super) fn wait(device: &wgpu::Device, faults: &Faults, submission: Submission) -> Result<()> {
+    if cfg!(not(target_arch = "wasm32")) {
+        let wait = wgpu::PollType::Wait { submission_index: submission, timeout: None };
+        device.poll(wait).map_err(|error| faults.lose(error))?;
+    }
+    faults.check()
+}

@@ -1,0 +1,189 @@
+//! Turns a file of `shaders/` into plain WGSL for one choice of constants and storage types.
+//!
+//! | directive | meaning |
+//! |---|---|
+//! | `#import file [name]` | pastes `lib/file.wgsl`, with `$` standing for `name` |
+//! | `#input name`, `#output name` | binds the launch's next slot, with its loads and stores |
+//! | `#if NAME` … `#else` … `#end` | keeps lines if a constant is not zero, or a slot is bound |
+//! | `#unroll i COUNT` … `#end` | repeats a block with `i` a constant, which software adapters need |
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use crate::DType;
+use crate::kernels::{MAX_INPUTS, MAX_OUTPUTS, Params, Status};
+
+macro_rules! files {
+    ($($name:literal),* $(,)?) => {
+        &[$(($name, include_str!(concat!("../../../shaders/", $name, ".wgsl")))),*]
+    };
+}
+
+#[rustfmt::skip]
+const FILES: &[(&str, &str)] = files![
+    "attention_merge", "attention_rows", "attention_tiled", "attention_workgroup", "begin_step", "copy",
+    "fill", "fold", "gather", "map", "mark", "matmul_registers", "matmul_tiled", "matvec", "paste", "reduce",
+    "rms_norm", "rope", "scatter_add", "step", "top_k", "unfold",
+    "lib/activations", "lib/attention", "lib/bf16", "lib/bits", "lib/f16", "lib/load", "lib/matrix",
+    "lib/prelude", "lib/product", "lib/special", "lib/store", "lib/threefry", "lib/walk", "lib/workgroup",
+];
+
+/// How a shader sees one tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Slot {
+    pub dtype: DType,
+    /// Whether every access is to four neighbours from a multiple of four; see `lib/load.wgsl`.
+    pub aligned: bool,
+}
+
+/// Everything that a pipeline's source depends on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Shader {
+    pub file: &'static str,
+    pub constants: Vec<(&'static str, u32)>,
+    pub inputs: [Option<Slot>; MAX_INPUTS],
+    pub outputs: [Option<Slot>; MAX_OUTPUTS],
+    pub declarations: Declarations,
+}
+
+/// What Rust declares for a shader: the fields of `Params`, and the names of `OP`'s values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Declarations {
+    pub params: &'static [(&'static str, &'static str)],
+    pub ops: &'static [&'static str],
+}
+
+// They follow from the file's name, so hashing them for every dispatch would be wasted.
+impl std::hash::Hash for Declarations {
+    fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
+}
+
+impl Shader {
+    /// The WGSL. Browsers want subgroups enabled by a directive that naga rejects.
+    pub fn source(&self, for_browser: bool) -> String {
+        let mut out = String::new();
+        if for_browser && self.constants.contains(&("SUBGROUPS", 1)) {
+            out += "enable subgroups;\ndiagnostic(off, subgroup_uniformity);\n";
+        }
+        let params = self.declarations.params.iter().map(|(name, kind)| format!("{name}: {kind}, "));
+        let status = Status::FIELDS.iter().map(|(name, kind)| format!("{name}: atomic<{kind}>, "));
+        _ = writeln!(out, "struct Params {{ @size(16) first_group: u32, {}}}", params.collect::<String>());
+        _ = writeln!(out, "struct Status {{ {}}}", status.collect::<String>());
+
+        let mut expansion = Expansion { shader: self, out, values: HashMap::new(), used: [0; 2], binding: 2 };
+        for dtype in DType::ALL {
+            expansion.define(&format!("{dtype:?}"), dtype as u32);
+        }
+        for (value, name) in (0..).zip(self.declarations.ops) {
+            expansion.define(name, value);
+        }
+        for &(name, value) in &self.constants {
+            expansion.define(name, value);
+        }
+        expansion.paste("lib/prelude", &[]);
+        expansion.paste(self.file, &[]);
+        expansion.out
+    }
+
+    #[cfg(test)]
+    pub fn kernel_files() -> impl Iterator<Item = &'static str> {
+        FILES.iter().map(|file| file.0).filter(|name| !name.starts_with("lib/"))
+    }
+}
+
+/// The files are ours and every variant is expanded in the tests, so a malformed one is a bug and panics.
+struct Expansion<'a> {
+    shader: &'a Shader,
+    out: String,
+    /// What `#if` and `#unroll` may name.
+    values: HashMap<String, u32>,
+    /// How many input and output slots have been declared.
+    used: [usize; 2],
+    binding: u32,
+}
+
+impl Expansion<'_> {
+    fn define(&mut self, name: &str, value: u32) {
+        _ = writeln!(self.out, "const {name} = {value}u;");
+        self.values.insert(name.to_owned(), value);
+    }
+
+    fn value(&self, name: &str) -> u32 {
+        let value = name.parse().ok().or_else(|| self.values.get(name).copied());
+        value.unwrap_or_else(|| panic!("{}: nothing is called {name}", self.shader.file))
+    }
+
+    fn paste(&mut self, file: &str, replacements: &[(&str, &str)]) {
+        let text = FILES.iter().find(|entry| entry.0 == file).expect("an import is listed in FILES").1;
+        let text = replacements.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to));
+        let code = text.lines().map(|line| line.split_once("//").map_or(line, |(code, _)| code).trim_end());
+        self.expand(&code.filter(|line| !line.is_empty()).collect::<Vec<_>>());
+    }
+
+    fn expand(&mut self, mut lines: &[&str]) {
+        while let Some((&line, rest)) = lines.split_first() {
+            lines = rest;
+            let Some(directive) = line.strip_prefix('#') else {
+                _ = writeln!(self.out, "{line}");
+                continue;
+            };
+            match directive.split_whitespace().collect::<Vec<_>>()[..] {
+                ["import", file] => self.paste(&format!("lib/{file}"), &[]),
+                ["import", file, name] => self.paste(&format!("lib/{file}"), &[("$", name)]),
+                ["input", name] => self.bind(name, false),
+                ["output", name] => self.bind(name, true),
+                ["if", name] => {
+                    let (then, otherwise) = take_block(&mut lines);
+                    self.expand(if self.value(name) != 0 { then } else { otherwise });
+                }
+                ["unroll", counter, count] => {
+                    let (body, _) = take_block(&mut lines);
+                    for i in 0..self.value(count) {
+                        _ = writeln!(self.out, "{{ const {counter} = {i}u;");
+                        self.expand(body);
+                        self.out += "}\n";
+                    }
+                }
+                _ => panic!("{}: unknown directive {line}", self.shader.file),
+            }
+        }
+    }
+
+    fn bind(&mut self, name: &str, output: bool) {
+        let slots = if output { &self.shader.outputs[..] } else { &self.shader.inputs[..] };
+        let slot = slots[self.used[usize::from(output)]];
+        self.used[usize::from(output)] += 1;
+        self.values.insert(name.to_owned(), slot.is_some().into());
+        let Some(slot) = slot else { return };
+
+        self.define(&format!("{name}_TYPE"), slot.dtype as u32);
+        self.values.insert(format!("{name}_PACKED"), slot.dtype.is_packed().into());
+        self.values.insert(format!("{name}_ALIGNED"), slot.aligned.into());
+        let access = if output { "read_write" } else { "read" };
+        let binding = self.binding.to_string();
+        self.binding += 1;
+        self.paste("lib/load", &[("$_ACCESS", access), ("$_BINDING", &binding), ("$", name)]);
+        if output {
+            self.paste("lib/store", &[("$", name)]);
+        }
+    }
+}
+
+/// Takes the lines up to the matching `#end`, and gives those before and after its `#else`.
+fn take_block<'a, 'b>(lines: &mut &'a [&'b str]) -> (&'a [&'b str], &'a [&'b str]) {
+    let all = *lines;
+    let (mut depth, mut middle) = (0, None);
+    for (i, line) in all.iter().enumerate() {
+        match (line.split_whitespace().next(), depth) {
+            (Some("#if" | "#unroll"), _) => depth += 1,
+            (Some("#else"), 0) => middle = Some(i),
+            (Some("#end"), 0) => {
+                *lines = &all[i + 1..];
+                return middle.map_or((&all[..i], &[]), |middle| (&all[..middle], &all[middle + 1..i]));
+            }
+            (Some("#end"), _) => depth -= 1,
+            _ => {}
+        }
+    }
+    panic!("a block has no #end")
+}

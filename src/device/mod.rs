@@ -1,0 +1,248 @@
+//! The device: one back end, its memory, and what it has noticed.
+
+mod open;
+mod pool;
+mod self_test;
+mod storage;
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub(crate) use pool::Lifetime;
+use pool::Pool;
+use serde::{Deserialize, Serialize};
+pub(crate) use storage::Storage;
+
+use crate::backend::gpu::Limits;
+use crate::backend::{self, Counters, Range, Tuning};
+use crate::kernels::{Launch, Status};
+use crate::options::options;
+use crate::{DType, Error, Result};
+
+/// What a device should run on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Backend {
+    /// A hardware GPU if there is one that works, otherwise the CPU.
+    Auto,
+    /// Any wgpu adapter, software ones included. An error where there is none.
+    Gpu,
+    /// The CPU, without touching the GPU.
+    Cpu,
+}
+
+options! {
+    /// How to open a [`Device`].
+    pub struct DeviceOptions {
+        /// What to run on. The default is [`Backend::Auto`].
+        backend: Backend = Backend::Auto,
+        /// The storage type of new tensors, and of a model's weights and KV cache. The default is bf16.
+        dtype: DType = DType::BF16,
+        /// Ask for no more than WebGPU's default limits, and for no optional feature.
+        default_limits: bool = false,
+        /// Forces one of [`Device::kernels`], in place of the choice for the adapter.
+        kernel: Option<String> as Into = None,
+        /// The most bytes to allocate. The default is the system's memory where the device shares it.
+        memory_limit: Option<u64> as Into = None,
+        /// Lowers the size limit of one tensor, to try out a smaller GPU.
+        max_tensor_bytes: Option<u64> as Into = None,
+    }
+}
+
+/// What a [`Device`] runs on, and why.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// `metal`, `vulkan`, `dx12`, `gl`, `webgpu` or `cpu`.
+    pub backend: &'static str,
+    /// The GPU's name, or the CPU's instruction set and threads.
+    pub adapter: String,
+    /// The storage type of new tensors.
+    pub dtype: DType,
+    /// Why the device is not what was asked for, if it is not. Show this to the user.
+    pub fallback: Option<String>,
+}
+
+/// The outcome of a device's check against known answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum SelfTest {
+    /// Every answer was right.
+    Passed,
+    /// The GPU failed, and a fallback is in use.
+    Failed,
+}
+
+/// A GPU or the CPU, on which tensors live. Clones are cheap and share it; so may threads.
+///
+/// Ops check their arguments at once and queue their work. What only the device can notice (overflow, an
+/// index out of range, a skipped step) is learnt at the next readback.
+#[derive(Clone)]
+pub struct Device {
+    shared: Arc<Shared>,
+    dtype: DType,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    info: DeviceInfo,
+    tuning: Tuning,
+    kernels: Vec<&'static str>,
+    limits: Option<Limits>,
+    packs: bool,
+    self_test: SelfTest,
+}
+
+struct State {
+    backend: Box<dyn backend::Backend>,
+    pool: Pool,
+    /// The status after the self-test, and at the latest readback.
+    baseline: Status,
+    status: Status,
+}
+
+impl Device {
+    /// What this device runs on, and why.
+    pub fn info(&self) -> DeviceInfo {
+        DeviceInfo { dtype: self.dtype, ..self.shared.info.clone() }
+    }
+
+    /// The storage type of the tensors that this handle creates.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// A handle on the same device that creates tensors of `dtype`.
+    #[must_use]
+    pub fn with_dtype(&self, dtype: DType) -> Self {
+        Self { shared: self.shared.clone(), dtype: self.stored(dtype) }
+    }
+
+    /// What [`DeviceOptions::kernel`] may name on this device. On a GPU: the `hardware` and `software` sets,
+    /// and each variant of matmul, matvec and attention. On the CPU: the instruction sets.
+    pub fn kernels(&self) -> &[&'static str] {
+        &self.shared.kernels
+    }
+
+    /// Waits until all queued work is done. This counts as a readback.
+    pub async fn synchronize(&self) -> Result<()> {
+        self.readback(None).await.map(drop)
+    }
+
+    /// The bytes held by live tensors.
+    pub fn live_bytes(&self) -> u64 {
+        self.lock().pool.live_bytes
+    }
+
+    /// The most bytes that were ever allocated at once, idle pooled buffers included.
+    pub fn peak_bytes(&self) -> u64 {
+        self.lock().pool.peak_bytes
+    }
+
+    /// The size limit of one tensor. Only a model's weights may be larger.
+    pub fn max_tensor_bytes(&self) -> u64 {
+        self.lock().pool.max_buffer_bytes
+    }
+
+    /// Frees the idle buffers that the device keeps for reuse.
+    pub fn empty_cache(&self) -> Result<()> {
+        let state = &mut *self.lock();
+        state.pool.trim(&mut *state.backend, 0);
+        state.backend.flush()
+    }
+
+    /// How many finite results had been rounded to infinity by the latest readback.
+    pub fn overflows(&self) -> u64 {
+        let state = self.lock();
+        state.status.overflows.wrapping_sub(state.baseline.overflows).into()
+    }
+
+    /// How many optimiser steps had been skipped by the latest readback, for a gradient that was not finite.
+    pub fn skipped_steps(&self) -> u64 {
+        self.lock().status.skipped_steps.into()
+    }
+
+    /// Gives up the device now. Every later call on it or on its tensors fails with [`Error::DeviceLost`].
+    pub fn destroy(&self) {
+        self.lock().backend.destroy();
+    }
+
+    /// How `dtype` is really stored: f32 stands in where packing failed the self-test.
+    pub(crate) fn stored(&self, dtype: DType) -> DType {
+        if dtype.is_packed() && !self.shared.packs { DType::F32 } else { dtype }
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
+    }
+
+    pub(crate) fn tuning(&self) -> &Tuning {
+        &self.shared.tuning
+    }
+
+    pub(crate) fn limits(&self) -> Option<&Limits> {
+        self.shared.limits.as_ref()
+    }
+
+    pub(crate) fn self_test(&self) -> SelfTest {
+        self.shared.self_test
+    }
+
+    pub(crate) fn memory_limit(&self) -> Option<u64> {
+        self.lock().pool.budget
+    }
+
+    /// Refuses at the start what would run out of memory on the way.
+    #[cfg(feature = "models")]
+    pub(crate) fn check_room(&self, bytes: u64, purpose: &str) -> Result<()> {
+        self.lock().pool.check_room(bytes, purpose)
+    }
+
+    pub(crate) fn counters(&self) -> Counters {
+        self.lock().backend.counters()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn shaders(&self) -> Vec<backend::gpu::Shader> {
+        self.lock().backend.shaders()
+    }
+
+    pub(crate) fn run(&self, launch: &Launch) -> Result<()> {
+        self.lock().backend.run(launch)
+    }
+
+    async fn readback(&self, range: Option<Range>) -> Result<Vec<u8>> {
+        let pending = {
+            let state = &mut *self.lock();
+            let pending = state.backend.read(range)?;
+            state.pool.age(&mut *state.backend);
+            pending
+        };
+        let (status, data) = pending.await?;
+        let known = &mut self.lock().status;
+        // Readbacks on several threads may finish out of order.
+        if status.submissions.wrapping_sub(known.submissions) as i32 >= 0
+            && std::mem::replace(known, status).bad_indices != status.bad_indices
+        {
+            let expected = format!("indices below {}", status.bad_index_limit);
+            return Err(Error::index(
+                "gather, index_select, embedding or cross_entropy",
+                expected,
+                status.bad_index,
+            ));
+        }
+        Ok(data)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.shared.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Device").field(&self.info()).finish()
+    }
+}

@@ -1,0 +1,153 @@
+//! Chooses what a device runs on: the fallback table.
+
+use std::sync::{Arc, Mutex};
+
+use super::pool::Pool;
+use super::self_test::self_test;
+use super::{Backend, Device, DeviceInfo, DeviceOptions, SelfTest, Shared, State};
+use crate::backend::cpu::Cpu;
+use crate::backend::gpu::{Adapter, Gpu, Limits};
+use crate::backend::{self, Tuning};
+use crate::{DType, Error, Result};
+
+/// Kernels index with 32 bits, and wasm cannot allocate more than this at once.
+const MAX_TENSOR_BYTES: u64 = if cfg!(target_arch = "wasm32") { i32::MAX as u64 } else { u32::MAX as u64 };
+
+/// A back end that is ready for use.
+struct Opened {
+    backend: Box<dyn backend::Backend>,
+    info: DeviceInfo,
+    tuning: Tuning,
+    kernels: Vec<&'static str>,
+    limits: Option<Limits>,
+    /// Whether its memory is the system's.
+    shares_memory: bool,
+    /// Whether 16-bit types are stored as such.
+    packs: bool,
+    self_test: SelfTest,
+}
+
+impl Device {
+    /// Opens a device, and checks its kernels against known answers.
+    ///
+    /// | when | what runs | [`DeviceInfo::fallback`] |
+    /// |---|---|---|
+    /// | a GPU passes the self-test | packed bf16 on that GPU | `None` |
+    /// | only its packed kernels fail | f32 storage on that GPU | the reason |
+    /// | there is no working GPU, or only a software adapter | the CPU back end | the reason |
+    ///
+    /// [`Backend::Gpu`] takes software adapters too, and fails in place of the last row.
+    pub async fn new(options: &DeviceOptions) -> Result<Self> {
+        if !options.dtype.is_float() {
+            return Err(Error::dtype("device", "bf16, f16 or f32", options.dtype));
+        }
+        if let Some(bytes @ ..64) = options.max_tensor_bytes {
+            return Err(Error::argument("device", "a limit of at least 64 bytes for a tensor", bytes));
+        }
+        let opened = match options.backend {
+            Backend::Cpu => open_cpu(options, None).await?,
+            Backend::Gpu => open_gpu(&Adapter::best().await?, options).await?,
+            Backend::Auto => match open_hardware(options).await {
+                Ok(opened) => opened,
+                Err(error @ Error::Argument { .. }) => return Err(error),
+                Err(reason) => open_cpu(options, Some(reason)).await?,
+            },
+        };
+        Self::assemble(opened, options).await
+    }
+
+    async fn assemble(opened: Opened, options: &DeviceOptions) -> Result<Self> {
+        let Opened { mut backend, info, tuning, kernels, limits, shares_memory, packs, self_test } = opened;
+        let max_bytes = [limits.as_ref().map(|limits| limits.max_binding_bytes), options.max_tensor_bytes];
+        let pool = Pool::new(
+            max_bytes.into_iter().flatten().fold(MAX_TENSOR_BYTES, u64::min),
+            options.memory_limit.or_else(|| system_memory().filter(|_| shares_memory)),
+        );
+        // The self-test overflows on purpose.
+        let (baseline, _) = backend.read(None)?.await?;
+        let state = Mutex::new(State { backend, pool, baseline, status: baseline });
+        let dtype = info.dtype;
+        Ok(Self {
+            shared: Arc::new(Shared { state, info, tuning, kernels, limits, packs, self_test }),
+            dtype,
+        })
+    }
+}
+
+async fn open_hardware(options: &DeviceOptions) -> Result<Opened> {
+    let adapter = Adapter::best().await?;
+    if adapter.is_software() {
+        let reason = format!("{} is software, and slower than the CPU back end", adapter.info.name);
+        return Err(Error::NoAdapter { reason });
+    }
+    open_gpu(&adapter, options).await
+}
+
+async fn open_gpu(adapter: &Adapter, options: &DeviceOptions) -> Result<Opened> {
+    let attempt = async |adapter: &Adapter, dtypes: &[DType]| {
+        let mut gpu = Gpu::open(adapter, options.default_limits, options.kernel.as_deref()).await?;
+        for &dtype in dtypes {
+            self_test(&mut gpu, dtype).await?;
+        }
+        Ok(gpu)
+    };
+    let packed = if options.dtype == DType::F16 { &[DType::BF16, DType::F16][..] } else { &[DType::BF16] };
+    let (gpu, failure) = match attempt(adapter, packed).await {
+        Ok(gpu) => (gpu, None),
+        // A failed shader can spoil a device, and a browser's adapter gives only one, so start afresh.
+        Err(Error::Gpu { message }) => {
+            (attempt(&Adapter::best().await?, &[DType::F32]).await?, Some(message))
+        }
+        Err(error) => return Err(error),
+    };
+    let packs = failure.is_none();
+    let info = DeviceInfo {
+        backend: adapter.info.backend,
+        adapter: adapter.info.name.clone(),
+        dtype: if packs { options.dtype } else { DType::F32 },
+        fallback: failure.map(|failure| {
+            format!("storing f32, in twice the memory, as this GPU failed the self-test: {failure}")
+        }),
+    };
+    Ok(Opened {
+        info,
+        tuning: gpu.tuning(),
+        kernels: gpu.kernels(),
+        limits: Some(gpu.limits()),
+        shares_memory: matches!(adapter.info.kind, "integrated" | "software"),
+        packs,
+        self_test: if packs { SelfTest::Passed } else { SelfTest::Failed },
+        backend: Box::new(gpu),
+    })
+}
+
+async fn open_cpu(options: &DeviceOptions, reason: Option<Error>) -> Result<Opened> {
+    let mut cpu = Cpu::open(options.kernel.as_deref())?;
+    self_test(&mut cpu, options.dtype).await?;
+    let gpu_failed = matches!(reason, Some(Error::Gpu { .. }));
+    let fallback = reason.map(|reason| format!("running on the CPU: {reason}"));
+    Ok(Opened {
+        info: DeviceInfo { backend: "cpu", adapter: cpu.name(), dtype: options.dtype, fallback },
+        tuning: cpu.tuning(),
+        kernels: Cpu::kernels(),
+        limits: None,
+        shares_memory: true,
+        packs: true,
+        self_test: if gpu_failed { SelfTest::Failed } else { SelfTest::Passed },
+        backend: Box::new(cpu),
+    })
+}
+
+/// Past this, the system would kill the process rather than refuse an allocation.
+#[cfg(not(target_arch = "wasm32"))]
+fn system_memory() -> Option<u64> {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let total = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+    (total > 0).then_some(total)
+}
+
+#[cfg(target_arch = "wasm32")]
+fn system_memory() -> Option<u64> {
+    None
+}

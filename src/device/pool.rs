@@ -1,0 +1,145 @@
+//! Reuses buffers, and accounts for memory.
+//!
+//! A back end runs its work in order, so a buffer can be handed out again as soon as its last tensor is
+//! dropped, while earlier work on it is still queued.
+
+use std::collections::BTreeMap;
+
+use crate::backend::{BUFFER_ALIGN, Backend};
+use crate::kernels::BufferId;
+use crate::{Error, Result};
+
+/// An idle buffer is freed once this many readbacks have passed without a use for it.
+const IDLE_READBACKS: u64 = 64;
+/// How far idle buffers may take the pool past the most that was ever in use, besides an eighth of that.
+const SLACK_BYTES: u64 = 8 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lifetime {
+    /// Rounded up to a size class, and kept for reuse when dropped.
+    Scratch,
+    /// Weights and caches: of their exact size, and freed when dropped.
+    Resident,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Block {
+    pub id: BufferId,
+    bytes: u64,
+    lifetime: Lifetime,
+}
+
+#[derive(Default)]
+pub(super) struct Pool {
+    /// The readback at which each became idle. Taking the lowest id of a size makes a repeated computation
+    /// get the same buffers each time, and so hit the cache of bind groups.
+    idle: BTreeMap<(u64, BufferId), u64>,
+    idle_bytes: u64,
+    scratch_bytes: u64,
+    scratch_peak: u64,
+    readbacks: u64,
+    pub live_bytes: u64,
+    /// Of live and idle buffers together.
+    pub peak_bytes: u64,
+    pub max_buffer_bytes: u64,
+    pub budget: Option<u64>,
+}
+
+impl Pool {
+    pub fn new(max_buffer_bytes: u64, budget: Option<u64>) -> Self {
+        Self { max_buffer_bytes: max_buffer_bytes / BUFFER_ALIGN * BUFFER_ALIGN, budget, ..Self::default() }
+    }
+
+    pub fn acquire(&mut self, backend: &mut dyn Backend, needed: u64, lifetime: Lifetime) -> Result<Block> {
+        if needed > self.max_buffer_bytes {
+            return Err(Error::TooLarge { bytes: needed, limit: self.max_buffer_bytes });
+        }
+        let mut bytes = needed.max(1).next_multiple_of(BUFFER_ALIGN);
+        let mut reused = None;
+        if lifetime == Lifetime::Scratch {
+            // Eight classes to each power of two.
+            bytes =
+                bytes.next_multiple_of((bytes.next_power_of_two() / 16).max(256)).min(self.max_buffer_bytes);
+            let mut of_this_size = self.idle.range((bytes, BufferId(0))..=(bytes, BufferId(u32::MAX)));
+            reused = of_this_size.next().map(|(&(_, id), _)| id);
+        }
+        let id = match reused {
+            Some(id) => {
+                self.idle.remove(&(bytes, id));
+                self.idle_bytes -= bytes;
+                id
+            }
+            None => self.allocate(backend, bytes, lifetime)?,
+        };
+        self.live_bytes += bytes;
+        if lifetime == Lifetime::Scratch {
+            self.scratch_bytes += bytes;
+            self.scratch_peak = self.scratch_peak.max(self.scratch_bytes);
+        }
+        self.peak_bytes = self.peak_bytes.max(self.live_bytes + self.idle_bytes);
+        Ok(Block { id, bytes, lifetime })
+    }
+
+    pub fn release(&mut self, backend: &mut dyn Backend, block: Block) {
+        self.live_bytes -= block.bytes;
+        if block.lifetime == Lifetime::Resident {
+            return backend.free(block.id);
+        }
+        self.scratch_bytes -= block.bytes;
+        self.idle_bytes += block.bytes;
+        self.idle.insert((block.bytes, block.id), self.readbacks);
+    }
+
+    /// Notes a readback, and frees what has been idle for long.
+    pub fn age(&mut self, backend: &mut dyn Backend) {
+        self.readbacks += 1;
+        let stale = self.idle.iter().filter(|&(_, &since)| self.readbacks - since > IDLE_READBACKS);
+        for key in stale.map(|(&key, _)| key).collect::<Vec<_>>() {
+            self.evict(backend, key);
+        }
+    }
+
+    /// Frees idle buffers, longest idle first, until they hold at most `bytes`.
+    pub fn trim(&mut self, backend: &mut dyn Backend, bytes: u64) {
+        while self.idle_bytes > bytes
+            && let Some((&key, _)) = self.idle.iter().rev().min_by_key(|&(_, &since)| since)
+        {
+            self.evict(backend, key);
+        }
+    }
+
+    /// Fails if `bytes` more would pass the budget.
+    pub fn check_room(&self, bytes: u64, purpose: &str) -> Result<()> {
+        match self.budget {
+            Some(budget) if self.live_bytes.saturating_add(bytes) > budget => {
+                let [bytes, free] = [bytes, budget.saturating_sub(self.live_bytes)].map(|n| n as f64 / 1e6);
+                let way_out = "use a smaller model, context or batch, or a 16-bit type";
+                let message = format!("{purpose} needs {bytes:.2} MB and {free:.2} MB is left; {way_out}");
+                Err(Error::OutOfMemory { message })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn allocate(&mut self, backend: &mut dyn Backend, bytes: u64, lifetime: Lifetime) -> Result<BufferId> {
+        self.check_room(bytes, "a tensor")?;
+        let in_use = self.scratch_bytes + if lifetime == Lifetime::Scratch { bytes } else { 0 };
+        let most = self.scratch_peak.max(in_use);
+        let within_budget = self.budget.map_or(u64::MAX, |budget| budget - self.live_bytes - bytes);
+        self.trim(backend, (most + most / 8 + SLACK_BYTES - in_use).min(within_budget));
+        backend.allocate(bytes).or_else(|error| match error {
+            Error::OutOfMemory { .. } if self.idle_bytes > 0 => {
+                self.trim(backend, 0);
+                backend.flush()?;
+                backend.allocate(bytes)
+            }
+            error => Err(error),
+        })
+    }
+
+    fn evict(&mut self, backend: &mut dyn Backend, (bytes, id): (u64, BufferId)) {
+        self.idle.remove(&(bytes, id));
+        self.idle_bytes -= bytes;
+        backend.free(id);
+    }
+}

@@ -1,0 +1,68 @@
+//! A buffer that goes back to its device's pool when dropped.
+
+use super::Device;
+use super::pool::{Block, Lifetime};
+use crate::Result;
+use crate::backend::Range;
+use crate::kernels::BufferId;
+
+/// Large reads go in slices, which bounds the staging memory.
+const READ_SLICE: u64 = 16 << 20;
+
+pub(crate) struct Storage {
+    device: Device,
+    block: Block,
+}
+
+impl Storage {
+    /// `bytes` of unspecified contents.
+    pub fn new(device: &Device, bytes: u64, lifetime: Lifetime) -> Result<Self> {
+        let state = &mut *device.lock();
+        let block = state.pool.acquire(&mut *state.backend, bytes, lifetime)?;
+        Ok(Self { device: device.clone(), block })
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub fn id(&self) -> BufferId {
+        self.block.id
+    }
+
+    /// Writes from `offset`, a multiple of four. A ragged end is padded to a word with zeros.
+    pub fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
+        let (words, rest) = data.split_at(data.len() / 4 * 4);
+        let backend = &mut self.device.lock().backend;
+        backend.write(self.id(), offset, words)?;
+        if !rest.is_empty() {
+            let mut last = [0; 4];
+            last[..rest.len()].copy_from_slice(rest);
+            backend.write(self.id(), offset + words.len() as u64, &last)?;
+        }
+        Ok(())
+    }
+
+    /// Reads any range of bytes, after all queued work.
+    pub async fn read(&self, range: std::ops::Range<u64>) -> Result<Vec<u8>> {
+        if range.is_empty() {
+            return self.device.readback(None).await;
+        }
+        let mut data = Vec::with_capacity((range.end - range.start) as usize);
+        let end = range.end.next_multiple_of(4);
+        for offset in (range.start / 4 * 4..end).step_by(READ_SLICE as usize) {
+            let slice = Range { buffer: self.id(), offset, bytes: READ_SLICE.min(end - offset) };
+            let bytes = self.device.readback(Some(slice)).await?;
+            let wanted = range.start.saturating_sub(offset)..slice.bytes.min(range.end - offset);
+            data.extend_from_slice(&bytes[wanted.start as usize..wanted.end as usize]);
+        }
+        Ok(data)
+    }
+}
+
+impl Drop for Storage {
+    fn drop(&mut self) {
+        let state = &mut *self.device.lock();
+        state.pool.release(&mut *state.backend, self.block);
+    }
+}

@@ -1,0 +1,235 @@
+//! The kernels' parameters. Lengths, offsets and strides count values.
+
+use super::declare::{Field, Params, ops, params};
+use crate::layout::Layout;
+
+ops! {
+    /// What `map` computes from `a`, `b` and `c`.
+    enum MapOp {
+        Add, Sub, Mul, Div, Pow, Maximum, Minimum,
+        /// a · b + c
+        MulAdd,
+        /// a, held between b and c
+        Clamp,
+        /// b where a is not zero, otherwise c
+        Where,
+        Eq, Ne, Lt, Le, IsNan, IsFinite,
+        Neg, Abs, Sign, Floor, Ceil, Round,
+        Exp, Log, Sqrt, Rsqrt, Sin, Cos,
+        Tanh, Sigmoid, Silu, Gelu, GeluTanh,
+        /// b times the function's slope at a, here and in the next four
+        TanhGrad,
+        SigmoidGrad, SiluGrad, GeluGrad, GeluTanhGrad,
+        /// silu(a) · b
+        Swiglu,
+        /// exp(a − b) / c
+        Softmax,
+        /// a − b − ln c
+        LogSoftmax,
+    }
+
+    /// How `reduce` folds an axis. NaN wins an extreme, and of equal values the earliest does.
+    enum ReduceOp {
+        Sum,
+        /// Σ (x − center)²
+        SumSquares,
+        /// Σ exp(x − center)
+        SumExp,
+        Max, Min,
+    }
+
+    /// What `fill` writes.
+    enum FillOp {
+        /// The stored bits `a`.
+        Full,
+        /// a + i · b, on integers if the output is u32.
+        Arange,
+        /// a + b · uniform[0, 1), but no more than `ceiling`.
+        Uniform,
+        /// a + b · normal(0, 1).
+        Normal,
+    }
+}
+
+params! {
+    /// Counters of what only the device can notice. They only ever grow.
+    struct Status {
+        overflows: u32,
+        skipped_steps: u32,
+        bad_indices: u32,
+        /// One index that was out of range, and the length that it was for.
+        bad_index: u32,
+        bad_index_limit: u32,
+        submissions: u32,
+    }
+
+    /// A contiguous result from up to three strided inputs.
+    struct Walk {
+        /// The three inputs' strides and then the axis's length, innermost axis first.
+        axes: [[u32; 4]; 8],
+        offsets: [u32; 4],
+        /// The f32 bits that stand in for an absent input; its value, if `integers`.
+        scalars: [u32; 4],
+        rank: u32,
+        len: u32,
+        /// Whether the inputs are u32 and are compared or chosen as such.
+        integers: u32,
+    }
+
+    struct Paste {
+        rows: u32,
+        len: u32,
+        start: u32,
+        stride: u32,
+    }
+
+    struct Fill {
+        len: u32,
+        /// Bits; see [`FillOp`].
+        a: u32,
+        b: u32,
+        ceiling: f32,
+        seed_low: u32,
+        seed_high: u32,
+    }
+
+    struct Reduce {
+        outer: u32,
+        len: u32,
+        inner: u32,
+        /// The most values in a part. Back ends may deal the values to the parts in any way.
+        span: u32,
+        /// A multiple of `lanes`; some may be empty.
+        parts: u32,
+        /// How many neighbouring parts interleave their loads.
+        lanes: u32,
+        /// Multiplies a sum.
+        scale: f32,
+    }
+
+    struct Gather {
+        outer: u32,
+        count: u32,
+        inner: u32,
+        /// The index's strides.
+        index_outer: u32,
+        index_count: u32,
+        index_inner: u32,
+        /// The range of this pass: of the table's rows for `gather`, of the indices for `scatter_add`.
+        first: u32,
+        rows: u32,
+        /// The whole table's rows.
+        total: u32,
+    }
+
+    /// Sliding windows over images. Pairs are (height, width).
+    struct Windows {
+        size: [u32; 2],
+        kernel: [u32; 2],
+        stride: [u32; 2],
+        padding: [u32; 2],
+        dilation: [u32; 2],
+        out: [u32; 2],
+        planes: u32,
+        /// The stored bits of the padding.
+        fill: u32,
+    }
+
+    /// y[batch, m, n] = Σ a[batch, m, k] · b[batch, n, k].
+    struct Matmul {
+        /// Offset, then the strides of batch, row and depth.
+        a: [u32; 4],
+        b: [u32; 4],
+        batch: u32,
+        m: u32,
+        n: u32,
+        k: u32,
+        /// The result fills `n` columns from `y_offset` on, of rows `y_stride` long. Bias and residual
+        /// have those longer rows too.
+        y_offset: u32,
+        y_stride: u32,
+        /// For `matvec` alone: whether to apply SwiGLU, and the fused norm's epsilon.
+        gated: u32,
+        eps: f32,
+    }
+
+    struct RmsNorm {
+        rows: u32,
+        len: u32,
+        eps: f32,
+    }
+
+    struct Rope {
+        tokens: u32,
+        heads: u32,
+        kv_heads: u32,
+        head_dim: u32,
+        /// The first token's.
+        position: u32,
+    }
+
+    struct Attention {
+        queries: u32,
+        heads: u32,
+        kv_heads: u32,
+        head_dim: u32,
+        /// The first query's.
+        position: u32,
+        /// The keys are taken in `splits` ranges of `span`.
+        splits: u32,
+        span: u32,
+        scale: f32,
+    }
+
+    struct TopK {
+        len: u32,
+        k: u32,
+    }
+
+    struct Step {
+        len: u32,
+        learning_rate: f32,
+        weight_decay: f32,
+        momentum: f32,
+        /// 1 − β₁ and 1 − β₂, which f32 holds better than the betas.
+        rate1: f32,
+        rate2: f32,
+        eps: f32,
+        /// Zero turns clipping off.
+        max_norm: f32,
+        stochastic: u32,
+        seed_low: u32,
+        seed_high: u32,
+        stream: u32,
+    }
+}
+
+impl Walk {
+    /// Walks `shape`, which each layout has, merging the axes that every input allows.
+    pub fn new(shape: &[usize], inputs: [Option<&Layout>; 3]) -> Self {
+        let mut walk = Self { len: shape.iter().product::<usize>() as u32, rank: 1, ..Self::default() };
+        walk.axes[0] = [0, 0, 0, 1];
+        for (offset, layout) in walk.offsets.iter_mut().zip(inputs) {
+            *offset = layout.map_or(0, |layout| layout.offset as u32);
+        }
+        for axis in (0..shape.len()).rev().filter(|&axis| shape[axis] != 1) {
+            let [a, b, c] = inputs.map(|layout| layout.map_or(0, |layout| layout.strides[axis] as u32));
+            let next = [a, b, c, shape[axis] as u32];
+            let last = &mut walk.axes[walk.rank as usize - 1];
+            if last[3] == 1 {
+                *last = next;
+            } else if (0..3).all(|input| last[input].checked_mul(last[3]) == Some(next[input])) {
+                last[3] *= next[3];
+            } else {
+                walk.axes[walk.rank as usize] = next;
+                walk.rank += 1;
+            }
+        }
+        walk
+    }
+
+    /// The axes in use.
+    pub fn axes(&self) -> &[[u32; 4]] {
+        &self.axes[..self.rank as usize]
+    }
+}

@@ -1,0 +1,140 @@
+//! Elementwise arithmetic and elementary functions.
+
+use super::map::{Operand, map};
+use crate::kernels::MapOp;
+use crate::tensor::Rules;
+use crate::{DType, Result, Tensor};
+
+/// Arithmetic. Tensors broadcast against each other.
+#[allow(clippy::should_implement_trait, reason = "these can fail, so they are not the operators")]
+impl Tensor {
+    /// self + other
+    pub fn add(&self, other: impl Into<Operand>) -> Result<Self> {
+        let other = other.into();
+        let rules = Rules::default().on(self, |g| Ok(g.clone())).on_operand(&other, |g| Ok(g.clone()));
+        Ok(rules.attach(map("add", MapOp::Add, &[self.into(), other], None)?))
+    }
+
+    /// self − other
+    pub fn sub(&self, other: impl Into<Operand>) -> Result<Self> {
+        let other = other.into();
+        let rules = Rules::default().on(self, |g| Ok(g.clone())).on_operand(&other, Self::neg);
+        Ok(rules.attach(map("sub", MapOp::Sub, &[self.into(), other], None)?))
+    }
+
+    /// self · other
+    pub fn mul(&self, other: impl Into<Operand>) -> Result<Self> {
+        let (a, b) = (self.clone(), other.into());
+        let y = map("mul", MapOp::Mul, &[self.into(), b.clone()], None)?;
+        let rules = Rules::default().on_operand(&b, move |g| g.mul(&a));
+        Ok(rules.on(self, move |g| g.mul(&b)).attach(y))
+    }
+
+    /// self / other
+    pub fn div(&self, other: impl Into<Operand>) -> Result<Self> {
+        let (a, b) = (self.clone(), other.into());
+        let y = map("div", MapOp::Div, &[self.into(), b.clone()], None)?;
+        let divisor = b.clone();
+        let rules = Rules::default().on_operand(&b, move |g| g.div(&divisor)?.mul(&a)?.div(&divisor)?.neg());
+        Ok(rules.on(self, move |g| g.div(&b)).attach(y))
+    }
+
+    /// self to the power of `exponent`. A negative base needs a whole exponent.
+    pub fn pow(&self, exponent: impl Into<Operand>) -> Result<Self> {
+        let exponent = exponent.into();
+        let power = |base: &Self, exponent: Operand, dtype| match exponent {
+            // Exact, where the general form goes through a logarithm.
+            Operand::Number(1.0) => map("pow", MapOp::Mul, &[base.into(), 1.into()], dtype),
+            Operand::Number(2.0) => map("pow", MapOp::Mul, &[base.into(), base.into()], dtype),
+            exponent => map("pow", MapOp::Pow, &[base.into(), exponent], dtype),
+        };
+        let wide = Some(DType::F32);
+        let ((a, b), (base, e)) = ((self.clone(), exponent.clone()), (self.clone(), exponent.clone()));
+        let rules = Rules::default()
+            .on(self, move |g| match &b {
+                Operand::Number(0.0) => g.mul(0),
+                Operand::Number(n) => g.mul(*n)?.mul(power(&a, (n - 1.0).into(), wide)?),
+                Operand::Tensor(b) => {
+                    let lowered = b.to(DType::F32)?.sub(1)?.masked_fill(&b.eq(0)?, 0.0)?;
+                    g.mul(b)?.mul(power(&a, lowered.into(), wide)?)
+                }
+            })
+            .on_operand(&exponent, move |g| {
+                let log = base.to(DType::F32)?.masked_fill(&base.eq(0)?, 1.0)?.log()?;
+                g.mul(power(&base, e.clone(), wide)?)?.mul(log)
+            });
+        Ok(rules.attach(power(self, exponent, None)?))
+    }
+
+    /// −self
+    pub fn neg(&self) -> Result<Self> {
+        Ok(map("neg", MapOp::Neg, &[self.into()], None)?.with_rule(self, Self::neg))
+    }
+
+    /// The absolute value.
+    pub fn abs(&self) -> Result<Self> {
+        self.unary("abs", MapOp::Abs, |x, g| g.mul(x.sign()?))
+    }
+
+    /// −1, 0 or 1.
+    pub fn sign(&self) -> Result<Self> {
+        self.unary("sign", MapOp::Sign, flat)
+    }
+
+    /// Rounds down.
+    pub fn floor(&self) -> Result<Self> {
+        self.unary("floor", MapOp::Floor, flat)
+    }
+
+    /// Rounds up.
+    pub fn ceil(&self) -> Result<Self> {
+        self.unary("ceil", MapOp::Ceil, flat)
+    }
+
+    /// Rounds to the nearest whole number, ties to even.
+    pub fn round(&self) -> Result<Self> {
+        self.unary("round", MapOp::Round, flat)
+    }
+
+    /// 1 / self
+    pub fn reciprocal(&self) -> Result<Self> {
+        let x = self.clone();
+        let y = map("reciprocal", MapOp::Div, &[1.into(), self.into()], None)?;
+        Ok(y.with_rule(self, move |g| g.div(&x)?.div(&x)?.neg()))
+    }
+
+    /// e to the power of self.
+    pub fn exp(&self) -> Result<Self> {
+        self.unary("exp", MapOp::Exp, |x, g| g.mul(x.wide(MapOp::Exp)?))
+    }
+
+    /// The natural logarithm.
+    pub fn log(&self) -> Result<Self> {
+        self.unary("log", MapOp::Log, |x, g| g.div(x))
+    }
+
+    /// The square root.
+    pub fn sqrt(&self) -> Result<Self> {
+        self.unary("sqrt", MapOp::Sqrt, |x, g| g.mul(x.wide(MapOp::Rsqrt)?)?.mul(0.5))
+    }
+
+    /// 1 / √self
+    pub fn rsqrt(&self) -> Result<Self> {
+        self.unary("rsqrt", MapOp::Rsqrt, |x, g| g.mul(x.wide(MapOp::Rsqrt)?)?.div(x)?.mul(-0.5))
+    }
+
+    /// The sine. On a GPU it is accurate for arguments up to 100,000.
+    pub fn sin(&self) -> Result<Self> {
+        self.unary("sin", MapOp::Sin, |x, g| g.mul(x.wide(MapOp::Cos)?))
+    }
+
+    /// The cosine. On a GPU it is accurate for arguments up to 100,000.
+    pub fn cos(&self) -> Result<Self> {
+        self.unary("cos", MapOp::Cos, |x, g| g.mul(x.wide(MapOp::Sin)?)?.neg())
+    }
+}
+
+/// The gradient of a step function.
+fn flat(_: &Tensor, gradient: &Tensor) -> Result<Tensor> {
+    gradient.device().zeros(gradient.shape())
+}

@@ -1,0 +1,95 @@
+//! Tensors that are made on the device.
+
+use crate::kernels::{Fill, FillOp, Kernel};
+use crate::{DType, Device, Error, Result, Tensor};
+
+/// Tensors made on the device, in this handle's [`dtype`](Device::dtype). A seed gives the same random numbers
+/// on every back end, up to rounding.
+impl Device {
+    /// All zeros.
+    pub fn zeros(&self, shape: &[usize]) -> Result<Tensor> {
+        self.fill("zeros", shape, FillOp::Full, Fill::default())
+    }
+
+    /// All ones.
+    pub fn ones(&self, shape: &[usize]) -> Result<Tensor> {
+        self.fill("ones", shape, FillOp::Full, Fill { a: self.dtype().encode(1.0), ..Fill::default() })
+    }
+
+    /// All `value`.
+    pub fn full(&self, shape: &[usize], value: f64) -> Result<Tensor> {
+        let a =
+            if self.dtype().is_float() { self.dtype().encode(value as f32) } else { whole("full", value)? };
+        self.fill("full", shape, FillOp::Full, Fill { a, ..Fill::default() })
+    }
+
+    /// `start`, `start + step`, … up to but without `end`.
+    pub fn arange(&self, start: f64, end: f64, step: f64) -> Result<Tensor> {
+        let count = ((end - start) / step).ceil();
+        if !(count >= 0.0 && count.is_finite() && step.is_finite()) {
+            let got = format!("{start} to {end} by {step}");
+            return Err(Error::argument("arange", "a finite step that leads from the start to the end", got));
+        }
+        let (a, b) = if self.dtype().is_float() {
+            ((start as f32).to_bits(), (step as f32).to_bits())
+        } else {
+            whole("arange", start + step * (count - 1.0).max(0.0))?;
+            let size = whole("arange", step.abs())?;
+            (whole("arange", start)?, if step < 0.0 { size.wrapping_neg() } else { size })
+        };
+        self.fill("arange", &[count as usize], FillOp::Arange, Fill { a, b, ..Fill::default() })
+    }
+
+    /// Uniform random numbers from `low` up to but without `high`.
+    pub fn uniform(&self, shape: &[usize], low: f64, high: f64, seed: u64) -> Result<Tensor> {
+        if !(low < high && ((high - low) as f32).is_finite()) {
+            return Err(Error::argument(
+                "uniform",
+                "finite bounds with low < high",
+                format!("{low} and {high}"),
+            ));
+        }
+        let p = Fill {
+            ceiling: below(self.dtype(), high as f32),
+            ..self.seeded("uniform", low, high - low, seed)?
+        };
+        self.fill("uniform", shape, FillOp::Uniform, p)
+    }
+
+    /// Normal random numbers.
+    pub fn normal(&self, shape: &[usize], mean: f64, std: f64, seed: u64) -> Result<Tensor> {
+        if !(std >= 0.0 && std.is_finite() && mean.is_finite()) {
+            let got = format!("{mean} and {std}");
+            return Err(Error::argument("normal", "a finite mean, and a finite deviation from 0 on", got));
+        }
+        self.fill("normal", shape, FillOp::Normal, self.seeded("normal", mean, std, seed)?)
+    }
+
+    fn seeded(&self, op: &'static str, offset: f64, scale: f64, seed: u64) -> Result<Fill> {
+        if !self.dtype().is_float() {
+            return Err(Error::dtype(op, "bf16, f16 or f32", self.dtype()));
+        }
+        let [a, b] = [offset, scale].map(|value| (value as f32).to_bits());
+        Ok(Fill { a, b, seed_low: seed as u32, seed_high: (seed >> 32) as u32, ..Fill::default() })
+    }
+
+    fn fill(&self, op: &'static str, shape: &[usize], function: FillOp, p: Fill) -> Result<Tensor> {
+        let y = Tensor::empty(op, self, shape, self.dtype())?;
+        y.compute(op, Kernel::Fill(function, Fill { len: y.numel() as u32, ..p }), &[], &[]).map(|()| y)
+    }
+}
+
+fn whole(op: &'static str, value: f64) -> Result<u32> {
+    let fits = f64::from(value as u32) == value;
+    if fits { Ok(value as u32) } else { Err(Error::argument(op, "a whole number that fits u32", value)) }
+}
+
+/// The largest value of `dtype` that is below `limit`.
+fn below(dtype: DType, limit: f32) -> f32 {
+    let (bits, rounded) = (dtype.encode(limit), dtype.round(limit));
+    match rounded {
+        _ if rounded < limit => rounded,
+        _ if rounded > 0.0 => dtype.decode(bits - 1),
+        _ => dtype.decode(dtype.encode(-rounded.abs()) + 1),
+    }
+}

@@ -1,0 +1,98 @@
+//! Looks values up by index. An index out of range is an error at the next readback.
+
+use crate::kernels::{Gather, Kernel};
+use crate::layout::{around, resolve_axis};
+use crate::{DType, Result, Tensor};
+
+/// How many indices one pass of `scatter_add` compares with each other.
+const SCATTER_PASS: u32 = 256;
+
+/// Lookups by u32 indices. An index out of range is never clamped: the next readback fails with
+/// [`Error::Index`](crate::Error::Index).
+impl Tensor {
+    /// The slices along `axis` that the vector `indices` names.
+    pub fn index_select(&self, axis: isize, indices: &Self) -> Result<Self> {
+        let axis = resolve_axis("index_select", axis, self.dim())?;
+        if indices.dim() != 1 {
+            return Err(indices.wrong_shape("index_select", "a vector of indices"));
+        }
+        let mut shape = self.shape().to_vec();
+        shape[axis] = indices.numel();
+        self.look_up("index_select", axis, indices, [0, 1, 0], &shape)
+    }
+
+    /// The rows of this table `[rows, width]` that `ids` names, as `[..ids' shape, width]`.
+    pub fn embedding(&self, ids: &Self) -> Result<Self> {
+        let &[_, width] = self.shape() else {
+            return Err(self.wrong_shape("embedding", "a table [rows, width]"));
+        };
+        self.look_up("embedding", 0, ids, [0, 1, 0], &[ids.shape(), &[width]].concat())
+    }
+
+    /// For each of `indices`, the value at that place along `axis`. Their other axes equal this tensor's.
+    pub fn gather(&self, axis: isize, indices: &Self) -> Result<Self> {
+        let axis = resolve_axis("gather", axis, self.dim())?;
+        if indices.dim() != self.dim()
+            || (0..self.dim()).any(|i| i != axis && indices.shape()[i] != self.shape()[i])
+        {
+            return Err(
+                indices.wrong_shape("gather", format!("indices {:?} but for axis {axis}", self.shape()))
+            );
+        }
+        let [_, count, inner] = around(indices.shape(), axis);
+        self.look_up("gather", axis, indices, [count * inner, inner, 1], indices.shape())
+    }
+
+    /// `embedding` in a frozen table that is split into blocks of rows, rounded to `dtype`.
+    #[cfg(feature = "models")]
+    pub(crate) fn embedding_in(blocks: &[Self], ids: &Self, dtype: DType) -> Result<Self> {
+        let (total, width) = (blocks.iter().map(|block| block.shape()[0] as u32).sum(), blocks[0].shape()[1]);
+        let (count, inner) = (ids.numel() as u32, width as u32);
+        let mut p = Gather { outer: 1, count, inner, index_count: 1, total, ..Gather::default() };
+        let (ids, mut found) = (ids.compact("embedding")?, None);
+        for block in blocks {
+            (p.first, p.rows) = (p.first + p.rows, block.shape()[0] as u32);
+            let y = Self::empty("embedding", block.home(), &[ids.numel(), width], dtype)?;
+            y.compute("embedding", Kernel::Gather(p), &[Some(block), Some(&ids), found.as_ref()], &[])?;
+            found = Some(y);
+        }
+        Ok(found.expect("a table has a block"))
+    }
+
+    /// `strides` are the indices' along [outer, count, inner].
+    fn look_up(
+        &self,
+        op: &'static str,
+        axis: usize,
+        indices: &Self,
+        strides: [usize; 3],
+        shape: &[usize],
+    ) -> Result<Self> {
+        indices.expect_indices(op, "indices")?;
+        let y = Self::empty(op, self.home(), shape, self.dtype())?;
+        let [outer, rows, inner] = around(self.shape(), axis).map(|n| n as u32);
+        let [index_outer, index_count, index_inner] = strides.map(|n| n as u32);
+        let count = y.numel() as u32 / (outer * inner).max(1);
+        let p = Gather {
+            outer,
+            count,
+            inner,
+            index_outer,
+            index_count,
+            index_inner,
+            first: 0,
+            rows,
+            total: rows,
+        };
+        let (indices, source) = (indices.compact(op)?, self.shape().to_vec());
+        y.compute(op, Kernel::Gather(p), &[Some(&self.compact(op)?), Some(&indices)], &[])?;
+        Ok(y.with_rule(self, move |g| {
+            let (sums, g) = (g.home().with_dtype(DType::F32).zeros(&source)?, g.compact(op)?);
+            for first in (0..count).step_by(SCATTER_PASS as usize) {
+                let pass = Gather { first, rows: SCATTER_PASS.min(count - first), ..p };
+                sums.compute(op, Kernel::ScatterAdd(pass), &[Some(&g), Some(&indices)], &[])?;
+            }
+            Ok(sums)
+        }))
+    }
+}

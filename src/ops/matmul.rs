@@ -1,0 +1,173 @@
+//! Matrix products.
+
+use crate::kernels::{Kernel, MAX_DEPTH, Matmul};
+use crate::layout::broadcast;
+use crate::tensor::Rules;
+use crate::{DType, Error, Result, Tensor};
+
+/// What a product does besides multiplying, in this order. Each tensor is contiguous.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Fusion<'a> {
+    /// RMS-normalises the input with this weight and epsilon.
+    pub norm: Option<(&'a Tensor, f64)>,
+    pub bias: Option<&'a Tensor>,
+    /// Takes the results' first half as gates for the second: SwiGLU.
+    pub gated: bool,
+    pub residual: Option<&'a Tensor>,
+}
+
+/// Matrix products. Transposed and sliced operands are read in place.
+impl Tensor {
+    /// The matrix product over the last two axes; the axes before them broadcast. A vector counts as a row on
+    /// the left and as a column on the right.
+    pub fn matmul(&self, other: &Self) -> Result<Self> {
+        self.matmul_with("matmul", other, None, self.dtype().promote(other.dtype()))
+    }
+
+    /// self · `weight`ᵀ + `bias`, rounded once, for a weight `[out, in]` and a bias `[out]`.
+    pub fn linear(&self, weight: &Self, bias: Option<&Self>) -> Result<Self> {
+        let &[out, _] = weight.shape() else {
+            return Err(weight.wrong_shape("linear", "a weight [out, in]"));
+        };
+        if let Some(bias) = bias.filter(|bias| bias.shape() != [out]) {
+            return Err(bias.wrong_shape("linear", format!("a bias [{out}]")));
+        }
+        let dtype =
+            bias.into_iter().chain([weight]).fold(self.dtype(), |dtype, other| dtype.promote(other.dtype()));
+        self.matmul_with("linear", &weight.transpose(0, 1)?, bias, dtype)
+    }
+
+    /// `matmul`, plus a bias along the last axis, rounded to `dtype`.
+    pub(crate) fn matmul_with(
+        &self,
+        op: &'static str,
+        other: &Self,
+        bias: Option<&Self>,
+        dtype: DType,
+    ) -> Result<Self> {
+        [self, other].into_iter().chain(bias).try_for_each(|operand| operand.expect_float(op))?;
+        let mismatch = || {
+            Error::shape(
+                op,
+                "[.., m, k] and [.., k, n]",
+                format!("{:?} and {:?}", self.shape(), other.shape()),
+            )
+        };
+        let depth = other.dim().checked_sub(1).map(|last| other.shape()[last.saturating_sub(1)]);
+        if depth.is_none() || self.shape().last() != depth.as_ref() {
+            return Err(mismatch());
+        }
+        match (self.shape(), other.shape()) {
+            (_, [_]) => self.matmul_with(op, &other.unsqueeze(1)?, bias, dtype)?.squeeze(-1),
+            ([_], _) => self.unsqueeze(0)?.matmul_with(op, other, bias, dtype)?.squeeze(-2),
+            // One tall matrix, so that the right side's gradient is one product and not a sum of many.
+            ([rows @ .., k], [_, n]) if rows.len() > 1 => {
+                let tall = self.reshape(&[rows.iter().product(), *k])?;
+                tall.matmul_with(op, other, bias, dtype)?.reshape(&[rows, &[*n]].concat())
+            }
+            ([left @ .., m, k], [right @ .., _, n]) => {
+                let batch = broadcast(op, left, right).map_err(|_| mismatch())?;
+                let shaped = |rows: usize, columns: usize| [&batch[..], &[rows, columns]].concat();
+                let a = self.detach().expand(&shaped(*m, *k))?;
+                let b = other.detach().transpose(-1, -2)?.expand(&shaped(*n, *k))?;
+                let compact_bias = bias.map(|bias| bias.compact(op)).transpose()?;
+                let y = product(
+                    op,
+                    &a,
+                    &[b],
+                    Fusion { bias: compact_bias.as_ref(), ..Fusion::default() },
+                    dtype,
+                )?;
+
+                let (a, b) = (self.clone(), other.clone());
+                let rules =
+                    bias.into_iter().fold(Rules::default(), |rules, bias| rules.on(bias, |g| Ok(g.clone())));
+                let rules = rules.on(self, move |g| g.matmul(&b.transpose(-1, -2)?));
+                Ok(rules.on(other, move |g| a.transpose(-1, -2)?.matmul(g)).attach(y))
+            }
+            _ => Err(mismatch()),
+        }
+    }
+
+    /// A frozen linear layer on `[rows, in]`, with its weight `[out, in]` in blocks of rows. For a few rows, as in
+    /// decoding, all of `fusion` is one dispatch a block. It records no gradient.
+    #[cfg(feature = "models")]
+    pub(crate) fn project(&self, blocks: &[Self], fusion: Fusion, dtype: DType) -> Result<Self> {
+        const OP: &str = "linear";
+        let matvec = self.shape()[0] <= self.home().tuning().matvec_rows && self.shape()[1] <= MAX_DEPTH;
+        if let Some((weight, eps)) = fusion.norm.filter(|_| !matvec) {
+            let normalized = self.rms_norm_as(weight, eps, self.dtype())?;
+            return normalized.project(blocks, Fusion { norm: None, ..fusion }, dtype);
+        }
+        if fusion.gated && !(matvec && blocks.len() == 1) {
+            let both = self.project(blocks, Fusion { gated: false, residual: None, ..fusion }, dtype)?;
+            let half = both.shape()[1] / 2;
+            let y = both.narrow(1, 0, half).swiglu(&both.narrow(1, half, half))?;
+            return fusion.residual.map_or(Ok(y.clone()), |residual| y.add(residual));
+        }
+        product(OP, self, blocks, fusion, dtype)
+    }
+}
+
+/// `a` [..batch, m, k] times the transpose of `blocks` [..batch, rows, k], whose rows together are the result's
+/// columns. Every block but the last has an even number of rows.
+fn product(op: &'static str, a: &Tensor, blocks: &[Tensor], fusion: Fusion, dtype: DType) -> Result<Tensor> {
+    let (device, rank) = (a.home(), a.dim());
+    let (m, k) = (a.shape()[rank - 2], a.shape()[rank - 1]);
+    let columns = |block: &Tensor| block.shape()[rank - 2] >> u32::from(fusion.gated);
+    let width: usize = blocks.iter().map(columns).sum();
+    let shape = [&a.shape()[..rank - 1], &[width]].concat();
+    if device.stored(dtype).is_packed() && width % 2 == 1 {
+        // Rows would share words. Going through f32 still rounds once.
+        return product(op, a, blocks, fusion, DType::F32)?.to(dtype);
+    }
+    if k == 0 {
+        let zeros = device.with_dtype(dtype).zeros(&shape)?;
+        return fusion.bias.map_or(Ok(zeros.clone()), |bias| zeros.add(bias)?.to(dtype));
+    }
+    if k > MAX_DEPTH {
+        // One range of depth at a time, each adding to the last in f32.
+        let mut sums: Option<Tensor> = None;
+        for start in (0..k).step_by(MAX_DEPTH) {
+            let part = |tensor: &Tensor| tensor.narrow(rank - 1, start, MAX_DEPTH.min(k - start));
+            let fusion =
+                sums.as_ref().map_or(fusion, |sums| Fusion { residual: Some(sums), ..Fusion::default() });
+            sums = Some(product(
+                op,
+                &part(a),
+                &blocks.iter().map(part).collect::<Vec<_>>(),
+                fusion,
+                DType::F32,
+            )?);
+        }
+        return sums.expect("there is some depth").to(dtype);
+    }
+
+    let y = Tensor::empty(op, device, &shape, dtype)?;
+    let (a, a_strides) = batched(op, a)?;
+    let batch = shape[..rank - 2].iter().product();
+    let (norm, eps) = fusion.norm.map_or((None, 0.0), |(weight, eps)| (Some(weight), eps as f32));
+    let mut y_offset = 0;
+    for block in blocks {
+        let (b, b_strides) = batched(op, block)?;
+        let [batch, m, n, k, y_stride] = [batch, m, columns(block), k, width].map(|len| len as u32);
+        let gated = fusion.gated.into();
+        let p = Matmul { a: a_strides, b: b_strides, batch, m, n, k, y_offset, y_stride, gated, eps };
+        let kernel =
+            if m as usize <= device.tuning().matvec_rows { Kernel::Matvec(p) } else { Kernel::Matmul(p) };
+        y.compute(op, kernel, &[Some(&a), Some(&b), fusion.bias, fusion.residual, norm], &[])?;
+        y_offset += n;
+    }
+    Ok(y)
+}
+
+/// The operand with its offset and its batch, row and depth strides. It is copied only if its batch axes
+/// cannot be walked as one.
+fn batched(op: &'static str, operand: &Tensor) -> Result<(Tensor, [u32; 4])> {
+    let (layout, rank) = (&operand.layout, operand.dim());
+    let Some(batch) = layout.merged_stride(0..rank - 2).or((operand.numel() == 0).then_some(0)) else {
+        return batched(op, &operand.copied(op, operand.dtype())?);
+    };
+    let row = if layout.shape[rank - 2] == 1 { 0 } else { layout.strides[rank - 2] };
+    Ok((operand.detach(), [layout.offset, batch, row, layout.strides[rank - 1]].map(|n| n as u32)))
+}

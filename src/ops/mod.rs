@@ -1,0 +1,31 @@
+//! The ops, as methods of `Tensor`. An op's checks, forward pass and gradient stand together.
+//!
+//! A gradient rule gets an f32 gradient, so promotion keeps its arithmetic in f32.
+
+mod activation;
+mod arithmetic;
+mod attention;
+mod compare;
+mod conv;
+mod create;
+mod index;
+mod map;
+mod matmul;
+mod norm;
+mod reduce;
+mod softmax;
+mod view;
+
+#[cfg(feature = "models")]
+mod decode;
+
+pub use activation::Gelu;
+pub use attention::AttentionOptions;
+#[cfg(feature = "models")]
+pub(crate) use attention::{rope_frequencies, rope_table};
+pub use conv::{Conv2dOptions, Pool2dOptions};
+#[cfg(feature = "models")]
+pub(crate) use decode::LayerCache;
+pub use map::Operand;
+#[cfg(feature = "models")]
+pub(crate) use matmul::Fusion;

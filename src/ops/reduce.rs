@@ -1,0 +1,211 @@
+//! Sums and extremes along an axis.
+
+use crate::kernels::{Kernel, Reduce, ReduceOp};
+use crate::layout::{Layout, around, resolve_axis};
+use crate::{DType, Result, Tensor};
+
+/// How many neighbouring parts of a long row interleave their loads: a GPU's worth of lanes.
+const LANES: usize = 32;
+
+/// One reduction, outside the graph. Its result keeps the axis, with length one.
+#[derive(Clone, Copy)]
+pub(crate) struct Reduction<'a> {
+    pub op: &'static str,
+    pub function: ReduceOp,
+    /// `None` reduces every axis.
+    pub axis: Option<usize>,
+    /// Shaped as the result, and contiguous.
+    pub center: Option<&'a Tensor>,
+    pub scale: f32,
+    pub dtype: DType,
+}
+
+impl Reduction<'_> {
+    /// With an f32 result.
+    pub fn new(op: &'static str, function: ReduceOp, axis: Option<usize>) -> Self {
+        Self { op, function, axis, center: None, scale: 1.0, dtype: DType::F32 }
+    }
+
+    pub fn values(self, x: &Tensor) -> Result<Tensor> {
+        Ok(self.run(x, false)?.0)
+    }
+
+    /// Where each extreme first stands.
+    pub fn indices(self, x: &Tensor) -> Result<Tensor> {
+        Ok(self.run(x, true)?.1.expect("they were asked for"))
+    }
+
+    /// The values, and the indices if asked for. Each stage shortens the axis, until one part is left.
+    pub fn run(mut self, x: &Tensor, with_indices: bool) -> Result<(Tensor, Option<Tensor>)> {
+        let (op, device) = (self.op, x.home());
+        let [outer, mut len, inner] = self.axis.map_or([1, x.numel(), 1], |axis| around(x.shape(), axis));
+        let mut shape = x.shape().to_vec();
+        shape
+            .iter_mut()
+            .enumerate()
+            .filter(|(i, _)| self.axis.is_none_or(|axis| axis == *i))
+            .for_each(|(_, len)| *len = 1);
+        if len == 0 && matches!(self.function, ReduceOp::Max | ReduceOp::Min) {
+            return Err(x.wrong_shape(op, "at least one value to choose from"));
+        } else if len == 0 {
+            return Ok((device.with_dtype(self.dtype).full(&shape, 0.0 * f64::from(self.scale))?, None));
+        }
+
+        let (mut values, mut origins) = (x.compact(op)?, None);
+        loop {
+            let span = len.min(device.tuning().reduce_span);
+            let lanes = if inner == 1 && len % 4 == 0 && len >= LANES * span { LANES } else { 1 };
+            let parts = len.div_ceil(lanes * span) * lanes;
+            let (dtype, scale) = if parts == 1 { (self.dtype, self.scale) } else { (DType::F32, 1.0) };
+            let stage = |dtype| Tensor::empty(op, device, &[outer, parts, inner], dtype);
+            let (y, indices) = (stage(dtype)?, with_indices.then(|| stage(DType::U32)).transpose()?);
+            let p = {
+                let [outer, len, inner, span, parts, lanes] =
+                    [outer, len, inner, span, parts, lanes].map(|n| n as u32);
+                Reduce { outer, len, inner, span, parts, lanes, scale }
+            };
+            let inputs = [Some(&values), self.center.take(), origins.as_ref()];
+            y.compute(op, Kernel::Reduce(self.function, p), &inputs, &[indices.as_ref()])?;
+            if parts == 1 {
+                let shaped = |tensor: Tensor| tensor.view(Layout::contiguous(&shape));
+                return Ok((shaped(y), indices.map(shaped)));
+            }
+            if matches!(self.function, ReduceOp::SumSquares | ReduceOp::SumExp) {
+                self.function = ReduceOp::Sum;
+            }
+            (values, origins, len) = (y, indices, parts);
+        }
+    }
+}
+
+/// Reductions along one axis, which the result lacks, or of all values if the axis is `None`.
+/// Sums accumulate in f32, in blocks.
+impl Tensor {
+    /// The sum.
+    pub fn sum(&self, axis: impl Into<Option<isize>>) -> Result<Self> {
+        let axis = self.reduced_axis("sum", axis.into())?;
+        self.scaled_sum("sum", axis, 1.0)?.without(axis)
+    }
+
+    /// The mean.
+    pub fn mean(&self, axis: impl Into<Option<isize>>) -> Result<Self> {
+        let axis = self.reduced_axis("mean", axis.into())?;
+        self.mean_keeping("mean", axis)?.without(axis)
+    }
+
+    /// The variance, dividing by the count less `correction`. PyTorch's default correction is 1.
+    pub fn var(&self, axis: impl Into<Option<isize>>, correction: usize) -> Result<Self> {
+        let axis = self.reduced_axis("var", axis.into())?;
+        self.var_keeping("var", axis, correction)?.without(axis)
+    }
+
+    /// The largest value; NaN wins. Along an axis the first of equal values gets the gradient, and over all
+    /// values they share it.
+    pub fn max(&self, axis: impl Into<Option<isize>>) -> Result<Self> {
+        self.extreme("max", ReduceOp::Max, axis.into())
+    }
+
+    /// The smallest value, as [`max`](Self::max).
+    pub fn min(&self, axis: impl Into<Option<isize>>) -> Result<Self> {
+        self.extreme("min", ReduceOp::Min, axis.into())
+    }
+
+    /// Where the largest value first stands, as u32. NaN wins.
+    pub fn argmax(&self, axis: impl Into<Option<isize>>) -> Result<Self> {
+        let axis = self.reduced_axis("argmax", axis.into())?;
+        Reduction::new("argmax", ReduceOp::Max, axis).indices(self)?.without(axis)
+    }
+
+    /// Where the smallest value first stands, as u32. NaN wins.
+    pub fn argmin(&self, axis: impl Into<Option<isize>>) -> Result<Self> {
+        let axis = self.reduced_axis("argmin", axis.into())?;
+        Reduction::new("argmin", ReduceOp::Min, axis).indices(self)?.without(axis)
+    }
+
+    /// Σ self², as one f32. It is finite only if every value is, on any GPU.
+    pub(crate) fn sum_of_squares(&self) -> Result<Self> {
+        Reduction::new("step", ReduceOp::SumSquares, None).values(self)?.without(None)
+    }
+
+    /// Sums over the axes along which `shape` was broadcast to this tensor's.
+    pub(crate) fn sum_to(&self, shape: &[usize]) -> Result<Self> {
+        if self.shape() == shape {
+            return Ok(self.clone());
+        }
+        let leading = self.dim() - shape.len();
+        let mut sum = self.clone();
+        for axis in 0..self.dim() {
+            if sum.shape()[axis] != 1 && (axis < leading || shape[axis - leading] == 1) {
+                sum = Reduction::new("backward", ReduceOp::Sum, Some(axis)).values(&sum)?;
+            }
+        }
+        sum.reshape(shape)
+    }
+
+    pub(super) fn scaled_sum(&self, op: &'static str, axis: Option<usize>, scale: f32) -> Result<Self> {
+        let y = Reduction { scale, dtype: self.dtype(), ..Reduction::new(op, ReduceOp::Sum, axis) }
+            .values(self)?;
+        let shape = self.shape().to_vec();
+        Ok(y.with_rule(
+            self,
+            move |g| if scale == 1.0 { g.expand(&shape) } else { g.mul(scale)?.expand(&shape) },
+        ))
+    }
+
+    pub(super) fn mean_keeping(&self, op: &'static str, axis: Option<usize>) -> Result<Self> {
+        self.scaled_sum(op, axis, 1.0 / self.count(axis) as f32)
+    }
+
+    pub(super) fn var_keeping(
+        &self,
+        op: &'static str,
+        axis: Option<usize>,
+        correction: usize,
+    ) -> Result<Self> {
+        let count = self.count(axis);
+        let mean = Reduction { scale: 1.0 / count as f32, ..Reduction::new(op, ReduceOp::Sum, axis) }
+            .values(self)?;
+        let scale = 1.0 / count.saturating_sub(correction) as f32;
+        let squares = Reduction::new(op, ReduceOp::SumSquares, axis);
+        let y = Reduction { center: Some(&mean), scale, dtype: self.dtype(), ..squares }.values(self)?;
+        let x = self.clone();
+        Ok(y.with_rule(self, move |g| x.sub(&mean)?.mul(g.mul(2.0 * scale)?)))
+    }
+
+    fn extreme(&self, op: &'static str, function: ReduceOp, axis: Option<isize>) -> Result<Self> {
+        let axis = self.reduced_axis(op, axis)?;
+        let y = Reduction { dtype: self.dtype(), ..Reduction::new(op, function, axis) }.values(self)?;
+        let (x, best) = (self.clone(), y.clone());
+        let rule = move |g: &Self| match axis {
+            Some(axis) => {
+                g.where_(&x.positions(axis)?.eq(Reduction::new(op, function, Some(axis)).indices(&x)?)?, 0)
+            }
+            None => {
+                let ties = x.eq(&best)?;
+                g.div(Reduction::new(op, ReduceOp::Sum, None).values(&ties)?)?.where_(&ties, 0)
+            }
+        };
+        y.with_rule(self, rule).without(axis)
+    }
+
+    /// 0, 1, 2, … along `axis` as u32, shaped to broadcast against this tensor.
+    pub(super) fn positions(&self, axis: usize) -> Result<Self> {
+        let mut shape = vec![1; self.dim() - axis];
+        shape[0] = self.shape()[axis];
+        self.home().with_dtype(DType::U32).arange(0.0, shape[0] as f64, 1.0)?.reshape(&shape)
+    }
+
+    fn count(&self, axis: Option<usize>) -> usize {
+        axis.map_or(self.numel(), |axis| self.shape()[axis])
+    }
+
+    fn reduced_axis(&self, op: &'static str, axis: Option<isize>) -> Result<Option<usize>> {
+        self.expect_float(op)?;
+        axis.map(|axis| resolve_axis(op, axis, self.dim())).transpose()
+    }
+
+    /// Drops what a reduction kept.
+    fn without(&self, axis: Option<usize>) -> Result<Self> {
+        axis.map_or_else(|| self.reshape::<usize>(&[]), |axis| self.squeeze(axis as isize))
+    }
+}

@@ -1,0 +1,163 @@
+//! Casts, views and joins. Moves keep every bit.
+
+use crate::kernels::{Kernel, Paste};
+use crate::layout::{Layout, around, broadcast, checked_len, resolve_axis};
+use crate::tensor::Rules;
+use crate::{DType, Error, Result, Tensor};
+
+/// Casts and shapes. A view shares its tensor's buffer and costs no work.
+impl Tensor {
+    /// Casts, rounding to nearest even. A cast to u32 truncates and saturates.
+    pub fn to(&self, dtype: DType) -> Result<Self> {
+        if self.home().stored(dtype) == self.dtype() {
+            return Ok(self.clone());
+        }
+        Ok(self.copied("to", dtype)?.with_rule(self, |g| Ok(g.clone())))
+    }
+
+    /// The same values in row-major order: a copy, unless they already lie so.
+    pub fn contiguous(&self) -> Result<Self> {
+        Ok(self.compact("contiguous")?.with_rule(self, |g| Ok(g.clone())))
+    }
+
+    /// The same values in another shape, in which one length may be −1. A view where the values lie in order.
+    pub fn reshape<N: Copy + TryInto<isize> + std::fmt::Debug>(&self, shape: &[N]) -> Result<Self> {
+        let wrong =
+            || Error::shape("reshape", format!("a shape for {} values", self.numel()), format!("{shape:?}"));
+        let lens: Vec<isize> =
+            shape.iter().map(|&len| len.try_into().map_err(|_| wrong())).collect::<Result<_>>()?;
+        let mut target: Vec<usize> = lens.iter().map(|len| len.unsigned_abs()).collect();
+        let known = checked_len("reshape", &target)?;
+        match (0..lens.len()).filter(|&axis| lens[axis] < 0).collect::<Vec<_>>()[..] {
+            [] if known == self.numel() => {}
+            [axis] if lens[axis] == -1 && known > 0 && self.numel().is_multiple_of(known) => {
+                target[axis] = self.numel() / known;
+            }
+            _ => return Err(wrong()),
+        }
+        let dense =
+            if self.layout.is_dense() { self.detach() } else { self.copied("reshape", self.dtype())? };
+        let y = dense.view(Layout { offset: dense.layout.offset, ..Layout::contiguous(&target) });
+        let original = self.shape().to_vec();
+        Ok(y.with_rule(self, move |g| g.reshape(&original)))
+    }
+
+    /// Merges the axes from `start` on into one.
+    pub fn flatten(&self, start: isize) -> Result<Self> {
+        let (kept, merged) = self.shape().split_at(resolve_axis("flatten", start, self.dim().max(1))?);
+        self.reshape(&[kept, &[merged.iter().product()]].concat())
+    }
+
+    /// A view with a new axis of length one at `axis`.
+    pub fn unsqueeze(&self, axis: isize) -> Result<Self> {
+        let (at, mut layout) = (resolve_axis("unsqueeze", axis, self.dim() + 1)?, self.layout.clone());
+        layout.shape.insert(at, 1);
+        layout.strides.insert(at, 0);
+        checked_len("unsqueeze", &layout.shape)?;
+        Ok(self.view(layout).with_rule(self, move |g| g.squeeze(axis)))
+    }
+
+    /// A view without `axis` if its length is one, and otherwise the same tensor.
+    pub fn squeeze(&self, axis: isize) -> Result<Self> {
+        let (at, mut layout) = (resolve_axis("squeeze", axis, self.dim())?, self.layout.clone());
+        if layout.shape.remove(at) != 1 {
+            return Ok(self.clone());
+        }
+        layout.strides.remove(at);
+        Ok(self.view(layout).with_rule(self, move |g| g.unsqueeze(axis)))
+    }
+
+    /// A view that is broadcast to `shape`.
+    pub fn expand(&self, shape: &[usize]) -> Result<Self> {
+        checked_len("expand", shape)?;
+        if broadcast("expand", self.shape(), shape)? != shape {
+            return Err(self.wrong_shape("expand", format!("a shape that broadcasts to {shape:?}")));
+        }
+        Ok(self.view(self.layout.expanded(shape)).with_rule(self, |g| Ok(g.clone())))
+    }
+
+    /// A view with two axes swapped.
+    pub fn transpose(&self, a: isize, b: isize) -> Result<Self> {
+        let mut axes: Vec<_> = (0..self.dim() as isize).collect();
+        axes.swap(resolve_axis("transpose", a, self.dim())?, resolve_axis("transpose", b, self.dim())?);
+        self.permute(&axes)
+    }
+
+    /// A view whose axis `i` is this tensor's `axes[i]`.
+    pub fn permute(&self, axes: &[isize]) -> Result<Self> {
+        let order: Vec<_> =
+            axes.iter().map(|&axis| resolve_axis("permute", axis, self.dim())).collect::<Result<_>>()?;
+        let place = |axis: usize| order.iter().position(|&other| other == axis).map(|at| at as isize);
+        let inverse =
+            (0..self.dim()).map(place).collect::<Option<Vec<_>>>().filter(|_| axes.len() == self.dim());
+        let inverse = inverse.ok_or_else(|| {
+            Error::axis("permute", format!("each of {} axes once", self.dim()), format!("{axes:?}"))
+        })?;
+        Ok(self.view(self.layout.permuted(&order)).with_rule(self, move |g| g.permute(&inverse)))
+    }
+
+    /// A view of `start..end` along `axis`. Negative bounds count from the end; a bound past it is an error.
+    pub fn slice(&self, axis: isize, start: isize, end: isize) -> Result<Self> {
+        let axis = resolve_axis("slice", axis, self.dim())?;
+        let len = self.shape()[axis] as isize;
+        let [from, to] = [start, end].map(|bound| if bound < 0 { bound + len } else { bound });
+        if !(0 <= from && from <= to && to <= len) {
+            return Err(Error::index("slice", format!("a range within 0..{len}"), format!("{start}..{end}")));
+        }
+        Ok(self.narrow(axis, from as usize, (to - from) as usize))
+    }
+
+    /// `slice`, for bounds that are known to be right.
+    pub(crate) fn narrow(&self, axis: usize, start: usize, len: usize) -> Self {
+        let shape = self.shape().to_vec();
+        self.view(self.layout.narrowed(axis, start, len)).with_rule(self, move |g| {
+            let whole = g.device().zeros(&shape)?;
+            whole.paste("slice", g, axis, start).map(|()| whole)
+        })
+    }
+
+    /// Joins this tensor and `others` along `axis`. Their other axes must be equal.
+    pub fn cat(&self, others: &[&Self], axis: isize) -> Result<Self> {
+        let axis = resolve_axis("cat", axis, self.dim())?;
+        let (mut shape, mut dtype) = (self.shape().to_vec(), self.dtype());
+        for other in others {
+            if other.dim() != self.dim() || (0..self.dim()).any(|i| i != axis && other.shape()[i] != shape[i])
+            {
+                return Err(other.wrong_shape("cat", format!("{:?} but for axis {axis}", self.shape())));
+            }
+            shape[axis] = shape[axis].saturating_add(other.shape()[axis]);
+            dtype = dtype.promote(other.dtype());
+        }
+        let y = Self::empty("cat", self.home(), &shape, dtype)?;
+        let (mut rules, mut start) = (Rules::default(), 0);
+        for part in std::iter::once(self).chain(others.iter().copied()) {
+            let len = part.shape()[axis];
+            y.paste("cat", &part.detach().to(dtype)?, axis, start)?;
+            rules = rules.on(part, move |g| Ok(g.narrow(axis, start, len)));
+            start += len;
+        }
+        Ok(rules.attach(y))
+    }
+
+    /// Joins a list that is not empty.
+    pub(crate) fn join(parts: &[Self], axis: isize) -> Result<Self> {
+        match parts {
+            [only] => Ok(only.clone()),
+            _ => parts[0].cat(&parts[1..].iter().collect::<Vec<_>>(), axis),
+        }
+    }
+
+    /// Writes `part`, which has this type, into this new contiguous tensor from `start` on along `axis`.
+    fn paste(&self, op: &'static str, part: &Self, axis: usize, start: usize) -> Result<()> {
+        if part.shape() == self.shape() {
+            return self.assign(op, part);
+        }
+        if part.numel() == 0 {
+            return Ok(());
+        }
+        let [rows, stride, inner] = around(self.shape(), axis);
+        let [rows, len, start, stride] =
+            [rows, part.shape()[axis] * inner, start * inner, stride * inner].map(|n| n as u32);
+        self.compute(op, Kernel::Paste(Paste { rows, len, start, stride }), &[Some(&part.compact(op)?)], &[])
+    }
+}

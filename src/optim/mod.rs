@@ -1,0 +1,241 @@
+//! SGD and AdamW. A step never waits for the device.
+
+mod options;
+mod schedule;
+
+pub use options::{AdamWOptions, Rounding, SgdOptions};
+pub use schedule::Schedule;
+
+use crate::kernels::{Kernel, STEP_CLOCK, Step};
+use crate::{DType, Error, Gradients, Result, Tensor};
+
+/// The layout of [`Optimizer::state`].
+const STATE_VERSION: u32 = 1;
+/// The names of a parameter's f32 tensors, in the order that the `step` kernel binds them.
+const SLOTS: [&str; 3] = ["master", "first", "second"];
+
+struct Parameter {
+    weight: Tensor,
+    state: [Option<Tensor>; 3],
+}
+
+/// Updates tensors from [`Tensor::with_grad`] in place, so every clone and view of them sees the change.
+///
+/// A step whose gradients are not all finite is skipped on the device, and counted.
+///
+/// ```
+/// # pollster::block_on(async {
+/// # use brainfloat::{Device, Optimizer, SgdOptions};
+/// # let device = Device::new(&Default::default()).await?;
+/// let w = device.ones(&[1])?.with_grad()?;
+/// let mut optimizer = Optimizer::sgd(&[&w], &SgdOptions::default().learning_rate(0.001))?;
+/// for _ in 0..100 {
+///     optimizer.step(&w.sum(None)?.backward()?)?;
+/// }
+/// // Each update alone is too small for bf16, but the f32 master weight keeps them.
+/// assert!((w.item().await? - 0.9).abs() < 0.002);
+/// # brainfloat::Result::Ok(()) }).unwrap();
+/// ```
+pub struct Optimizer {
+    parameters: Vec<Parameter>,
+    settings: Step,
+    learning_rate: f64,
+    schedule: Schedule,
+    /// Calls of `step`, skipped ones too.
+    steps: u32,
+    clock: Tensor,
+}
+
+impl Optimizer {
+    /// Stochastic gradient descent.
+    pub fn sgd(parameters: &[&Tensor], options: &SgdOptions) -> Result<Self> {
+        let &SgdOptions { learning_rate, momentum, weight_decay, max_grad_norm, schedule, rounding, seed } =
+            options;
+        let settings = Step {
+            momentum: amount("momentum", momentum)?,
+            ..shared_settings(weight_decay, max_grad_norm, rounding, seed)?
+        };
+        Self::new(parameters, usize::from(momentum > 0.0), rounding, settings, learning_rate, schedule)
+    }
+
+    /// Adam with decoupled weight decay. Both moments are kept in f32.
+    pub fn adamw(parameters: &[&Tensor], options: &AdamWOptions) -> Result<Self> {
+        let &AdamWOptions {
+            learning_rate,
+            betas,
+            eps,
+            weight_decay,
+            max_grad_norm,
+            schedule,
+            rounding,
+            seed,
+        } = options;
+        if !betas.iter().all(|beta| (0.0..1.0).contains(beta)) {
+            return Err(Error::argument(
+                "optimizer",
+                "betas from 0 up to but without 1",
+                format!("{betas:?}"),
+            ));
+        }
+        let [rate1, rate2] = betas.map(|beta| (1.0 - beta) as f32);
+        let shared = shared_settings(weight_decay, max_grad_norm, rounding, seed)?;
+        let settings = Step { rate1, rate2, eps: amount("eps", eps)?, ..shared };
+        Self::new(parameters, 2, rounding, settings, learning_rate, schedule)
+    }
+
+    fn new(
+        weights: &[&Tensor],
+        moments: usize,
+        rounding: Rounding,
+        settings: Step,
+        learning_rate: f64,
+        schedule: Schedule,
+    ) -> Result<Self> {
+        amount("learning rate", learning_rate)?;
+        let first = weights.first().ok_or_else(|| Error::argument("optimizer", "a parameter", "none"))?;
+        let wide = first.home().with_dtype(DType::F32);
+        let parameter = |(i, &weight): (usize, &&Tensor)| {
+            if !weight.is_leaf()
+                || !weight.home().is(&wide)
+                || weights[..i].iter().any(|w| w.is_same_node(weight))
+            {
+                let expected = "different tensors from `with_grad`, on one device";
+                return Err(Error::argument("optimizer", expected, format!("another as parameter {i}")));
+            }
+            let keep_master = rounding == Rounding::Master && weight.dtype().is_packed();
+            let master = keep_master.then(|| weight.copied("optimizer", DType::F32)).transpose()?;
+            let moment = |n: usize| (n < moments).then(|| wide.zeros(weight.shape())).transpose();
+            Ok(Parameter { weight: weight.clone(), state: [master, moment(0)?, moment(1)?] })
+        };
+        let parameters = weights.iter().enumerate().map(parameter).collect::<Result<_>>()?;
+        let clock = wide.tensor(&STEP_CLOCK, &[STEP_CLOCK.len()])?;
+        Ok(Self { parameters, settings, learning_rate, schedule, steps: 0, clock })
+    }
+
+    /// Queues one update of every parameter. A parameter without a gradient is an error, and then none changes.
+    pub fn step(&mut self, gradients: &Gradients) -> Result<()> {
+        const OP: &str = "step";
+        let gradients: Vec<_> =
+            self.parameters.iter().map(|p| gradients.get(&p.weight)).collect::<Result<_>>()?;
+        let squares: Vec<_> =
+            gradients.iter().map(|g| g.sum_of_squares()?.unsqueeze(0)).collect::<Result<_>>()?;
+        let mut p = Step { learning_rate: self.learning_rate() as f32, ..self.settings };
+        self.clock.compute(OP, Kernel::BeginStep(p), &[Some(&Tensor::join(&squares, 0)?.sum(None)?)], &[])?;
+        // Every parameter of every step draws its own random stream.
+        p.stream = self.steps.wrapping_mul(self.parameters.len() as u32);
+        for (Parameter { weight, state }, gradient) in self.parameters.iter().zip(gradients) {
+            (p.len, p.stream) = (weight.numel() as u32, p.stream.wrapping_add(1));
+            let state = state.each_ref().map(Option::as_ref);
+            weight.compute(OP, Kernel::Step(p), &[Some(gradient), Some(&self.clock)], &state)?;
+            weight.mark_changed();
+        }
+        self.steps = self.steps.saturating_add(1);
+        Ok(())
+    }
+
+    /// The rate of the next step, after the schedule.
+    pub fn learning_rate(&self) -> f64 {
+        self.learning_rate * self.schedule.factor(self.steps)
+    }
+
+    /// Sets the rate that the schedule scales.
+    pub fn set_learning_rate(&mut self, learning_rate: f64) -> Result<()> {
+        amount("learning rate", learning_rate).map(|_| self.learning_rate = learning_rate)
+    }
+
+    /// How many of this optimiser's steps were skipped. This waits for the device;
+    /// [`Device::skipped_steps`](crate::Device::skipped_steps) does not.
+    pub async fn skipped_steps(&self) -> Result<u32> {
+        Ok(self.clock.narrow(0, 1, 1).item().await? as u32)
+    }
+
+    /// A copy of all that a run needs to go on, the parameters included, by name. Save it with
+    /// [`save`](crate::save), and resume with [`load_state`](Self::load_state).
+    pub fn state(&self) -> Result<Vec<(String, Tensor)>> {
+        let header = self.clock.home().indices(&[STATE_VERSION, self.steps], &[2])?;
+        let copies = self.tensors().map(|(name, tensor)| Ok((name, tensor.copied("state", tensor.dtype())?)));
+        std::iter::once(Ok(("optimizer".to_owned(), header))).chain(copies).collect()
+    }
+
+    /// Restores the parameters and the optimiser from the [`state`](Self::state) of one that was made alike.
+    /// A state that does not fit is an error, and changes nothing.
+    pub async fn load_state(&mut self, state: &[(String, Tensor)]) -> Result<()> {
+        const OP: &str = "load_state";
+        let saved: std::collections::HashMap<_, _> =
+            state.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
+        let find = |name: &str| {
+            saved.get(name).ok_or_else(|| Error::argument(OP, format!("a tensor {name:?}"), "none"))
+        };
+        let steps = match find("optimizer")?.to_bits::<u32>().await?[..] {
+            [STATE_VERSION, steps] => steps,
+            ref other => {
+                return Err(Error::argument(OP, format!("version {STATE_VERSION}"), format!("{other:?}")));
+            }
+        };
+        let mut pairs = Vec::new();
+        for (name, tensor) in self.tensors() {
+            let source = find(&name)?;
+            if source.shape() != tensor.shape()
+                || !source.dtype().is_float()
+                || !source.home().is(tensor.home())
+            {
+                return Err(Error::shape(
+                    OP,
+                    format!("{name:?} as {tensor:?} on this device"),
+                    format!("{source:?}"),
+                ));
+            }
+            // Through a copy, in case the source is the tensor itself.
+            pairs.push((tensor, source.copied(OP, tensor.dtype())?));
+        }
+        if state.len() != pairs.len() + 1 {
+            return Err(Error::argument(OP, format!("{} tensors", pairs.len() + 1), state.len()));
+        }
+        for (tensor, source) in pairs {
+            tensor.assign(OP, &source)?;
+            tensor.mark_changed();
+        }
+        self.steps = steps;
+        Ok(())
+    }
+
+    fn tensors(&self) -> impl Iterator<Item = (String, &Tensor)> {
+        let parameters = self.parameters.iter().enumerate().flat_map(|(i, parameter)| {
+            let kept = SLOTS
+                .into_iter()
+                .zip(&parameter.state)
+                .filter_map(|(name, slot)| Some((name, slot.as_ref()?)));
+            [("weight", &parameter.weight)]
+                .into_iter()
+                .chain(kept)
+                .map(move |(name, tensor)| (format!("{i}.{name}"), tensor))
+        });
+        std::iter::once(("clock".to_owned(), &self.clock)).chain(parameters)
+    }
+}
+
+impl std::fmt::Debug for Optimizer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Optimizer({} parameters, {} steps)", self.parameters.len(), self.steps)
+    }
+}
+
+fn shared_settings(weight_decay: f64, max_grad_norm: f64, rounding: Rounding, seed: u64) -> Result<Step> {
+    Ok(Step {
+        weight_decay: amount("weight decay", weight_decay)?,
+        max_norm: amount("gradient norm", max_grad_norm)?,
+        stochastic: (rounding == Rounding::Stochastic).into(),
+        seed_low: seed as u32,
+        seed_high: (seed >> 32) as u32,
+        ..Step::default()
+    })
+}
+
+fn amount(what: &str, value: f64) -> Result<f32> {
+    let fits = value >= 0.0 && (value as f32).is_finite();
+    if fits {
+        Ok(value as f32)
+    } else {
+        Err(Error::argument("optimizer", format!("a finite {what} from 0 on"), value))
+    }
+}

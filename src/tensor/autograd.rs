@@ -1,0 +1,258 @@
+//! Reverse-mode differentiation. Ops attach their own rules; this file only keeps the graph and walks it.
+//!
+//! Gradients flow in f32 whatever the tensors' types, and are rounded once, at the leaves.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::Tensor;
+use crate::{DType, Error, Result};
+
+thread_local! {
+    static RECORDING: Cell<bool> = const { Cell::new(true) };
+}
+
+/// Runs `work` without recording gradients on this thread.
+pub fn no_grad<T>(work: impl FnOnce() -> T) -> T {
+    with_recording(false, work)
+}
+
+fn with_recording<T>(on: bool, work: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            RECORDING.set(self.0);
+        }
+    }
+    let _restore = Restore(RECORDING.replace(on));
+    work()
+}
+
+/// From an output's gradient to one for each edge. They may still have the axes that were broadcast.
+type Backward = Box<dyn Fn(&Tensor) -> Result<Vec<Tensor>> + Send + Sync>;
+type Rule = Box<dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync>;
+
+pub(super) struct Node {
+    /// Grows with time, so an op's id is above its inputs'.
+    id: u64,
+    /// How often an optimiser has changed this leaf in place.
+    version: AtomicU64,
+    dtype: DType,
+    edges: Vec<Edge>,
+    /// `None` for a leaf.
+    backward: Option<Backward>,
+}
+
+struct Edge {
+    input: Arc<Node>,
+    shape: Vec<usize>,
+    version: u64,
+}
+
+impl Edge {
+    fn to(input: &Tensor) -> Option<Self> {
+        let node = input.node.clone().filter(|_| RECORDING.get())?;
+        Some(Self { shape: input.shape().to_vec(), version: node.version.load(Relaxed), input: node })
+    }
+}
+
+impl Drop for Node {
+    /// A loop, since recursion would overflow the stack on a deep graph.
+    fn drop(&mut self) {
+        let mut orphans = std::mem::take(&mut self.edges);
+        // The rule may hold the inputs too. While the edges do, dropping it frees none of them.
+        self.backward = None;
+        while let Some(edge) = orphans.pop() {
+            if let Some(mut node) = Arc::into_inner(edge.input) {
+                orphans.append(&mut node.edges);
+            }
+        }
+    }
+}
+
+/// The gradient rules of one op, one for each input. A rule for an input that needs no gradient is dropped at
+/// once, with all that it captured.
+#[derive(Default)]
+pub(crate) struct Rules(Vec<(Edge, Rule)>);
+
+impl Rules {
+    pub fn on(
+        mut self,
+        input: &Tensor,
+        rule: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Self {
+        self.0.extend(Edge::to(input).map(|edge| (edge, Box::new(rule) as Rule)));
+        self
+    }
+
+    pub fn attach(self, output: Tensor) -> Tensor {
+        if self.0.is_empty() || !output.dtype.is_float() {
+            return output;
+        }
+        let (edges, rules): (Vec<_>, Vec<_>) = self.0.into_iter().unzip();
+        output.with_node(
+            edges,
+            Some(Box::new(move |gradient| rules.iter().map(|rule| rule(gradient)).collect())),
+        )
+    }
+}
+
+/// Runs `forward` without keeping what it computes on the way, and runs it again when its gradient is needed.
+///
+/// `forward` must be repeatable, and must get every tensor that needs a gradient through `inputs`.
+pub fn checkpoint(
+    inputs: &[&Tensor],
+    forward: impl Fn(&[Tensor]) -> Result<Tensor> + Send + Sync + 'static,
+) -> Result<Tensor> {
+    let edges: Vec<_> = inputs.iter().filter_map(|input| Edge::to(input)).collect();
+    let inputs: Vec<_> = inputs.iter().map(|input| (input.detach(), input.requires_grad())).collect();
+    // The inputs are outside the graph, so a result inside it has come by a tensor that `forward` captured.
+    let output = forward(&inputs.iter().map(|input| input.0.clone()).collect::<Vec<_>>())?;
+    if output.requires_grad() {
+        return Err(Error::argument(
+            "checkpoint",
+            "every tensor that needs a gradient in `inputs`",
+            "one outside",
+        ));
+    }
+    if edges.is_empty() || !output.dtype.is_float() {
+        return Ok(output);
+    }
+    let backward = move |gradient: &Tensor| {
+        let leaf = |(input, tracked): &(Tensor, bool)| match tracked {
+            true => input.clone().with_node(Vec::new(), None),
+            false => input.clone(),
+        };
+        let leaves: Vec<_> = inputs.iter().map(leaf).collect();
+        let mut found = with_recording(true, || forward(&leaves))?.propagate(gradient.clone())?;
+        let of_leaf = |leaf: &Tensor| {
+            let gradient = found.remove(&leaf.node.as_ref()?.id).map(|(_, gradient)| Ok(gradient));
+            Some(gradient.unwrap_or_else(|| leaf.home().with_dtype(DType::F32).zeros(leaf.shape())))
+        };
+        leaves.iter().filter_map(of_leaf).collect()
+    };
+    Ok(output.with_node(edges, Some(Box::new(backward))))
+}
+
+/// What [`Tensor::backward`] found.
+#[derive(Debug)]
+pub struct Gradients(HashMap<u64, Tensor>);
+
+impl Gradients {
+    /// The gradient of a tensor from [`Tensor::with_grad`], in its shape and type. It is an error if the loss
+    /// does not depend on that tensor.
+    pub fn get(&self, leaf: &Tensor) -> Result<&Tensor> {
+        leaf.node.as_ref().and_then(|node| self.0.get(&node.id)).ok_or_else(|| {
+            let got = if leaf.is_leaf() { "one that the loss does not depend on" } else { "another tensor" };
+            Error::argument("gradients", "a tensor from `with_grad` that the loss depends on", got)
+        })
+    }
+}
+
+/// Autograd.
+impl Tensor {
+    /// A copy that is a leaf of the graph: `backward` finds its gradient, and an optimiser can update it.
+    ///
+    /// ```
+    /// # pollster::block_on(async {
+    /// # let device = brainfloat::Device::new(&Default::default()).await?;
+    /// let x = device.tensor(&[1.0, 2.0, 3.0], &[3])?.with_grad()?;
+    /// let gradients = x.mul(&x)?.sum(None)?.backward()?;
+    /// assert_eq!(gradients.get(&x)?.to_vec().await?, [2.0, 4.0, 6.0]);
+    /// # brainfloat::Result::Ok(()) }).unwrap();
+    /// ```
+    pub fn with_grad(&self) -> Result<Self> {
+        self.expect_float("with_grad")?;
+        Ok(self.copied("with_grad", self.dtype)?.with_node(Vec::new(), None))
+    }
+
+    /// Whether gradients flow through this tensor.
+    pub fn requires_grad(&self) -> bool {
+        self.node.is_some()
+    }
+
+    /// The same values, outside the graph.
+    #[must_use]
+    pub fn detach(&self) -> Self {
+        self.view(self.layout.clone())
+    }
+
+    /// The gradients of this one value with respect to every leaf that it depends on.
+    /// The graph lives for as long as its tensors do, so this may be called again.
+    pub fn backward(&self) -> Result<Gradients> {
+        if self.numel() != 1 {
+            return Err(self.wrong_shape("backward", "one value"));
+        }
+        if !self.requires_grad() {
+            return Err(Error::argument(
+                "backward",
+                "a result of tensors from `with_grad`",
+                "one outside the graph",
+            ));
+        }
+        let found = self.propagate(self.home().with_dtype(DType::F32).ones(self.shape())?)?;
+        let rounded =
+            found.into_iter().map(|(id, (dtype, gradient))| Ok((id, gradient.to(dtype)?.contiguous()?)));
+        rounded.collect::<Result<_>>().map(Gradients)
+    }
+
+    pub(crate) fn is_leaf(&self) -> bool {
+        self.node.as_ref().is_some_and(|node| node.backward.is_none())
+    }
+
+    /// Whether two tensors are the same node of the graph.
+    pub(crate) fn is_same_node(&self, other: &Self) -> bool {
+        self.node.as_ref().zip(other.node.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b))
+    }
+
+    /// Notes that this leaf was changed in place, which outdates the graphs that were built on it.
+    pub(crate) fn mark_changed(&self) {
+        self.node.iter().for_each(|node| _ = node.version.fetch_add(1, Relaxed));
+    }
+
+    /// Attaches the rule of an op that has one input.
+    pub(crate) fn with_rule(
+        self,
+        input: &Self,
+        rule: impl Fn(&Self) -> Result<Self> + Send + Sync + 'static,
+    ) -> Self {
+        Rules::default().on(input, rule).attach(self)
+    }
+
+    fn with_node(self, edges: Vec<Edge>, backward: Option<Backward>) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT_ID.fetch_add(1, Relaxed);
+        let node = Node { id, version: AtomicU64::new(0), dtype: self.dtype, edges, backward };
+        Self { node: Some(Arc::new(node)), ..self }
+    }
+
+    /// The f32 gradient that reaches each leaf, with the leaf's type, if `gradient` is this tensor's.
+    fn propagate(&self, gradient: Self) -> Result<HashMap<u64, (DType, Self)>> {
+        let mut leaves = HashMap::new();
+        let mut pending: BTreeMap<_, _> =
+            self.node.iter().map(|node| (node.id, (&**node, gradient.clone()))).collect();
+        no_grad(|| {
+            // The latest node has had all its uses, so its gradient is complete.
+            while let Some((id, (node, gradient))) = pending.pop_last() {
+                let Some(backward) = &node.backward else {
+                    leaves.insert(id, (node.dtype, gradient));
+                    continue;
+                };
+                for (edge, share) in node.edges.iter().zip(backward(&gradient)?) {
+                    if edge.input.version.load(Relaxed) != edge.version {
+                        let got = "one from before an optimiser's step; compute the loss again";
+                        return Err(Error::argument("backward", "a loss of the current weights", got));
+                    }
+                    let mut share = share.sum_to(&edge.shape)?;
+                    if let Some((_, earlier)) = pending.remove(&edge.input.id) {
+                        share = earlier.add(&share)?;
+                    }
+                    pending.insert(edge.input.id, (&edge.input, share));
+                }
+            }
+            Ok(leaves)
+        })
+    }
+}

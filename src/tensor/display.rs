@@ -1,0 +1,90 @@
+//! Prints tensors.
+
+use std::fmt::{self, Write};
+use std::task::{Context, Poll, Waker};
+
+use super::Tensor;
+use crate::{DType, Result};
+
+/// A tensor with more values than this shows only `EDGE` at each end of an axis.
+const MAX_SHOWN: usize = 1000;
+const EDGE: usize = 3;
+
+impl Tensor {
+    /// The values as text, in PyTorch's layout, with the middle of a large tensor left out.
+    /// `Display` gives the same, but in a browser it cannot wait for the GPU.
+    pub async fn format(&self) -> Result<String> {
+        let mut shown = self.detach();
+        let cut: Vec<bool> =
+            self.shape().iter().map(|&len| self.numel() > MAX_SHOWN && len > 2 * EDGE).collect();
+        for axis in (0..self.dim() as isize).filter(|&axis| cut[axis as usize]) {
+            let (edge, len) = (EDGE as isize, self.shape()[axis as usize] as isize);
+            shown = shown.slice(axis, 0, edge)?.cat(&[&shown.slice(axis, len - edge, len)?], axis)?;
+        }
+        let cells: Vec<_> =
+            self.dtype.unpack(&shown.to_bytes().await?).iter().map(|&bits| cell(self.dtype, bits)).collect();
+        let mut text = String::from("tensor(");
+        match cells.iter().map(String::len).max() {
+            Some(width) => nest(&mut text, &cells, shown.shape(), &cut, "tensor(".len(), width),
+            None => text += "[]",
+        }
+        Ok(format!("{text}, shape={:?}, dtype={})", self.shape(), self.dtype))
+    }
+}
+
+/// The fewest digits that give the stored value back.
+fn cell(dtype: DType, bits: u32) -> String {
+    let value = dtype.decode(bits);
+    if !dtype.is_float() {
+        return bits.to_string();
+    }
+    // Every digit before the point is shown, so that 262144 does not print as 262000.
+    let first = if (1.0..1e9).contains(&value.abs()) { value.abs().log10() as usize } else { 0 };
+    let mut shorter = (first..9).filter_map(|digits| format!("{value:.digits$e}").parse::<f32>().ok());
+    format!("{:?}", shorter.find(|&short| dtype.encode(short) == bits).unwrap_or(value))
+}
+
+fn nest(text: &mut String, cells: &[String], shape: &[usize], cut: &[bool], indent: usize, width: usize) {
+    let Some((&len, inner)) = shape.split_first() else {
+        _ = write!(text, "{:>width$}", cells[0]);
+        return;
+    };
+    let gap = match inner.len() {
+        0 => ", ".to_owned(),
+        axes => format!(",{}{}", "\n".repeat(axes), " ".repeat(indent + 1)),
+    };
+    text.push('[');
+    for (i, cells) in cells.chunks(cells.len() / len).enumerate() {
+        if i > 0 {
+            *text += &gap;
+        }
+        if cut[0] && i == EDGE {
+            _ = write!(text, "...{gap}");
+        }
+        nest(text, cells, inner, &cut[1..], indent + 1, width);
+    }
+    text.push(']');
+}
+
+/// Reads the values back, and so waits for the device.
+impl fmt::Display for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = std::pin::pin!(self.format());
+        loop {
+            // Natively a readback waits inside its first poll, so this does not spin.
+            match text.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(Ok(text)) => return f.write_str(&text),
+                Poll::Ready(Err(error)) => return write!(f, "{self:?} <{error}>"),
+                Poll::Pending if cfg!(target_arch = "wasm32") => return write!(f, "{self:?}"),
+                Poll::Pending => std::thread::yield_now(),
+            }
+        }
+    }
+}
+
+/// Shows the shape and the type, without waiting for the device.
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "tensor(shape={:?}, dtype={})", self.shape(), self.dtype)
+    }
+}

@@ -1,0 +1,148 @@
+//! The tensor: a typed view of a device buffer, and its place in the autograd graph.
+
+mod autograd;
+mod display;
+mod transfer;
+
+use std::sync::Arc;
+
+use autograd::Node;
+pub(crate) use autograd::Rules;
+pub use autograd::{Gradients, checkpoint, no_grad};
+pub use transfer::Bits;
+
+use crate::device::{Lifetime, Storage};
+use crate::kernels::{Binding, Kernel, Launch};
+use crate::layout::{Layout, checked_len};
+use crate::{DType, Device, Error, Result};
+
+/// An array of up to eight axes on a [`Device`]. Clones and views are cheap, and share their buffer.
+///
+/// Ops have PyTorch's names and meanings, and axes may count from the end. Each op computes in f32 and
+/// rounds once. Its result has its inputs' type; mixed float types give f32, and a plain number never
+/// promotes.
+///
+/// ```
+/// # pollster::block_on(async {
+/// use brainfloat::{Device, DeviceOptions};
+///
+/// let device = Device::new(&DeviceOptions::default()).await?;
+/// let a = device.tensor(&[1.0, 2.0, 3.0, 4.0], &[2, 2])?;
+/// let b = a.matmul(&a.transpose(0, 1)?)?.sum(-1)?.mul(0.5)?;
+/// assert_eq!(b.to_vec().await?, [8.0, 18.0]);
+/// # brainfloat::Result::Ok(()) }).unwrap();
+/// ```
+#[derive(Clone)]
+pub struct Tensor {
+    storage: Arc<Storage>,
+    pub(crate) layout: Layout,
+    dtype: DType,
+    node: Option<Arc<Node>>,
+}
+
+impl Tensor {
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    /// The number of axes.
+    pub fn dim(&self) -> usize {
+        self.layout.shape.len()
+    }
+
+    /// The number of values.
+    pub fn numel(&self) -> usize {
+        self.layout.len()
+    }
+
+    /// How the values are stored.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The device, as a handle that creates tensors of this one's type.
+    pub fn device(&self) -> Device {
+        self.home().with_dtype(self.dtype)
+    }
+
+    /// The device, without the cost of a handle.
+    pub(crate) fn home(&self) -> &Device {
+        self.storage.device()
+    }
+
+    /// A tensor whose values are yet to be written.
+    pub(crate) fn empty(op: &'static str, device: &Device, shape: &[usize], dtype: DType) -> Result<Self> {
+        Self::allocate(op, device, shape, dtype, Lifetime::Scratch)
+    }
+
+    pub(crate) fn allocate(
+        op: &'static str,
+        device: &Device,
+        shape: &[usize],
+        dtype: DType,
+        lifetime: Lifetime,
+    ) -> Result<Self> {
+        let dtype = device.stored(dtype);
+        let bytes = checked_len(op, shape)? as u64 * dtype.size() as u64;
+        let storage = Arc::new(Storage::new(device, bytes, lifetime)?);
+        Ok(Self { storage, layout: Layout::contiguous(shape), dtype, node: None })
+    }
+
+    /// Another view of the same buffer, outside the graph.
+    pub(crate) fn view(&self, layout: Layout) -> Self {
+        Self { storage: self.storage.clone(), layout, dtype: self.dtype, node: None }
+    }
+
+    /// The same bits as another type of the same width, outside the graph.
+    #[cfg(feature = "models")]
+    pub(crate) fn reinterpreted(&self, dtype: DType) -> Self {
+        Self { dtype, ..self.detach() }
+    }
+
+    /// Whether the values lie in row-major order from the start of the buffer, as most kernels need.
+    pub(crate) fn is_contiguous(&self) -> bool {
+        self.layout.offset == 0 && self.layout.is_dense()
+    }
+
+    pub(crate) fn expect_float(&self, op: &'static str) -> Result<()> {
+        if self.dtype.is_float() {
+            return Ok(());
+        }
+        Err(Error::dtype(op, "bf16, f16 or f32 (cast with `to`)", self.dtype))
+    }
+
+    pub(crate) fn expect_indices(&self, op: &'static str, what: &str) -> Result<()> {
+        if self.dtype.is_float() {
+            Err(Error::dtype(op, format!("{what} of u32"), self.dtype))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The error for a tensor whose shape is not `expected`.
+    pub(crate) fn wrong_shape(&self, op: &'static str, expected: impl std::fmt::Display) -> Error {
+        Error::shape(op, expected, format!("{:?}", self.shape()))
+    }
+
+    /// Queues `kernel`, whose first output is this tensor. An empty output needs no work.
+    pub(crate) fn compute(
+        &self,
+        op: &'static str,
+        kernel: Kernel,
+        inputs: &[Option<&Self>],
+        more_outputs: &[Option<&Self>],
+    ) -> Result<()> {
+        if inputs.iter().chain(more_outputs).flatten().any(|tensor| !tensor.home().is(self.home())) {
+            return Err(Error::argument(op, "tensors on one device", "tensors on two"));
+        }
+        if self.numel() == 0 {
+            return Ok(());
+        }
+        let bind = |slot: &Option<&Self>| {
+            slot.map(|tensor| Binding { buffer: tensor.storage.id(), dtype: tensor.dtype })
+        };
+        let outputs = std::iter::once(bind(&Some(self))).chain(more_outputs.iter().map(bind));
+        self.home().run(&Launch::new(kernel, inputs.iter().map(bind), outputs))
+    }
+}

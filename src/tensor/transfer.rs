@@ -1,0 +1,118 @@
+//! Moves values between the host and the device.
+
+use super::Tensor;
+use crate::kernels::{Kernel, Walk};
+use crate::layout::checked_len;
+use crate::{DType, Device, Error, Result};
+
+/// The integer that holds a stored value: `u16` for bf16 and f16, `u32` for f32 and u32.
+pub trait Bits: bytemuck::Pod + sealed::Sealed {}
+
+impl Bits for u16 {}
+impl Bits for u32 {}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for u16 {}
+    impl Sealed for u32 {}
+}
+
+fn expect_width<B: Bits>(op: &'static str, dtype: DType) -> Result<()> {
+    if size_of::<B>() == dtype.size() {
+        return Ok(());
+    }
+    Err(Error::dtype(
+        op,
+        format!("{}-bit integers for {dtype}", dtype.size() * 8),
+        std::any::type_name::<B>(),
+    ))
+}
+
+/// Tensors from data on the host.
+impl Device {
+    /// A tensor of `values` in row-major order, each rounded to this handle's [`dtype`](Self::dtype).
+    pub fn tensor(&self, values: &[f32], shape: &[usize]) -> Result<Tensor> {
+        let whole = |value: &&f32| DType::U32.round(**value) == **value;
+        if let Some(value) = values.iter().find(|value| !self.dtype().is_float() && !whole(value)) {
+            return Err(Error::argument("tensor", "whole numbers from 0 on, for u32", value));
+        }
+        self.upload("tensor", &self.dtype().encode_all(values), shape, self.dtype())
+    }
+
+    /// A u32 tensor, for indices, labels and masks.
+    pub fn indices(&self, values: &[u32], shape: &[usize]) -> Result<Tensor> {
+        self.upload("indices", bytemuck::cast_slice(values), shape, DType::U32)
+    }
+
+    /// A tensor of `dtype` with exactly these stored bits.
+    pub fn from_bits<B: Bits>(&self, bits: &[B], shape: &[usize], dtype: DType) -> Result<Tensor> {
+        expect_width::<B>("from_bits", dtype)?;
+        self.upload("from_bits", bytemuck::cast_slice(bits), shape, dtype)
+    }
+
+    fn upload(&self, op: &'static str, bytes: &[u8], shape: &[usize], dtype: DType) -> Result<Tensor> {
+        let (len, given) = (checked_len(op, shape)?, bytes.len() / dtype.size());
+        if given != len {
+            return Err(Error::shape(op, format!("{len} values for shape {shape:?}"), given));
+        }
+        let tensor = Tensor::empty(op, self, shape, dtype)?;
+        tensor.write(0, bytes, dtype).map(|()| tensor)
+    }
+}
+
+/// Reading back. Each waits for the device, and reports what it noticed since the last readback.
+impl Tensor {
+    /// The values in row-major order, as f32. Widening is exact; a u32 above 2^24 is rounded.
+    pub async fn to_vec(&self) -> Result<Vec<f32>> {
+        Ok(self.dtype.decode_all(&self.to_bytes().await?))
+    }
+
+    /// The stored bits in row-major order. For a u32 tensor these are its values.
+    pub async fn to_bits<B: Bits>(&self) -> Result<Vec<B>> {
+        expect_width::<B>("to_bits", self.dtype)?;
+        Ok(bytemuck::pod_collect_to_vec(&self.to_bytes().await?))
+    }
+
+    /// The value of a tensor that has exactly one.
+    pub async fn item(&self) -> Result<f32> {
+        match self.numel() {
+            1 => Ok(self.to_vec().await?[0]),
+            _ => Err(self.wrong_shape("item", "one value")),
+        }
+    }
+
+    /// The stored values in row-major order, little-endian.
+    pub(crate) async fn to_bytes(&self) -> Result<Vec<u8>> {
+        let dense = if self.layout.is_dense() { self.detach() } else { self.copied("read", self.dtype)? };
+        let [start, end] =
+            [0, dense.numel()].map(|at| (dense.layout.offset + at) as u64 * self.dtype.size() as u64);
+        dense.storage.read(start..end).await
+    }
+
+    /// Writes into a new contiguous tensor from value `at` on, rounding `bytes` if they are of another type.
+    /// In a packed tensor `at` is even, and so is the count unless the tensor ends there.
+    pub(crate) fn write(&self, at: usize, bytes: &[u8], dtype: DType) -> Result<()> {
+        let offset = at as u64 * self.dtype.size() as u64;
+        if dtype == self.dtype {
+            return self.storage.write(offset, bytes);
+        }
+        self.storage.write(offset, &self.dtype.encode_all(&dtype.decode_all(bytes)))
+    }
+
+    /// A contiguous copy in `dtype`, outside the graph.
+    pub(crate) fn copied(&self, op: &'static str, dtype: DType) -> Result<Self> {
+        let copy = Self::empty(op, self.home(), self.shape(), dtype)?;
+        copy.assign(op, self).map(|()| copy)
+    }
+
+    /// Overwrites this contiguous tensor with `source`, which has its shape and another buffer.
+    pub(crate) fn assign(&self, op: &'static str, source: &Self) -> Result<()> {
+        let walk = Walk::new(source.shape(), [Some(&source.layout), None, None]);
+        self.compute(op, Kernel::Copy(walk), &[Some(source)], &[])
+    }
+
+    /// This tensor if it is contiguous, otherwise such a copy; either way outside the graph.
+    pub(crate) fn compact(&self, op: &'static str) -> Result<Self> {
+        if self.is_contiguous() { Ok(self.detach()) } else { self.copied(op, self.dtype) }
+    }
+}
