@@ -74,7 +74,6 @@ macro_rules! op_errors {
     )*};
 }
 
-#[cfg(feature = "models")]
 macro_rules! file_errors {
     ($($name:ident => $variant:ident),*) => {$(
         pub(crate) fn $name(file: impl Display, cause: impl Display) -> Self {
@@ -85,7 +84,6 @@ macro_rules! file_errors {
 
 impl Error {
     op_errors!(shape => Shape, axis => Axis, index => Index, dtype => DType, argument => Argument);
-    #[cfg(feature = "models")]
     file_errors!(not_found => NotFound, format => Format, unsupported => Unsupported);
 
     /// For `map_err`: names the file that an I/O error is about.

@@ -4,7 +4,7 @@ mod backend;
 mod device;
 mod dtype;
 mod error;
-#[cfg(feature = "models")]
+#[cfg_attr(target_arch = "wasm32", allow(dead_code, reason = "the bindings use a part"))]
 mod formats;
 mod kernels;
 mod layout;
@@ -21,6 +21,9 @@ pub use backend::gpu::{AdapterInfo, Limits};
 pub use device::{Backend, Device, DeviceInfo, DeviceOptions, SelfTest};
 pub use dtype::DType;
 pub use error::{Error, Result};
+pub use formats::{Conversion, Inspection, TensorFile, TensorSummary};
+#[cfg(not(target_arch = "wasm32"))]
+pub use formats::{TensorWriter, convert, inspect, save, save_with_metadata};
 pub use ops::{AttentionOptions, Conv2dOptions, Gelu, Operand, Pool2dOptions};
 pub use optim::{AdamWOptions, Optimizer, Rounding, Schedule, SgdOptions};
 pub use tensor::{Bits, Gradients, Tensor, checkpoint, no_grad};

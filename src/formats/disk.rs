@@ -1,11 +1,15 @@
 //! Files on the local disk.
 
-use std::io::{ErrorKind, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::io::{ErrorKind, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use super::File;
+use tempfile::NamedTempFile;
+
+use super::{File, Sink};
 use crate::{BoxFuture, Error, Result};
+
+const NOT_A_FILE: &str = "expected a file, got a folder, a pipe or a device";
 
 /// An open file. It is read, not mapped, so that weights already uploaded do not stay in the process's
 /// memory, and a file that shrinks is an error and not a signal.
@@ -23,7 +27,7 @@ impl DiskFile {
             other => other.map_err(Error::io(path))?,
         };
         if !metadata.is_file() {
-            return Err(Error::format(path.display(), "expected a file, got a folder, a pipe or a device"));
+            return Err(Error::format(path.display(), NOT_A_FILE));
         }
         let file = std::fs::File::open(path).map_err(Error::io(path))?;
         Ok(Some(Self { name: path.display().to_string(), size: metadata.len(), file: Mutex::new(file) }))
@@ -45,6 +49,51 @@ impl File for DiskFile {
             let read = file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(into));
             read.map_err(Error::io(self.name.as_ref()))
         })
+    }
+}
+
+/// A file that appears whole or not at all. It is written beside its path, and removed if dropped unfinished.
+pub(crate) struct AtomicFile {
+    name: String,
+    path: PathBuf,
+    temporary: NamedTempFile,
+}
+
+impl AtomicFile {
+    pub(crate) fn create(path: &Path) -> Result<Self> {
+        let existing = path.metadata().ok();
+        if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+            return Err(Error::format(path.display(), NOT_A_FILE));
+        }
+        // Opened here because `tempfile` would let only the owner read it.
+        let temporary = tempfile::Builder::new()
+            .prefix(".brainfloat-")
+            .make_in(path.parent().unwrap_or(path), |path| std::fs::File::create_new(path))
+            .map_err(Error::io(path))?;
+        if let Some(metadata) = existing {
+            temporary.as_file().set_permissions(metadata.permissions()).map_err(Error::io(path))?;
+        }
+        let absolute = std::path::absolute(path).map_err(Error::io(path))?;
+        Ok(Self { name: path.display().to_string(), path: absolute, temporary })
+    }
+
+    /// Waits for the disk, then replaces whatever was at the path.
+    pub(crate) fn finish(self) -> Result<()> {
+        let Self { name, path, temporary } = self;
+        let synced = temporary.as_file().sync_all();
+        synced.and_then(|()| Ok(temporary.persist(path)?)).map(drop).map_err(Error::io(name.as_ref()))
+    }
+}
+
+impl Sink for AtomicFile {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let file = self.temporary.as_file_mut();
+        let written = file.seek(SeekFrom::Start(offset)).and_then(|_| file.write_all(bytes));
+        written.map_err(Error::io(self.name.as_ref()))
     }
 }
 

@@ -1,15 +1,41 @@
-//! File formats, and the trait through which files are read.
+//! File formats, and the traits through which files are read and written.
 
+mod convert;
 #[cfg(not(target_arch = "wasm32"))]
 mod disk;
+mod fortran;
+mod inspect;
+mod npy;
+#[cfg(not(target_arch = "wasm32"))]
+mod paths;
+mod read;
 pub(crate) mod safetensors;
+#[cfg(feature = "models")]
 mod text;
+mod values;
+pub(crate) mod write;
 
+use std::collections::BTreeMap;
+
+pub use convert::Conversion;
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) use disk::DiskFile;
+pub use inspect::{Inspection, TensorSummary};
+#[cfg(not(target_arch = "wasm32"))]
+pub use paths::{TensorWriter, convert, inspect, save, save_with_metadata};
+pub use read::TensorFile;
+#[cfg(feature = "models")]
 pub(crate) use text::{read_json, read_text};
 
 use crate::{BoxFuture, Result};
+
+/// The text that a safetensors file keeps beside its tensors.
+pub(crate) type Metadata = BTreeMap<String, String>;
+
+/// How many values are in memory at a time. A multiple of 8, so that slices of every type end on a word.
+const SLICE: u64 = 1 << 20;
+
+const BOM: &[u8] = b"\xEF\xBB\xBF";
 
 /// A file read in slices at 64-bit offsets, so that it never has to be whole in memory.
 pub(crate) trait File: Send + Sync {
@@ -23,12 +49,21 @@ pub(crate) trait File: Send + Sync {
     fn read_at<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> BoxFuture<'a, Result<()>>;
 }
 
+/// A file being written. Each of its bytes is written exactly once, but in no promised order.
+pub(crate) trait Sink: Send {
+    /// How messages name this file. Its extension chooses the format.
+    fn name(&self) -> &str;
+
+    /// Puts `bytes` at `offset`, which may be past what has been written so far.
+    fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<()>;
+}
+
 /// How many leading bytes [`placeholder`] needs.
 pub(crate) const SNIFF_BYTES: u64 = 256;
 
 /// Recognises what a failed download leaves in a file's place, and says what to do about it.
 pub(crate) fn placeholder(start: &[u8]) -> Option<&'static str> {
-    let start = start.strip_prefix(text::BOM).unwrap_or(start).trim_ascii_start();
+    let start = start.strip_prefix(BOM).unwrap_or(start).trim_ascii_start();
     let begins = |with: &[u8]| start.get(..with.len()).is_some_and(|s| s.eq_ignore_ascii_case(with));
     if begins(b"version https://git-lfs") {
         Some("this is a Git LFS pointer, not the file itself; run `git lfs pull` to fetch it")
@@ -44,6 +79,10 @@ async fn read_start(file: &dyn File) -> Result<Vec<u8>> {
     let mut start = vec![0; file.size().min(SNIFF_BYTES) as usize];
     file.read_at(0, &mut start).await?;
     Ok(start)
+}
+
+fn cut_off(size: u64, needed: u64) -> String {
+    format!("the file is cut off: it has {size} bytes and needs at least {needed}; download it again")
 }
 
 #[cfg(all(test, not(target_arch = "wasm32")))]

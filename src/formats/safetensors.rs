@@ -3,17 +3,19 @@
 //! The `safetensors` crate wants the whole file in memory and counts in `usize`, which stops at 4 GiB on
 //! the web, so only its list of types is used here.
 
+use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use safetensors::Dtype;
-use serde::de::{Deserializer, Error as _, IgnoredAny, MapAccess, Visitor};
+use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
-use super::{File, placeholder, read_start};
+use super::{File, Metadata, cut_off, placeholder, read_start};
 use crate::{Error, Result};
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
+const METADATA_KEY: &str = "__metadata__";
 
 /// Where one tensor lies in a file.
 #[derive(Clone, Debug)]
@@ -26,8 +28,19 @@ pub(crate) struct Entry {
     pub bytes: u64,
 }
 
+/// The name, type and shape of a tensor that is about to be written.
+pub(crate) type Declared<'a> = (&'a str, Dtype, &'a [usize]);
+
 /// Lists a file's tensors in the order of their data, having checked that they tile it exactly.
+#[cfg(any(test, feature = "models"))]
 pub(crate) async fn read_header(file: &dyn File) -> Result<Vec<Entry>> {
+    let (mut entries, _) = read(file).await?;
+    entries.sort_by_key(|entry| (entry.offset, entry.bytes));
+    Ok(entries)
+}
+
+/// A file's tensors in the order of its header, and its metadata.
+pub(super) async fn read(file: &dyn File) -> Result<(Vec<Entry>, Metadata)> {
     let damaged = |cause: String| Error::format(file.name(), cause);
     let start = read_start(file).await?;
     if let Some(cause) = placeholder(&start) {
@@ -44,26 +57,57 @@ pub(crate) async fn read_header(file: &dyn File) -> Result<Vec<Entry>> {
     }
     let mut json = vec![0; length as usize];
     file.read_at(8, &mut json).await?;
-    let Header(tensors) = serde_json::from_slice(&json)
+    let Header { tensors, metadata } = serde_json::from_slice(&json)
         .map_err(|error| damaged(format!("invalid safetensors header: {error}")))?;
-    place(tensors, 8 + length, file.size()).map_err(damaged)
+    Ok((place(tensors, 8 + length, file.size()).map_err(damaged)?, metadata))
 }
 
 /// The start of a file that holds `tensors`. Their data follows it in the same order, with no padding.
-pub(crate) fn header(tensors: &[(&str, Dtype, &[usize])]) -> Vec<u8> {
-    let mut map = serde_json::Map::new();
+#[cfg(any(test, feature = "models"))]
+pub(crate) fn header(tensors: &[Declared]) -> Vec<u8> {
     // transformers wants to be told which framework's layout the weights have.
-    map.insert("__metadata__".into(), serde_json::json!({ "format": "pt" }));
-    let mut end = 0;
-    for &(name, dtype, shape) in tensors {
-        let begin = end;
-        end += byte_count(dtype, shape).expect("a tensor that exists has a size");
-        let info = Info { dtype, shape: shape.to_vec(), data_offsets: (begin, end) };
-        map.insert(name.into(), serde_json::json!(info));
+    let metadata = [("format".into(), "pt".into())].into();
+    encode(tensors, 0..tensors.len(), &metadata).expect("a tensor that exists has a size").0
+}
+
+/// The start of a file that holds `tensors`, and the offset of each. The header keeps their order, but the
+/// widest types come first in the data, which aligns every tensor for readers that map the file.
+pub(super) fn lay_out(tensors: &[Declared], metadata: &Metadata) -> Result<(Vec<u8>, Vec<u64>), String> {
+    check_names(tensors.iter().map(|tensor| tensor.0))?;
+    let mut order: Vec<_> = (0..tensors.len()).collect();
+    order.sort_by_key(|&i| std::cmp::Reverse(tensors[i].1.bitsize()));
+    let encoded = encode(tensors, order, metadata).ok_or("the tensors are too large for a file")?;
+    if encoded.0.len() as u64 > 8 + MAX_HEADER_BYTES {
+        return Err(format!(
+            "the names and metadata are past the format's limit of {MAX_HEADER_BYTES} bytes"
+        ));
+    }
+    Ok(encoded)
+}
+
+fn encode(
+    tensors: &[Declared],
+    data_order: impl IntoIterator<Item = usize>,
+    metadata: &Metadata,
+) -> Option<(Vec<u8>, Vec<u64>)> {
+    let (mut spans, mut end) = (vec![(0, 0); tensors.len()], 0_u64);
+    for i in data_order {
+        let (begin, (_, dtype, shape)) = (end, tensors[i]);
+        end = begin.checked_add(byte_count(dtype, shape)?)?;
+        spans[i] = (begin, end);
+    }
+    let mut map = serde_json::Map::new();
+    if !metadata.is_empty() {
+        map.insert(METADATA_KEY.into(), serde_json::json!(metadata));
+    }
+    for (&(name, dtype, shape), &data_offsets) in tensors.iter().zip(&spans) {
+        map.insert(name.into(), serde_json::json!(Info { dtype, shape: shape.to_vec(), data_offsets }));
     }
     let mut json = serde_json::Value::Object(map).to_string().into_bytes();
     json.resize(json.len().next_multiple_of(8), b' ');
-    [&(json.len() as u64).to_le_bytes()[..], &json].concat()
+    let header = [&(json.len() as u64).to_le_bytes()[..], &json].concat();
+    let offsets = spans.iter().map(|span| span.0.checked_add(header.len() as u64)).collect::<Option<_>>()?;
+    Some((header, offsets))
 }
 
 #[derive(Deserialize, Serialize)]
@@ -73,12 +117,16 @@ struct Info {
     data_offsets: (u64, u64),
 }
 
-/// A list and not a map, which would hide a name that occurs twice.
-struct Header(Vec<(String, Info)>);
+#[derive(Default)]
+struct Header {
+    /// A list and not a map, which would hide a name that occurs twice.
+    tensors: Vec<(String, Info)>,
+    metadata: Metadata,
+}
 
 impl<'de> Deserialize<'de> for Header {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Header(Vec::new()))
+        deserializer.deserialize_map(Header::default())
     }
 }
 
@@ -91,44 +139,52 @@ impl<'de> Visitor<'de> for Header {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some(name) = map.next_key::<String>()? {
-            if name == "__metadata__" {
-                map.next_value::<IgnoredAny>()?;
+            if name == METADATA_KEY {
+                let metadata: Option<_> =
+                    map.next_value().map_err(|e| A::Error::custom(format!("metadata: {e}")))?;
+                self.metadata = metadata.unwrap_or_default();
             } else {
                 let info = map.next_value().map_err(|e| A::Error::custom(format!("tensor {name:?}: {e}")))?;
-                self.0.push((name, info));
+                self.tensors.push((name, info));
             }
         }
         Ok(self)
     }
 }
 
-/// Turns offsets in the data, which begins at `data_start`, into offsets in a file of `size` bytes.
-fn place(mut tensors: Vec<(String, Info)>, data_start: u64, size: u64) -> Result<Vec<Entry>, String> {
-    let mut names = HashSet::new();
-    if let Some((name, _)) = tensors.iter().find(|(name, _)| !names.insert(name)) {
-        return Err(format!("tensor {name:?} occurs twice"));
+fn check_names<'a>(mut names: impl Iterator<Item = &'a str>) -> Result<(), String> {
+    let mut seen = HashSet::from([METADATA_KEY]);
+    match names.find(|name| !seen.insert(name)) {
+        None => Ok(()),
+        Some(METADATA_KEY) => Err(format!("the format reserves the name {METADATA_KEY:?}")),
+        Some(name) => Err(format!("tensor {name:?} occurs twice")),
     }
-    tensors.sort_by_key(|(_, info)| info.data_offsets);
-    let mut entries: Vec<Entry> = Vec::with_capacity(tensors.len());
-    let mut offset = data_start;
-    for (name, Info { dtype, shape, data_offsets: (begin, end) }) in tensors {
-        let too_large = || format!("tensor {name:?} has the impossible shape {shape:?} for {dtype}");
-        let bytes = byte_count(dtype, &shape).ok_or_else(too_large)?;
-        if end.checked_sub(begin) != Some(bytes) {
+}
+
+/// Turns offsets in the data, which begins at `data_start`, into offsets in a file of `size` bytes.
+fn place(tensors: Vec<(String, Info)>, data_start: u64, size: u64) -> Result<Vec<Entry>, String> {
+    check_names(tensors.iter().map(|(name, _)| name.as_str()))?;
+    let entry = |(name, Info { dtype, shape, data_offsets: (begin, end) }): (String, Info)| {
+        let Some(bytes) = byte_count(dtype, &shape) else {
+            return Err(format!("tensor {name:?} has the impossible shape {shape:?} for {dtype}"));
+        };
+        if end.checked_sub(begin) != Some(bytes) || end.checked_add(data_start).is_none() {
             return Err(format!(
                 "tensor {name:?} is {dtype} {shape:?}, which takes {bytes} bytes, but lies at {begin}..{end}"
             ));
         }
-        match (begin.cmp(&(offset - data_start)), entries.last()) {
-            (std::cmp::Ordering::Equal, _) => {}
-            (std::cmp::Ordering::Less, Some(last)) => {
-                return Err(format!("tensors {:?} and {name:?} overlap", last.name));
-            }
-            _ => return Err(format!("there is a gap before tensor {name:?}")),
+        Ok(Entry { name, dtype, shape, offset: data_start + begin, bytes })
+    };
+    let entries: Vec<_> = tensors.into_iter().map(entry).collect::<Result<_, _>>()?;
+    let mut in_order: Vec<_> = entries.iter().collect();
+    in_order.sort_by_key(|entry| (entry.offset, entry.bytes));
+    let (mut offset, mut last) = (data_start, "");
+    for Entry { name, offset: begin, bytes, .. } in in_order {
+        match begin.cmp(&offset) {
+            Ordering::Equal => (offset, last) = (begin + bytes, name),
+            Ordering::Less => return Err(format!("tensors {last:?} and {name:?} overlap")),
+            Ordering::Greater => return Err(format!("there is a gap before tensor {name:?}")),
         }
-        let next = offset.checked_add(bytes).ok_or_else(too_large)?;
-        entries.push(Entry { name, dtype, shape, offset, bytes });
-        offset = next;
     }
     match size.checked_sub(offset) {
         Some(0) => Ok(entries),
@@ -138,13 +194,9 @@ fn place(mut tensors: Vec<(String, Info)>, data_start: u64, size: u64) -> Result
 }
 
 /// `None` on overflow, or if a type narrower than a byte does not fill its last one.
-fn byte_count(dtype: Dtype, shape: &[usize]) -> Option<u64> {
+pub(super) fn byte_count(dtype: Dtype, shape: &[usize]) -> Option<u64> {
     let bits = shape.iter().try_fold(dtype.bitsize() as u64, |bits, &n| bits.checked_mul(n as u64))?;
     bits.is_multiple_of(8).then_some(bits / 8)
-}
-
-fn cut_off(size: u64, needed: u64) -> String {
-    format!("the file is cut off: it has {size} bytes and needs at least {needed}; download it again")
 }
 
 #[cfg(all(test, not(target_arch = "wasm32")))]

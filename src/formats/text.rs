@@ -2,10 +2,8 @@
 
 use serde::de::DeserializeOwned;
 
-use super::{File, placeholder, read_start};
+use super::{BOM, File, placeholder, read_start};
 use crate::{Error, Result};
-
-pub(super) const BOM: &[u8] = b"\xEF\xBB\xBF";
 
 /// The largest tokenizers are about a quarter of this.
 const MAX_BYTES: u64 = 128 << 20;
