@@ -10,7 +10,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
     let kv_head = group_index(group) / tiles % p.kv_heads;
     let split = group_index(group) / (tiles * p.kv_heads);
     let row = find_row(kv_head, tile * THREADS + local);
-    let range = key_range(split, find_row(kv_head, (tile + 1u) * THREADS - 1u).query);
+    let range = key_range(split, find_row(kv_head, tile * THREADS), find_row(kv_head, (tile + 1u) * THREADS - 1u));
 
     var query: array<vec4f, QUADS>;
 #unroll quad QUADS

@@ -1,10 +1,10 @@
 // Causal attention for prompts on hardware GPUs. A workgroup takes ROWS rows and stages KEYS keys at a time,
-// then their values, in workgroup memory. LANES invocations share a row: its keys first, then its outputs.
+// then their values, in workgroup memory. LANES invocations share a row: its keys first, then its outputs,
+// of which each has OWNED quads.
 
 #import attention
 
 const LANES = THREADS / ROWS;
-const OWNED = (QUADS + LANES - 1u) / LANES;
 // One quad of padding keeps the rows of a tile on different memory banks.
 const PITCH = QUADS + 1u;
 
@@ -21,7 +21,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
     let slot = local / LANES;
     let lane = local % LANES;
     let row = find_row(kv_head, tile * ROWS + slot);
-    let range = key_range(split, find_row(kv_head, (tile + 1u) * ROWS - 1u).query);
+    let range = key_range(split, find_row(kv_head, tile * ROWS), find_row(kv_head, (tile + 1u) * ROWS - 1u));
 
     for (var quad = lane; quad < QUADS; quad += LANES) {
         queries[slot * PITCH + quad] = scaled_query(row, quad);

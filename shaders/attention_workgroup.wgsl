@@ -17,7 +17,7 @@ fn main(thread: Thread) {
     let kv_head = index / row_count() % p.kv_heads;
     let split = index / (row_count() * p.kv_heads);
     let row = find_row(kv_head, index % row_count());
-    let range = key_range(split, row.query);
+    let range = key_range(split, row, row);
     let local = thread.local;
     let lane = local / QUADS;
 

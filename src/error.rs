@@ -62,7 +62,9 @@ pub enum Error {
     #[error("{file}: {cause}")]
     Network { file: String, cause: String },
     /// The tokens do not fit in the model's context.
-    #[error("{tokens} tokens do not fit in the context of {context}; shorten the text or raise the context")]
+    #[error(
+        "{tokens} tokens do not fit in the context of {context}; shorten the text, or raise the context if the model allows"
+    )]
     Context { tokens: usize, context: usize },
 }
 

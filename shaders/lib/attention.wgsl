@@ -7,8 +7,6 @@
 #output y       // [splits, queries, heads, HEAD_DIM]
 #output stats   // [splits, queries, heads, 2]: the maximum and the sum, if there are several splits
 
-const QUADS = (HEAD_DIM + 3u) / 4u;
-
 // Stands for minus infinity, which WGSL cannot be trusted with.
 const MASKED = -1e38;
 
@@ -30,13 +28,16 @@ fn find_row(kv_head: u32, row: u32) -> Row {
     return Row(query, query * p.heads + kv_head * sharing + inside % sharing);
 }
 
-// The keys of `split` that the queries up to `query` may see, as a half-open range.
-fn key_range(split: u32, query: u32) -> vec2u {
-    return vec2u(split * p.span, min((split + 1u) * p.span, p.position + query + 1u));
+// The keys of `split` that any query from `first` to `last` sees, as a half-open range.
+fn key_range(split: u32, first: Row, last: Row) -> vec2u {
+    let start = p.first_key + split * p.span;
+    let oldest = max(p.position + first.query + 1u, p.window) - p.window;
+    return vec2u(max(start, oldest), min(start + p.span, p.position + last.query + 1u));
 }
 
+// For a later key, the difference wraps around to a large number.
 fn sees(row: Row, key: u32) -> bool {
-    return key <= p.position + row.query;
+    return p.position + row.query - key < p.window;
 }
 
 fn scaled_query(row: Row, quad: u32) -> vec4f {
@@ -44,7 +45,12 @@ fn scaled_query(row: Row, quad: u32) -> vec4f {
 }
 
 fn cache_index(key: u32, kv_head: u32, quad: u32) -> u32 {
-    return (key * p.kv_heads + kv_head) * HEAD_DIM + quad * 4u;
+#if WRAPS
+    let slot = key % p.capacity;
+#else
+    let slot = key;
+#end
+    return (slot * p.kv_heads + kv_head) * HEAD_DIM + quad * 4u;
 }
 
 fn key_quad(key: u32, kv_head: u32, quad: u32) -> vec4f {

@@ -1,3 +1,91 @@
 //! The `brainfloat` command.
 
-fn main() {}
+mod audit;
+mod bench;
+mod chat;
+mod doctor;
+mod generate;
+mod input;
+mod score;
+mod shared;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use shared::Shared;
+
+const EXAMPLES: &str = "Examples:
+  brainfloat generate \"Why is the sky blue?\"
+  brainfloat chat --model HuggingFaceTB/SmolLM2-360M-Instruct
+  brainfloat audit --model google/flan-t5-small \"Translate to German: Good morning.\"
+  brainfloat compare
+  brainfloat doctor --json";
+
+/// bfloat16 on every GPU: runs open models, unconverted.
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Answer a prompt
+    Generate(generate::Generate),
+    /// Hold a conversation
+    Chat(generate::Sampling),
+    /// Measure how well a model predicts a text
+    Score(score::Score),
+    /// Show each layer's largest activation against fp16's limit
+    Audit(audit::Audit),
+    /// Run the same computations in bf16, f16 and f32
+    Compare(bench::Compare),
+    /// Measure speed: a model, a matmul, or the whole suite
+    Bench(bench::Bench),
+    /// Show what will run where, how fast, and what fits
+    Doctor,
+}
+
+/// Why a command ended early.
+enum Failure {
+    /// Exit code 1.
+    Error(String),
+    /// Exit code 2.
+    Usage(String),
+    /// Nobody is reading the output any more, as after `| head`.
+    Closed,
+}
+
+type Outcome<T = ()> = Result<T, Failure>;
+
+impl From<brainfloat::Error> for Failure {
+    fn from(error: brainfloat::Error) -> Self {
+        Self::Error(error.to_string())
+    }
+}
+
+fn main() -> ExitCode {
+    let Cli { command, shared } = Cli::parse();
+    let outcome = pollster::block_on(async {
+        match command {
+            Command::Generate(args) => args.run(&shared).await,
+            Command::Chat(args) => chat::run(&args, &shared).await,
+            Command::Score(args) => args.run(&shared).await,
+            Command::Audit(args) => args.run(&shared).await,
+            Command::Compare(args) => args.run(&shared).await,
+            Command::Bench(args) => args.run(&shared).await,
+            Command::Doctor => doctor::run(&shared).await,
+        }
+    });
+    let (code, message) = match outcome {
+        Ok(()) | Err(Failure::Closed) => return ExitCode::SUCCESS,
+        Err(Failure::Error(message)) => (1, message),
+        Err(Failure::Usage(message)) => (2, message),
+    };
+    terminal::tell("error", &message);
+    ExitCode::from(code)
+}

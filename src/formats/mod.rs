@@ -26,6 +26,8 @@ pub use paths::{TensorWriter, convert, inspect, save, save_with_metadata};
 pub use read::TensorFile;
 #[cfg(feature = "models")]
 pub(crate) use text::{read_json, read_text};
+#[cfg(feature = "models")]
+pub(crate) use {read::cast_within_range, values::storage_type};
 
 use crate::{BoxFuture, Result};
 

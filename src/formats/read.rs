@@ -144,7 +144,7 @@ pub(super) fn slices(entry: &Entry) -> impl Iterator<Item = (u64, usize)> + use<
 }
 
 /// Rounds values, and refuses one that would become something else altogether.
-fn cast_within_range(from: Dtype, bytes: &[u8], to: DType) -> Result<Vec<u8>, String> {
+pub(crate) fn cast_within_range(from: Dtype, bytes: &[u8], to: DType) -> Result<Vec<u8>, String> {
     let result = cast(from, bytes, to);
     let lost = |&(old, new): &(f64, f64)| {
         if to.is_float() { old.is_finite() != new.is_finite() } else { old != new }

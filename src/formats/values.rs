@@ -16,7 +16,7 @@ pub(super) fn file_type(dtype: DType) -> Dtype {
 }
 
 /// The storage type that has the same bits, if there is one.
-pub(super) fn storage_type(dtype: Dtype) -> Option<DType> {
+pub(crate) fn storage_type(dtype: Dtype) -> Option<DType> {
     DType::ALL.into_iter().find(|&stored| file_type(stored) == dtype)
 }
 

@@ -40,7 +40,7 @@ pub(crate) enum Kernel {
     Reduce(ReduceOp, Reduce),
     /// x, weight → y
     RmsNorm(RmsNorm),
-    /// qkv, table → q, keys, values
+    /// qkv, table, norms? → q, keys, values
     Rope(Rope),
     /// x, index → y
     ScatterAdd(Gather),

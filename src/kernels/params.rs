@@ -166,6 +166,9 @@ params! {
         head_dim: u32,
         /// The first token's.
         position: u32,
+        /// The cache is a ring of this many positions.
+        capacity: u32,
+        eps: f32,
     }
 
     struct Attention {
@@ -175,7 +178,12 @@ params! {
         head_dim: u32,
         /// The first query's.
         position: u32,
-        /// The keys are taken in `splits` ranges of `span`.
+        /// The cache is a ring of this many positions.
+        capacity: u32,
+        /// How many keys a query sees, its own included.
+        window: u32,
+        /// The keys from `first_key` on are taken in `splits` ranges of `span`.
+        first_key: u32,
         splits: u32,
         span: u32,
         scale: f32,

@@ -134,7 +134,10 @@ fn attend(inputs: &[Tensor], scale: f64, causal_from: Option<usize>, dtype: DTyp
 
 /// The angle by which each pair of a head turns from one position to the next.
 pub(crate) fn rope_frequencies(head_dim: usize, theta: f64) -> Vec<f32> {
-    (0..head_dim / 2).map(|pair| theta.powf(-2.0 * pair as f64 / head_dim as f64) as f32).collect()
+    // Rounded at the same points as in transformers, since late positions magnify the last bit.
+    (0..head_dim / 2)
+        .map(|pair| 1.0 / theta.powf(f64::from((2 * pair) as f32 / head_dim as f32)) as f32)
+        .collect()
 }
 
 /// For each position, its cosines and then its sines. They come from the host, as a GPU's are only good to

@@ -5,52 +5,87 @@ use crate::device::Lifetime;
 use crate::kernels::{Attention, Kernel, MAX_TOP_K, MAX_TOP_K_LEN, ReduceOp, Rope, TopK};
 use crate::{DType, Device, Result, Tensor};
 
-/// One layer's keys and values, each [capacity, kv_heads, head_dim].
+/// How one layer attends, whether over a cache or over a whole text.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Heads {
+    pub heads: usize,
+    pub kv_heads: usize,
+    pub head_dim: usize,
+    /// How many keys a query sees, its own included.
+    pub window: Option<usize>,
+    pub scale: f64,
+    /// Of the queries' and keys' norms, if there are any.
+    pub eps: f64,
+}
+
+/// One layer's keys and values, each a ring of [capacity, kv_heads, head_dim].
 pub(crate) struct LayerCache {
+    heads: Heads,
     keys: Tensor,
     values: Tensor,
 }
 
 impl LayerCache {
-    pub fn new(device: &Device, shape: [usize; 3]) -> Result<Self> {
+    pub fn new(device: &Device, heads: Heads, capacity: usize) -> Result<Self> {
+        let shape = [capacity, heads.kv_heads, heads.head_dim];
         let half = || Tensor::allocate("KV cache", device, &shape, device.dtype(), Lifetime::Resident);
-        Ok(Self { keys: half()?, values: half()? })
+        Ok(Self { heads, keys: half()?, values: half()? })
     }
 
-    /// Causal attention for the tokens from `position` on, which must fit in the cache.
+    /// Whether, after `written` tokens, the ring still holds all that a token at `position` sees.
+    pub fn reaches(&self, position: usize, written: usize) -> bool {
+        written - self.first_key(position) <= self.keys.shape()[0]
+    }
+
+    fn first_key(&self, position: usize) -> usize {
+        self.heads.window.map_or(0, |window| (position + 1).saturating_sub(window))
+    }
+
+    /// Causal attention for the tokens from `position` on, as [tokens, heads · head_dim].
     ///
-    /// `qkv` is [tokens, (heads + 2 kv_heads) · head_dim]. Its queries and keys are rotated by `table`, from
-    /// `rope_table`, and its keys and values join the cache. The result is [tokens, heads · head_dim].
-    pub fn attend(&mut self, qkv: &Tensor, table: &Tensor, position: usize, scale: f32) -> Result<Tensor> {
+    /// `qkv` is [tokens, (heads + 2 kv_heads) · head_dim]. Its queries and keys are normalised by `norms`
+    /// [2, head_dim] and rotated by `table`, from `rope_table`; its keys and values then join the cache.
+    pub fn attend(
+        &mut self,
+        qkv: &Tensor,
+        table: &Tensor,
+        norms: Option<&Tensor>,
+        position: usize,
+    ) -> Result<Tensor> {
         const OP: &str = "attention";
         let (device, tokens) = (qkv.home(), qkv.shape()[0]);
-        let [capacity, kv_heads, head_dim] = [0, 1, 2].map(|axis| self.keys.shape()[axis]);
-        assert!(position + tokens <= capacity, "callers check the context");
-        let heads = qkv.shape()[1] / head_dim - 2 * kv_heads;
+        assert!(self.reaches(position, position + tokens), "callers check the context");
+        let Heads { heads, kv_heads, head_dim, window, scale, eps } = self.heads;
         let result = || Tensor::empty(OP, device, &[tokens, heads * head_dim], qkv.dtype());
         let span = if tokens == 1 { device.tuning().decode_span } else { device.tuning().prompt_span };
-        let splits = (position + tokens).div_ceil(span);
-        let p = {
-            let [queries, heads, kv_heads, head_dim, position, splits, span] =
-                [tokens, heads, kv_heads, head_dim, position, splits, span].map(|n| n as u32);
-            Attention { queries, heads, kv_heads, head_dim, position, splits, span, scale }
+        let (first_key, capacity) = (self.first_key(position), self.keys.shape()[0]);
+        let splits = (position + tokens - first_key).div_ceil(span);
+        let (rope, p) = {
+            let [tokens, heads, kv_heads, head_dim, position, capacity, first_key, splits, span] =
+                [tokens, heads, kv_heads, head_dim, position, capacity, first_key, splits, span]
+                    .map(|n| n as u32);
+            let (window, scale) = (window.map_or(i32::MAX as u32, |window| window as u32), scale as f32);
+            (
+                Rope { tokens, heads, kv_heads, head_dim, position, capacity, eps: eps as f32 },
+                Attention {
+                    queries: tokens,
+                    heads,
+                    kv_heads,
+                    head_dim,
+                    position,
+                    capacity,
+                    window,
+                    first_key,
+                    splits,
+                    span,
+                    scale,
+                },
+            )
         };
 
-        let q = result()?;
-        let rope = Rope {
-            tokens: p.queries,
-            heads: p.heads,
-            kv_heads: p.kv_heads,
-            head_dim: p.head_dim,
-            position: p.position,
-        };
-        q.compute(
-            OP,
-            Kernel::Rope(rope),
-            &[Some(qkv), Some(table)],
-            &[Some(&self.keys), Some(&self.values)],
-        )?;
-        let (y, inputs) = (result()?, [Some(&q), Some(&self.keys), Some(&self.values)]);
+        let (q, cache) = (result()?, [Some(&self.keys), Some(&self.values)]);
+        q.compute(OP, Kernel::Rope(rope), &[Some(qkv), Some(table), norms], &cache)?;
+        let (y, inputs) = (result()?, [Some(&q), cache[0], cache[1]]);
         if splits == 1 {
             return y.compute(OP, Kernel::Attention(p), &inputs, &[]).map(|()| y);
         }

@@ -25,7 +25,7 @@ pub use attention::AttentionOptions;
 pub(crate) use attention::{rope_frequencies, rope_table};
 pub use conv::{Conv2dOptions, Pool2dOptions};
 #[cfg(feature = "models")]
-pub(crate) use decode::LayerCache;
+pub(crate) use decode::{Heads, LayerCache};
 pub use map::Operand;
 #[cfg(feature = "models")]
 pub(crate) use matmul::Fusion;

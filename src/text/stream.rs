@@ -15,8 +15,8 @@ const CHARACTER_TOKENS: usize = 4;
 const MAX_HELD: usize = 16;
 
 /// Turns generated tokens into pieces of text that never split a character.
-pub(crate) struct TextStream<'a> {
-    tokenizer: &'a Tokenizer,
+pub(crate) struct TextStream {
+    tokenizer: Tokenizer,
     /// `context` tokens that have been shown, then those held back.
     window: Vec<u32>,
     context: usize,
@@ -24,11 +24,12 @@ pub(crate) struct TextStream<'a> {
     shown: String,
 }
 
-impl<'a> TextStream<'a> {
-    pub(super) fn new(tokenizer: &'a Tokenizer, prompt: &[u32]) -> Self {
+impl TextStream {
+    pub(super) fn new(tokenizer: Tokenizer, prompt: &[u32]) -> Self {
         // The context is the shortest tail that starts on a character.
         let mut window = Vec::new();
-        for &id in prompt.iter().rev().filter(|&&id| tokenizer.has_text(id)).take(CHARACTER_TOKENS) {
+        let tail = prompt.iter().rev().filter(|&&id| tokenizer.has_text(id)).take(CHARACTER_TOKENS);
+        for &id in tail.collect::<Vec<_>>() {
             window.insert(0, id);
             if let Some(shown) = tokenizer.decode(&window).ok().filter(|text| !text.starts_with(REPLACEMENT))
             {

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use serde::Deserialize;
+use std::sync::Arc;
+
 use serde_json::Value;
 use tokenizers::AddedToken;
 
@@ -16,11 +18,13 @@ const CONFIG: &str = "tokenizer_config.json";
 
 type Config = serde_json::Map<String, Value>;
 
+/// Clones are cheap.
+#[derive(Clone)]
 pub(crate) struct Tokenizer {
     /// How messages name `tokenizer.json`.
     file: String,
-    inner: tokenizers::Tokenizer,
-    template: ChatTemplate,
+    inner: Arc<tokenizers::Tokenizer>,
+    template: Arc<ChatTemplate>,
 }
 
 impl Tokenizer {
@@ -45,7 +49,7 @@ impl Tokenizer {
             None => (source.describe(CONFIG), default_template(&config).map(String::from)),
         };
         let template = ChatTemplate { file: template_file, source: template, special_tokens };
-        Ok(Some(Self { file: file.name().into(), inner, template }))
+        Ok(Some(Self { file: file.name().into(), inner: inner.into(), template: template.into() }))
     }
 
     /// Encodes a raw prompt, with the start token if the tokenizer adds one.
@@ -64,8 +68,8 @@ impl Tokenizer {
     }
 
     /// Starts to decode the tokens that follow `prompt`.
-    pub(crate) fn stream(&self, prompt: &[u32]) -> TextStream<'_> {
-        TextStream::new(self, prompt)
+    pub(crate) fn stream(&self, prompt: &[u32]) -> TextStream {
+        TextStream::new(self.clone(), prompt)
     }
 
     /// False for a special token, and for the padding rows that many models have past their vocabulary.

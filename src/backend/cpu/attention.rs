@@ -20,12 +20,11 @@ const PITCH: usize = MAX_HEAD_DIM.next_multiple_of(GROUP);
 const MASKED: f32 = -1e38;
 
 /// One head of one query.
-#[derive(Clone)]
 struct Row {
     /// Into [queries, heads].
     index: usize,
-    /// The last key that it sees.
-    position: usize,
+    /// The keys that it sees.
+    seen: std::ops::Range<usize>,
     query: Vec<f32>,
     weighted: Vec<f32>,
     peak: f32,
@@ -43,16 +42,19 @@ struct Job<'a> {
 impl Job<'_> {
     /// The ranges of keys to take in turn.
     fn tiles(&self) -> impl Iterator<Item = std::ops::Range<usize>> + use<> {
-        let (span, last) = (self.p.span as usize, self.rows.last().map_or(0, |row| row.position));
-        let end = ((self.split + 1) * span).min(last + 1);
-        (self.split * span..end).step_by(KEYS).map(move |first| first..end.min(first + KEYS))
+        let start = self.p.first_key as usize + self.split * self.p.span as usize;
+        let end = (start + self.p.span as usize).min(self.rows[self.rows.len() - 1].seen.end);
+        (start.max(self.rows[0].seen.start)..end).step_by(KEYS).map(move |first| first..end.min(first + KEYS))
     }
 
     /// Widens a tile of the keys (0) or the values (1).
     fn stage(&self, which: usize, tile: std::ops::Range<usize>, into: &mut [f32]) {
         let (head_dim, kv_heads) = (self.p.head_dim as usize, self.p.kv_heads as usize);
         for (key, into) in tile.zip(into.chunks_mut(PITCH)) {
-            self.cache[which].load((key * kv_heads + self.kv_head) * head_dim, &mut into[..head_dim]);
+            self.cache[which].load(
+                (key % self.p.capacity as usize * kv_heads + self.kv_head) * head_dim,
+                &mut into[..head_dim],
+            );
         }
     }
 
@@ -62,16 +64,17 @@ impl Job<'_> {
         for tile in self.tiles() {
             self.stage(0, tile.clone(), staged);
             for (row, weights) in self.rows.iter_mut().zip(&mut weights) {
-                let seen = (row.position + 1).min(tile.end).saturating_sub(tile.start);
                 let mut peak = row.peak;
-                for (score, key) in weights[..seen].iter_mut().zip(staged.chunks(PITCH)) {
-                    *score = dot(simd, &row.query, &key[..row.query.len()]);
-                    peak = peak.max(*score);
+                weights.fill(f32::NEG_INFINITY);
+                for ((score, values), key) in weights.iter_mut().zip(staged.chunks(PITCH)).zip(tile.clone()) {
+                    if row.seen.contains(&key) {
+                        *score = dot(simd, &row.query, &values[..row.query.len()]);
+                        peak = peak.max(*score);
+                    }
                 }
                 for weight in weights.iter_mut() {
                     *weight = exp(*weight - peak);
                 }
-                weights[seen..].fill(0.0);
                 let fade = exp(row.peak - peak);
                 (row.peak, row.total) = (peak, row.total * fade + weights.iter().sum::<f32>());
                 row.weighted.iter_mut().for_each(|sum| *sum *= fade);
@@ -94,7 +97,7 @@ impl Job<'_> {
         let mut weighted = vec![Column::default(); head_dim.next_multiple_of(GROUP)];
         let (mut positions, mut peaks, mut totals) = ([0; PANEL], [MASKED; PANEL], [0.0; PANEL]);
         for (lane, row) in self.rows.iter().enumerate() {
-            positions[lane] = row.position as u32;
+            positions[lane] = row.seen.end as u32 - 1;
             queries.iter_mut().zip(&row.query).for_each(|(column, &value)| column.0[lane] = value);
         }
         for tile in self.tiles() {
@@ -104,7 +107,9 @@ impl Job<'_> {
             let (scores, old_peaks) = (&mut scores[..tile.len()], peaks);
             for (key, scores) in (tile.start as u32..).zip(scores.iter_mut()) {
                 for lane in 0..PANEL {
-                    let score = if key <= positions[lane] { scores.0[lane] } else { f32::NEG_INFINITY };
+                    // For a later key, the difference wraps around to a large number.
+                    let seen = positions[lane].wrapping_sub(key) < self.p.window;
+                    let score = if seen { scores.0[lane] } else { f32::NEG_INFINITY };
                     scores.0[lane] = score;
                     peaks[lane] = if score > peaks[lane] { score } else { peaks[lane] };
                 }
@@ -153,8 +158,9 @@ pub(super) fn attention(
             let index = row / sharing * heads + kv_head * sharing + row % sharing;
             let mut query = q.to_vec(index * head_dim, head_dim);
             query.iter_mut().for_each(|value| *value *= p.scale);
-            let position = p.position as usize + row / sharing;
-            Row { index, position, query, weighted: vec![0.0; head_dim], peak: MASKED, total: 0.0 }
+            let end = p.position as usize + row / sharing + 1;
+            let seen = end.saturating_sub(p.window as usize)..end;
+            Row { index, seen, query, weighted: vec![0.0; head_dim], peak: MASKED, total: 0.0 }
         });
         let job = slot[0].insert(Job { p, cache: [keys, values], split, kv_head, rows: rows.collect() });
         let mut staged = [0.0; KEYS * PITCH];

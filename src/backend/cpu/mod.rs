@@ -146,7 +146,7 @@ fn call(
         Kernel::Paste(p) => moves::paste(p, need(a), y),
         Kernel::Reduce(op, p) => reduce::reduce(*op, p, need(a), b, c, y, y2),
         Kernel::RmsNorm(p) => rms_norm::rms_norm(p, need(a), need(b), y),
-        Kernel::Rope(p) => rope::rope(p, need(a), need(b), y, need(y2), need(y3)),
+        Kernel::Rope(p) => rope::rope(p, need(a), need(b), c, [y, need(y2), need(y3)]),
         Kernel::ScatterAdd(p) => gather::scatter_add(p, need(a), need(b), y),
         Kernel::Step(p) => step::step(p, need(a), need(b), y, [y2, y3, y4]),
         Kernel::TopK(p) => top_k::top_k(p, need(a), y, need(y2)),

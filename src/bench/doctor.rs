@@ -1,0 +1,83 @@
+//! What a device is, how fast it is, and what fits on it.
+
+use serde::Serialize;
+
+use super::{matmul, time};
+use crate::backend::cpu::read_pass;
+use crate::backend::gpu::Adapter;
+use crate::{AdapterInfo, Backend, Device, DeviceInfo, DeviceOptions, Limits, Result, SelfTest};
+
+/// Larger than a processor's caches, and within WebGPU's default limit.
+const STREAM_BYTES: u64 = 128 << 20;
+
+/// What to paste into a bug report.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// brainfloat's version.
+    pub version: &'static str,
+    /// The operating system and the architecture.
+    pub platform: String,
+    /// What was chosen.
+    pub device: DeviceInfo,
+    /// Why it was.
+    pub reason: String,
+    /// Whether the GPU, or else the CPU, gave the known answers.
+    pub self_test: SelfTest,
+    /// The time to open the device and test it, shader compilation included.
+    pub open_seconds: f64,
+    /// Every adapter, best first. Empty if the CPU was asked for.
+    pub adapters: Vec<AdapterInfo>,
+    /// The limits in force on a GPU.
+    pub limits: Option<Limits>,
+    /// What can be forced with [`DeviceOptions::kernel`].
+    pub kernels: Vec<&'static str>,
+    /// How fast memory is read, in billions of bytes a second. It caps decoding. On the CPU it is a bare read on
+    /// every core, and on a GPU a matrix-vector product.
+    pub read_gb_per_s: f64,
+    /// The speed of a 256×1024×1024 product.
+    pub matmul_gflops: f64,
+    /// The memory that the device can use. wgpu tells neither a discrete card's nor a browser's.
+    pub memory_bytes: Option<u64>,
+    /// The most weights that fit in two thirds of that, the rest being for the KV cache and the system.
+    pub largest_model_parameters: Option<u64>,
+}
+
+/// Opens a device as `options` say, and examines it.
+pub async fn doctor(options: &DeviceOptions) -> Result<Diagnosis> {
+    let start = web_time::Instant::now();
+    let device = Device::new(options).await?;
+    let (info, open_seconds) = (device.info(), start.elapsed().as_secs_f64());
+    let adapters = if options.backend == Backend::Cpu { Vec::new() } else { Adapter::all().await };
+    let reason = info.fallback.clone().unwrap_or_else(|| match options.backend {
+        Backend::Cpu => "the CPU was asked for".to_owned(),
+        Backend::Gpu => "a GPU was asked for, and the best adapter passed the self-test".to_owned(),
+        Backend::Auto => "the best hardware adapter passed the self-test".to_owned(),
+    });
+    let room = device.memory_limit().map_or(u64::MAX, |limit| limit / 2).min(device.max_tensor_bytes());
+    let read_gb_per_s = if info.backend == "cpu" {
+        // Server processors have caches of hundreds of megabytes.
+        let bytes = room.min(if cfg!(target_arch = "wasm32") { STREAM_BYTES } else { 4 * STREAM_BYTES });
+        let mut pass = read_pass(bytes)?;
+        bytes as f64 / time(&device, || Ok(pass())).await? / 1e9
+    } else {
+        matmul(&device, [1, 4096, (room.min(STREAM_BYTES) as usize / 4096 / info.dtype.size()).max(1)])
+            .await?
+            .gb_per_s
+    };
+    Ok(Diagnosis {
+        version: env!("CARGO_PKG_VERSION"),
+        platform: format!("{} {}", std::env::consts::OS, std::env::consts::ARCH).trim().to_owned(),
+        self_test: device.self_test(),
+        adapters: adapters.into_iter().map(|adapter| adapter.info).collect(),
+        limits: device.limits().cloned(),
+        kernels: device.kernels().to_vec(),
+        matmul_gflops: matmul(&device, [256, 1024, 1024]).await?.gflops,
+        memory_bytes: device.memory_limit(),
+        largest_model_parameters: device.memory_limit().map(|bytes| bytes / 3 * 2 / info.dtype.size() as u64),
+        device: info,
+        reason,
+        open_seconds,
+        read_gb_per_s,
+    })
+}

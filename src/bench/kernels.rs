@@ -1,0 +1,119 @@
+//! The speed of single ops.
+
+use serde::Serialize;
+
+use super::time;
+use crate::{DType, Device, Error, Gelu, Result, Tensor};
+
+/// The speed of one matrix product.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct MatmulSpeed {
+    /// M, K and N.
+    pub size: [usize; 3],
+    /// The variant that ran.
+    pub kernel: &'static str,
+    /// The time of one product.
+    pub seconds: f64,
+    /// 2·M·K·N over the time, in billions.
+    pub gflops: f64,
+    /// The three matrices' bytes over the time, in billions.
+    pub gb_per_s: f64,
+}
+
+/// Times `[m, k]` by `[k, n]` in the device's type. The right side lies as `[n, k]`, as a model's weights do.
+pub async fn matmul(device: &Device, size: [usize; 3]) -> Result<MatmulSpeed> {
+    if size.contains(&0) {
+        return Err(Error::argument("bench", "sizes from 1 on", format!("{size:?}")));
+    }
+    let [m, k, n] = size;
+    let (x, weight) = (device.uniform(&[m, k], -1.0, 1.0, 1)?, device.uniform(&[n, k], -1.0, 1.0, 2)?);
+    let seconds = time(device, || x.linear(&weight, None)).await?;
+    let tuning = device.tuning();
+    let kernel = if m <= tuning.matvec_rows { tuning.matvec } else { tuning.matmul };
+    let [m, k, n] = size.map(|len| len as f64);
+    let bytes = (m * k + k * n + m * n) * device.dtype().size() as f64;
+    Ok(MatmulSpeed {
+        size,
+        kernel,
+        seconds,
+        gflops: 2.0 * m * k * n / seconds / 1e9,
+        gb_per_s: bytes / seconds / 1e9,
+    })
+}
+
+/// The speed of one op in one type.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct KernelSpeed {
+    /// The op and its shape.
+    pub name: String,
+    /// The type of its inputs.
+    pub dtype: DType,
+    /// The time of one run.
+    pub seconds: f64,
+    /// The bytes of its inputs and its result over the time, in billions.
+    pub gb_per_s: f64,
+    /// That, over a plain copy's in the same type.
+    pub share_of_copy: f64,
+    /// For matrix products.
+    pub gflops: Option<f64>,
+}
+
+/// The side of the square that elementwise ops and reductions run on: 16 million values.
+const SIDE: usize = 4096;
+
+type Op = fn(&Tensor, &Tensor) -> Result<Tensor>;
+
+/// Each op's name, and how many whole inputs it reads. The copy comes first.
+const OPS: [(&str, usize, Op); 16] = [
+    ("copy", 1, |x, _| x.copied("bench", x.dtype())),
+    ("add", 2, |x, y| x.add(y)),
+    ("mul by a row", 1, |x, y| x.mul(y.narrow(0, 0, 1))),
+    ("mul by a column", 1, |x, y| x.mul(y.narrow(1, 0, 1))),
+    ("relu", 1, |x, _| x.relu()),
+    ("exp", 1, |x, _| x.exp()),
+    ("silu", 1, |x, _| x.silu()),
+    ("gelu", 1, |x, _| x.gelu(Gelu::None)),
+    ("sum of all", 1, |x, _| x.sum(None)),
+    ("sum of rows", 1, |x, _| x.sum(1)),
+    ("sum of columns", 1, |x, _| x.sum(0)),
+    ("sum of a middle axis", 1, |x, _| x.reshape(&[256, 256, 256])?.sum(1)),
+    ("sum of rows of 4", 1, |x, _| x.reshape(&[-1, 4])?.sum(1)),
+    ("sum of 4 columns", 1, |x, _| x.reshape(&[-1, 4])?.sum(0)),
+    ("max of columns", 1, |x, _| x.max(0)),
+    ("argmax of rows", 1, |x, _| x.argmax(1)),
+];
+
+const MATMULS: [[usize; 3]; 3] = [[1, SIDE, SIDE], [128, 2048, 2048], [512, 512, 512]];
+
+/// Times elementwise ops, reductions and matrix products, in the device's type and then in f32.
+pub async fn kernels(device: &Device) -> Result<Vec<KernelSpeed>> {
+    let mut dtypes = vec![device.dtype(), DType::F32];
+    dtypes.dedup();
+    let mut speeds = Vec::new();
+    for dtype in dtypes {
+        let (device, mut copy) = (device.with_dtype(dtype), None);
+        let (x, y) =
+            (device.uniform(&[SIDE, SIDE], -1.0, 1.0, 1)?, device.uniform(&[SIDE, SIDE], -1.0, 1.0, 2)?);
+        let mut record = |name, seconds, gb_per_s, gflops| {
+            let share_of_copy = gb_per_s / *copy.get_or_insert(gb_per_s);
+            speeds.push(KernelSpeed { name, dtype, seconds, gb_per_s, share_of_copy, gflops });
+        };
+        for (name, inputs, op) in OPS {
+            let written = op(&x, &y).map(|result| result.numel() * result.dtype().size())?;
+            let seconds = time(&device, || op(&x, &y)).await?;
+            record(
+                name.to_owned(),
+                seconds,
+                (inputs * x.numel() * dtype.size() + written) as f64 / seconds / 1e9,
+                None,
+            );
+        }
+        for size @ [m, k, n] in MATMULS {
+            let speed = matmul(&device, size).await?;
+            record(format!("matmul {m}×{k}×{n}"), speed.seconds, speed.gb_per_s, Some(speed.gflops));
+        }
+    }
+    device.empty_cache().map(|()| speeds)
+}

@@ -1,0 +1,38 @@
+//! Measurements of a device. Every report serialises to the JSON that the command line prints.
+
+mod compare;
+mod doctor;
+mod kernels;
+#[cfg(feature = "models")]
+mod model;
+
+pub use compare::{CompareOptions, Comparison, compare};
+pub use doctor::{Diagnosis, doctor};
+pub use kernels::{KernelSpeed, MatmulSpeed, kernels, matmul};
+#[cfg(feature = "models")]
+pub use model::{ModelOptions, ModelSpeed, model, standard_model};
+use web_time::Instant;
+
+use crate::{Device, Result};
+
+/// A batch of runs lasts at least this long, so that the readback at its end hardly counts.
+const BATCH_SECONDS: f64 = 0.1;
+
+/// The seconds that one run of `work` takes: after a warm-up, the best of three batches.
+async fn time<T>(device: &Device, mut work: impl FnMut() -> Result<T>) -> Result<f64> {
+    let mut batch = async |runs: u32| {
+        let start = Instant::now();
+        (0..runs).try_for_each(|_| work().map(drop))?;
+        device.synchronize().await.map(|()| start.elapsed().as_secs_f64() / f64::from(runs))
+    };
+    batch(1).await?;
+    let (mut runs, mut best) = (1, batch(1).await?);
+    while best * f64::from(runs) < BATCH_SECONDS && runs < 1 << 16 {
+        runs *= 4;
+        best = batch(runs).await?;
+    }
+    for _ in 0..2 {
+        best = best.min(batch(runs).await?);
+    }
+    Ok(best)
+}

@@ -1,0 +1,60 @@
+//! `doctor`.
+
+use brainfloat::{Limits, SelfTest};
+
+use crate::Outcome;
+use crate::shared::Shared;
+use crate::terminal::{print_json, print_table, tell};
+
+fn describe(limits: &Limits) -> String {
+    format!(
+        "{} MiB a binding, {} KiB and {} invocations a workgroup, {} buffers a shader",
+        limits.max_binding_bytes >> 20,
+        limits.max_workgroup_bytes >> 10,
+        limits.max_workgroup_invocations,
+        limits.max_storage_buffers
+    )
+}
+
+pub async fn run(shared: &Shared) -> Outcome {
+    let report = brainfloat::bench::doctor(&shared.device_options()).await?;
+    let device = &report.device;
+    device.fallback.iter().for_each(|reason| tell("note", reason));
+    if shared.json {
+        return print_json(&report);
+    }
+    let mut rows = Vec::new();
+    let mut row = |name: &str, value: String| rows.push(vec![name.to_owned(), value]);
+    for adapter in &report.adapters {
+        row(
+            "adapter",
+            format!("{} ({}, {}; {})", adapter.name, adapter.backend, adapter.kind, adapter.driver),
+        );
+        row(
+            "  features",
+            if adapter.features.is_empty() { "none".into() } else { adapter.features.join(", ") },
+        );
+        row("  limits", describe(&adapter.limits));
+    }
+    row("runs on", format!("{} through {}, storing {}", device.adapter, device.backend, device.dtype));
+    row("because", report.reason.clone());
+    report.limits.iter().for_each(|limits| row("limits in use", describe(limits)));
+    let outcome = if report.self_test == SelfTest::Passed { "passed" } else { "failed" };
+    row("self-test", format!("{outcome} (the device opened in {:.0} ms)", report.open_seconds * 1e3));
+    row("kernels", report.kernels.join(", "));
+    row("memory reads", format!("{:.1} GB/s", report.read_gb_per_s));
+    row("matmul", format!("{:.1} GFLOP/s", report.matmul_gflops));
+    row(
+        "largest model",
+        match report.largest_model_parameters.zip(report.memory_bytes) {
+            Some((parameters, bytes)) => {
+                let [parameters, bytes] = [parameters, bytes].map(|n| n as f64 / 1e9);
+                format!("about {parameters:.1} billion parameters in {}, of {bytes:.1} GB", device.dtype)
+            }
+            None => {
+                "unknown, as the driver does not tell this GPU's memory; give it with --memory-limit".into()
+            }
+        },
+    );
+    print_table(&["brainfloat", &format!("{} on {}", report.version, report.platform)], 2, rows)
+}

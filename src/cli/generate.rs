@@ -1,0 +1,120 @@
+//! `generate`, and the flags that `chat` and `audit` share with it.
+
+use std::io::IsTerminal;
+
+use brainfloat::{GenerateOptions, StopReason};
+
+use crate::input::read_text;
+use crate::shared::{Shared, number, print_model_report};
+use crate::terminal::{print, tell};
+use crate::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Generate {
+    #[command(flatten)]
+    prompt: PromptArgs,
+    #[command(flatten)]
+    sampling: Sampling,
+}
+
+#[derive(clap::Args)]
+pub struct PromptArgs {
+    /// The prompt; without one, or with -, it is read from stdin
+    prompt: Option<String>,
+    /// Continue the prompt as it is, without the chat template
+    #[arg(long)]
+    pub raw: bool,
+}
+
+/// What is not given comes from the model's generation_config.json.
+#[derive(clap::Args)]
+pub struct Sampling {
+    /// A system message
+    #[arg(long, value_name = "TEXT")]
+    system: Option<String>,
+    /// The most tokens in an answer [default: the model's, or 256]
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<usize>,
+    /// 0 always takes the likeliest token [default: the model's]
+    #[arg(long, value_name = "T", value_parser = number("a number from 0 on", |n| n >= 0.0))]
+    temperature: Option<f64>,
+    /// Sample among this many likeliest tokens; 0 for all [default: the model's, or 50]
+    #[arg(long, value_name = "K")]
+    top_k: Option<usize>,
+    /// Sample among the fewest tokens whose probabilities reach this [default: the model's]
+    #[arg(long, value_name = "P", value_parser = number("a number from 0 to 1", |n| (0.0..=1.0).contains(&n)))]
+    top_p: Option<f64>,
+    /// Above 1, makes tokens that the text already has less likely [default: the model's]
+    #[arg(long, value_name = "X", value_parser = number("a positive number", |n| n > 0.0))]
+    repetition_penalty: Option<f64>,
+    /// Makes sampling repeatable
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// End the answer before this text; may be given several times
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    stop: Vec<String>,
+}
+
+impl Sampling {
+    pub fn options(&self) -> GenerateOptions {
+        GenerateOptions::default()
+            .system(self.system.clone())
+            .max_tokens(self.max_tokens)
+            .temperature(self.temperature)
+            .top_k(self.top_k)
+            .top_p(self.top_p)
+            .repetition_penalty(self.repetition_penalty)
+            .seed(self.seed)
+            .stop(self.stop.clone())
+    }
+}
+
+impl PromptArgs {
+    pub fn read(&self) -> Outcome<String> {
+        let missing = || Failure::Usage("give a prompt, as an argument or on stdin".into());
+        match self.prompt.as_deref() {
+            None if std::io::stdin().is_terminal() => Err(missing()),
+            None | Some("-") => {
+                let text = read_text("stdin", Ok(std::io::stdin()))?;
+                // The newline that ends a file or an `echo` is not part of the prompt.
+                let text = text.strip_suffix('\n').unwrap_or(&text);
+                if text.is_empty() { Err(missing()) } else { Ok(text.to_owned()) }
+            }
+            Some(prompt) => Ok(prompt.to_owned()),
+        }
+    }
+}
+
+/// Says why an answer was cut off, if it was.
+pub fn announce(reason: Option<StopReason>) {
+    match reason {
+        Some(StopReason::Length) => tell("note", "the answer was cut off; raise --max-tokens for more"),
+        Some(StopReason::Context) => tell("note", "the answer was cut off, as the context is full"),
+        _ => {}
+    }
+}
+
+impl Generate {
+    pub async fn run(self, shared: &Shared) -> Outcome {
+        if self.prompt.raw && self.sampling.system.is_some() {
+            return Err(Failure::Usage("--system needs the chat template, which --raw turns off".into()));
+        }
+        let (prompt, model) = (self.prompt.read()?, shared.model().await?);
+        let mut answer = model.generate(prompt, &self.sampling.options().raw(self.prompt.raw))?;
+        if shared.json {
+            answer.finish().await?;
+            return print_model_report(&model, &answer);
+        }
+        let ended = loop {
+            match answer.next().await {
+                Ok(Some(chunk)) => print(&chunk.text)?,
+                ended => break ended,
+            }
+        };
+        if ended.is_ok() || !answer.text().is_empty() {
+            print("\n")?;
+        }
+        announce(answer.stop_reason());
+        Ok(ended.map(drop)?)
+    }
+}

@@ -1,0 +1,45 @@
+//! `score`.
+
+use std::path::PathBuf;
+
+use brainfloat::{DType, TensorWriter};
+
+use crate::Outcome;
+use crate::input::read_text;
+use crate::shared::{Shared, print_model_report};
+use crate::terminal::print;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("input").required(true))]
+pub struct Score {
+    /// A UTF-8 text file
+    #[arg(long, value_name = "FILE", group = "input")]
+    text: Option<PathBuf>,
+    /// Token ids, for which no tokenizer is needed
+    #[arg(long, value_name = "1,2,3", value_delimiter = ',', group = "input")]
+    ids: Vec<u32>,
+    /// Write `logits`, f32 [tokens, vocabulary], to this safetensors file
+    #[arg(long, value_name = "OUT")]
+    logits: Option<PathBuf>,
+}
+
+impl Score {
+    pub async fn run(self, shared: &Shared) -> Outcome {
+        let text = self.text.map(|path| read_text(path.display(), std::fs::File::open(&path))).transpose()?;
+        let model = shared.model().await?;
+        let ids = text.map_or(Ok(self.ids), |text| model.encode(&text))?;
+        let score = match self.logits {
+            None => model.score(&ids).await?,
+            Some(path) => {
+                let mut file =
+                    TensorWriter::create(path, "logits", &[ids.len(), model.vocabulary_size()], DType::F32)?;
+                let score = model.score_with_logits(&ids, |rows| file.write(rows)).await?;
+                file.finish().map(|()| score)?
+            }
+        };
+        if shared.json {
+            return print_model_report(&model, &score);
+        }
+        print(&format!("{} tokens, perplexity {:.4}\n", score.token_count, score.perplexity))
+    }
+}

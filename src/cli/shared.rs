@@ -1,0 +1,101 @@
+//! The flags that every command has, and what they open.
+
+use brainfloat::{Backend, DType, Device, DeviceOptions, LoadOptions, Model};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde::Serialize;
+
+use crate::{Outcome, terminal};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Shared options")]
+pub struct Shared {
+    /// A Hugging Face Hub id, or a folder
+    #[arg(long, global = true, value_name = "ID|DIR", default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
+    pub model: String,
+    /// What to run on; auto takes a hardware GPU if there is one, and otherwise the CPU
+    #[arg(long, global = true, default_value = "auto", ignore_case = true, value_parser = backend())]
+    backend: Backend,
+    /// How weights and the KV cache are stored
+    #[arg(long, global = true, default_value = "bf16", ignore_case = true, value_parser = float_type())]
+    pub dtype: DType,
+    /// How values between kernels are stored
+    #[arg(long, global = true, default_value = "f32", ignore_case = true, value_parser = float_type())]
+    activations: DType,
+    /// The most tokens in a prompt and its answer together [default: the model's own]
+    #[arg(long, global = true, value_name = "N")]
+    context: Option<std::num::NonZeroUsize>,
+    /// Ask for no more than WebGPU's default limits, and for no optional feature
+    #[arg(long, global = true)]
+    default_limits: bool,
+    /// Force a kernel variant; `doctor` lists them
+    #[arg(long, global = true, value_name = "NAME")]
+    kernel: Option<String>,
+    /// The most device memory to use [default: the system's, where the device shares it]
+    #[arg(long, global = true, value_name = "MB")]
+    memory_limit: Option<u32>,
+    /// Print one JSON object
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+fn backend() -> impl TypedValueParser<Value = Backend> {
+    PossibleValuesParser::new(["auto", "gpu", "cpu"])
+        .try_map(|name| serde_json::from_value(name.to_lowercase().into()))
+}
+
+fn float_type() -> impl TypedValueParser<Value = DType> {
+    PossibleValuesParser::new(["bf16", "f32", "f16"]).try_map(|name| name.parse())
+}
+
+/// Parses a number that `valid` accepts.
+pub fn number(expected: &'static str, valid: fn(f64) -> bool) -> impl TypedValueParser<Value = f64> {
+    move |text: &str| {
+        text.parse().ok().filter(|&n: &f64| n.is_finite() && valid(n)).ok_or(format!("expected {expected}"))
+    }
+}
+
+impl Shared {
+    pub fn device_options(&self) -> DeviceOptions {
+        DeviceOptions::default()
+            .backend(self.backend)
+            .dtype(self.dtype)
+            .default_limits(self.default_limits)
+            .kernel(self.kernel.clone())
+            .memory_limit(self.memory_limit.map(|megabytes| u64::from(megabytes) * 1_000_000))
+    }
+
+    /// Opens the device, and announces a fallback.
+    pub async fn device(&self) -> Outcome<Device> {
+        let device = Device::new(&self.device_options()).await?;
+        device.info().fallback.inspect(|reason| terminal::tell("note", reason));
+        Ok(device)
+    }
+
+    pub fn load_options(&self) -> LoadOptions {
+        LoadOptions::default().activations(self.activations).context(self.context.map(usize::from))
+    }
+
+    pub async fn model(&self) -> Outcome<Model> {
+        self.model_with(&self.load_options()).await
+    }
+
+    pub async fn model_with(&self, options: &LoadOptions) -> Outcome<Model> {
+        Ok(Model::load_with_progress(&self.device().await?, &self.model, options, terminal::progress_bars())
+            .await?)
+    }
+}
+
+/// Prints `report`, an object, with the device that it was computed on.
+pub fn print_report(device: &Device, report: impl Serialize) -> Outcome {
+    let mut object = serde_json::json!(report);
+    object["device"] = serde_json::json!(device.info());
+    terminal::print_json(&object)
+}
+
+/// Prints `report` with the model's device and memory.
+pub fn print_model_report(model: &Model, report: impl Serialize) -> Outcome {
+    let mut object = serde_json::json!(report);
+    object["weight_bytes"] = model.weight_bytes().into();
+    object["peak_device_bytes"] = model.device().peak_bytes().into();
+    print_report(model.device(), object)
+}

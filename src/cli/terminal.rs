@@ -1,0 +1,82 @@
+//! Writes to the terminal. Results go to stdout, and everything else to stderr.
+
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::sync::{Mutex, PoisonError};
+
+use brainfloat::Progress;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::{Failure, Outcome};
+
+/// `text` with its control characters spelt out, so that a model or a file cannot drive the terminal.
+pub fn escaped(text: &str, keep: &[char]) -> String {
+    let spell = |c: char| {
+        if c.is_control() && !keep.contains(&c) { c.escape_default().to_string() } else { c.into() }
+    };
+    text.chars().map(spell).collect()
+}
+
+/// Writes to stdout at once. A pipe or a file gets the text exactly.
+pub fn print(text: &str) -> Outcome {
+    let mut stdout = std::io::stdout().lock();
+    let shown = if stdout.is_terminal() { &escaped(text, &['\n', '\t']) } else { text };
+    stdout.write_all(shown.as_bytes()).and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
+        ErrorKind::BrokenPipe => Failure::Closed,
+        _ => Failure::Error(format!("stdout: {error}")),
+    })
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Outcome {
+    print(&format!("{}\n", serde_json::json!(value)))
+}
+
+/// Prints rows under a header, with the first `left` columns aligned left and the rest right.
+pub fn print_table(header: &[&str], left: usize, rows: impl IntoIterator<Item = Vec<String>>) -> Outcome {
+    let header = header.iter().map(|&name| name.to_owned()).collect();
+    let escape = |row: Vec<String>| row.iter().map(|cell| escaped(cell, &[])).collect();
+    let rows: Vec<Vec<String>> = std::iter::once(header).chain(rows.into_iter().map(escape)).collect();
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(120);
+    let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
+    rows.iter().try_for_each(|row| {
+        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| match column < left {
+            true => format!("{cell:<width$}"),
+            false => format!("{cell:>width$}"),
+        });
+        print(&format!("{}\n", cells.collect::<Vec<_>>().join("  ").trim_end()))
+    })
+}
+
+/// One line on stderr.
+pub fn tell(label: &str, message: &str) {
+    _ = writeln!(std::io::stderr(), "{label}: {}", escaped(message, &[]));
+}
+
+/// Shows downloads and loading as one bar at a time. Without a terminal, it names each download once.
+pub fn progress_bars() -> impl Fn(Progress<'_>) + Send + Sync {
+    let current: Mutex<Option<ProgressBar>> = Mutex::new(None);
+    move |progress| {
+        let (label, done, total) = match progress {
+            Progress::Download { file, done, total } => {
+                (format!("downloading {}", escaped(file, &[])), done, total)
+            }
+            Progress::Load { done, total } => ("loading".to_owned(), done, total),
+            _ => return,
+        };
+        let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);
+        current.take_if(|bar| bar.message() != label);
+        let bar = current.get_or_insert_with(|| {
+            if !std::io::stderr().is_terminal() && matches!(progress, Progress::Download { .. }) {
+                tell("note", &format!("{label} ({:.1} MB)", total as f64 / 1e6));
+            }
+            let template =
+                "{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {decimal_bytes_per_sec} {eta}";
+            let style = ProgressStyle::with_template(template).expect("the template is valid");
+            ProgressBar::new(total)
+                .with_style(style)
+                .with_message(label)
+                .with_finish(ProgressFinish::AndClear)
+        });
+        bar.set_position(done);
+    }
+}

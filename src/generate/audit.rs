@@ -1,0 +1,54 @@
+//! Finds the layers whose activations fp16 cannot hold.
+
+use serde::Serialize;
+
+use super::{GenerateOptions, Generation, Prompt, Runner};
+use crate::models::Probe;
+use crate::{DType, Model, Result, Tensor};
+
+/// The largest activations of a run.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Audit {
+    /// Each layer, in the order that they run.
+    pub layers: Vec<LayerAudit>,
+    /// Whether fp16 holds them all. Another prompt may reach higher.
+    pub f16_safe: bool,
+}
+
+/// One layer of an [`Audit`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct LayerAudit {
+    /// Its name in the checkpoint.
+    pub name: String,
+    /// The largest magnitude among its projections, its feed-forward block's inner values and the residual stream.
+    pub max_abs: f32,
+    /// Whether fp16 holds that.
+    pub f16_safe: bool,
+}
+
+impl Model {
+    /// Runs a prompt and a greedy answer of `options.max_tokens`, or else up to 16 tokens, and finds each layer's
+    /// largest activation. Activations are f32 for this, so that they can be measured past fp16's limit.
+    pub async fn audit(&self, prompt: impl Into<Prompt>, options: &GenerateOptions) -> Result<Audit> {
+        let prompt = self.prompt_tokens(prompt.into(), options)?;
+        self.check_ids("audit", &prompt)?;
+        let answer_tokens = options.max_tokens.unwrap_or(16).clamp(1, self.context());
+        // One place more than the context, so that a prompt that fills it still runs.
+        let capacity = (prompt.len() + answer_tokens).min(self.context() + 1);
+        let mut runner = Runner::with_activations(self, capacity, DType::F32)?;
+        runner.probe = Probe::on();
+        let options = options.clone().temperature(0.0).max_tokens(answer_tokens);
+        let mut answer = Generation::new(self, prompt, &options, Some(runner), capacity)?;
+        answer.finish().await?;
+
+        let (names, peaks): (Vec<_>, Vec<_>) = answer.state.runner.probe.peaks.into_iter().unzip();
+        let peaks =
+            Tensor::join(&peaks.iter().map(|peak| peak.unsqueeze(0)).collect::<Result<Vec<_>>>()?, 0)?;
+        let layer =
+            |(name, max_abs)| LayerAudit { name, max_abs, f16_safe: DType::F16.round(max_abs).is_finite() };
+        let layers: Vec<_> = names.into_iter().zip(peaks.to_vec().await?).map(layer).collect();
+        Ok(Audit { f16_safe: layers.iter().all(|layer| layer.f16_safe), layers })
+    }
+}

@@ -1,0 +1,64 @@
+//! What generation needs of an architecture.
+
+use crate::{DType, Result, Tensor};
+
+/// How many of a prompt's tokens run at a time. It bounds the memory for activations.
+pub(crate) const PROMPT_CHUNK: usize = 256;
+
+/// A loaded architecture.
+pub(crate) trait Network: Send + Sync {
+    /// A new text, in which at most `capacity` tokens will be fed.
+    fn start(&self, capacity: usize, activations: DType) -> Result<Box<dyn Session>>;
+
+    fn layers(&self) -> usize;
+
+    fn vocabulary(&self) -> usize;
+
+    /// For an encoder-decoder, the token that its answer starts from.
+    fn decoder_start(&self) -> Option<u32> {
+        None
+    }
+}
+
+/// One text's way through a network, with its KV cache.
+pub(crate) trait Session: Send {
+    /// For an encoder-decoder, reads the whole prompt. This comes before any `feed`.
+    fn encode(&mut self, _prompt: &[u32], _probe: &mut Probe) -> Result<()> {
+        Ok(())
+    }
+
+    /// Appends at most [`PROMPT_CHUNK`] tokens, and gives their last hidden states [tokens, hidden].
+    fn feed(&mut self, tokens: &[u32], probe: &mut Probe) -> Result<Tensor>;
+
+    /// The f32 logits [rows, vocabulary] of some of those rows.
+    fn logits(&self, hidden: &Tensor) -> Result<Tensor>;
+
+    /// Forgets all but the first `len` tokens, or else all of them. Gives how many are kept.
+    fn rewind(&mut self, len: usize) -> usize;
+
+    fn cache_bytes(&self) -> u64;
+}
+
+/// Collects the largest magnitude that each layer stores, if it is on.
+#[derive(Default)]
+pub(crate) struct Probe {
+    on: bool,
+    pub peaks: Vec<(String, Tensor)>,
+}
+
+impl Probe {
+    pub fn on() -> Self {
+        Self { on: true, peaks: Vec::new() }
+    }
+
+    pub fn see(&mut self, layer: &str, activations: &[&Tensor]) -> Result<()> {
+        for tensor in activations.iter().filter(|_| self.on) {
+            let peak = tensor.abs()?.max(None)?;
+            match self.peaks.iter_mut().find(|entry| entry.0 == layer) {
+                Some((_, earlier)) => *earlier = earlier.maximum(peak)?,
+                None => self.peaks.push((layer.to_owned(), peak)),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! Rotary position settings, in both spellings of the config and with their scalings.
+
+use std::f64::consts::TAU;
+
+use serde_json::json;
+
+use super::config::Config;
+use crate::ops::{rope_frequencies, rope_table};
+use crate::{DType, Device, Result, Tensor};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Rope {
+    frequencies: Vec<f32>,
+    /// Multiplies the cosines and sines.
+    amplitude: f32,
+}
+
+impl Rope {
+    /// From `rope_scaling` or `rope_parameters`, whichever `config` has, with `rope_theta` beside or inside.
+    pub fn read(config: &Config, head_dim: usize) -> Result<Self> {
+        let parameters = config.nested("rope_scaling")?.or(config.nested("rope_parameters")?);
+        let parameters =
+            parameters.unwrap_or_else(|| Config { values: Default::default(), ..config.clone() });
+        if let Some((key, _)) = parameters.values.iter().find(|(_, value)| value.is_object()) {
+            return Err(
+                config.unsupported(format!("RoPE settings for {key} are not supported in this architecture"))
+            );
+        }
+        let inner_theta =
+            config.nested("rope_parameters")?.map(|p| p.get::<f64>("rope_theta")).transpose()?.flatten();
+        let defaults = json!({
+            "rope_theta": inner_theta.or(config.get("rope_theta")?).unwrap_or(10_000.0),
+            "rope_type": parameters.get("type")?.unwrap_or_else(|| "default".to_owned()),
+            "original_max_position_embeddings": config.size("max_position_embeddings")?,
+        });
+        let p = parameters.with_defaults(defaults);
+        [config, &p].iter().try_for_each(|config| config.expect("partial_rotary_factor", 1.0))?;
+
+        let mut rope =
+            Self { frequencies: rope_frequencies(head_dim, p.positive("rope_theta")?), amplitude: 1.0 };
+        match p.require::<String>("rope_type")?.as_str() {
+            "default" => {}
+            "linear" => rope.slow(p.positive("factor")?, |_, _| 1.0),
+            "llama3" => rope.llama3(&p)?,
+            "yarn" => rope.yarn(&p)?,
+            other => {
+                let cause =
+                    format!("RoPE type {other:?} is not supported; default, linear, llama3 and yarn are");
+                return Err(config.unsupported(cause));
+            }
+        }
+        Ok(rope)
+    }
+
+    /// The cosines and sines of `positions`, as f32 [positions, head_dim].
+    pub fn table(&self, device: &Device, positions: std::ops::Range<usize>) -> Result<Tensor> {
+        let mut table = rope_table(positions.clone().map(|position| position as u32), &self.frequencies);
+        table.iter_mut().for_each(|value| *value *= self.amplitude);
+        device.with_dtype(DType::F32).tensor(&table, &[positions.len(), 2 * self.frequencies.len()])
+    }
+
+    /// Moves each frequency towards itself over `factor`, by the share that its pair's number and it give.
+    fn slow(&mut self, factor: f64, share: impl Fn(f64, f64) -> f64) {
+        for (pair, frequency) in self.frequencies.iter_mut().enumerate() {
+            let share = share(pair as f64, f64::from(*frequency)).clamp(0.0, 1.0);
+            *frequency = (f64::from(*frequency) * (1.0 - share + share / factor)) as f32;
+        }
+    }
+
+    /// Pairs that turn few times over the original context are slowed, and those that turn often are not.
+    fn llama3(&mut self, p: &Config) -> Result<()> {
+        let (few, many) = (p.positive("low_freq_factor")?, p.positive("high_freq_factor")?);
+        let context = p.positive("original_max_position_embeddings")?;
+        if many < few {
+            return Err(p.invalid("high_freq_factor is below low_freq_factor"));
+        }
+        self.slow(p.positive("factor")?, |_, frequency| (many - context * frequency / TAU) / (many - few));
+        Ok(())
+    }
+
+    /// As llama3, but the ramp is linear in the pair's number, and the scores are sharpened.
+    fn yarn(&mut self, p: &Config) -> Result<()> {
+        let p = p.with_defaults(json!({ "beta_fast": 32, "beta_slow": 1, "truncate": true }));
+        let (factor, pairs) = (p.positive("factor")?, self.frequencies.len() as f64);
+        let (context, theta) = (p.positive("original_max_position_embeddings")?, p.positive("rope_theta")?);
+        let pair_turning =
+            |key| p.positive(key).map(|turns| pairs * (context / (turns * TAU)).ln() / theta.ln());
+        let (mut low, mut high) = (pair_turning("beta_fast")?, pair_turning("beta_slow")?);
+        if p.flag("truncate")? {
+            (low, high) = (low.floor(), high.ceil());
+        }
+        let (low, high) = (low.max(0.0), high.min(2.0 * pairs - 1.0));
+        self.slow(factor, |pair, _| (pair - low) / if high == low { 0.001 } else { high - low });
+
+        let sharpening = |weight: f64| 0.1 * weight * factor.max(1.0).ln() + 1.0;
+        let weight = |key| p.get::<f64>(key).map(|weight| weight.filter(|&weight| weight != 0.0));
+        let derived =
+            weight("mscale")?.zip(weight("mscale_all_dim")?).map(|(a, b)| sharpening(a) / sharpening(b));
+        self.amplitude = p.get("attention_factor")?.or(derived).unwrap_or(sharpening(1.0)) as f32;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(values: serde_json::Value) -> Result<Rope> {
+        let config = Config { file: "config.json".into(), values: Default::default() };
+        Rope::read(&config.with_defaults(values).with_defaults(json!({ "max_position_embeddings": 64 })), 4)
+    }
+
+    #[test]
+    fn both_spellings_give_the_base() {
+        let old = read(json!({ "rope_theta": 500_000, "rope_scaling": null })).unwrap();
+        assert_eq!(
+            old,
+            read(json!({ "rope_parameters": { "rope_theta": 5e5, "rope_type": "default" } })).unwrap()
+        );
+        assert!(old.frequencies[0] == 1.0 && (old.frequencies[1] - 0.001_414_21).abs() < 1e-8);
+    }
+}

@@ -1,0 +1,244 @@
+//! Brings a checkpoint's weights to the device.
+//!
+//! An architecture first asks for each tensor by name, which checks it and reserves its memory. Only when all
+//! are there, and none is left over, is any data read. It then streams in slices.
+
+use std::collections::HashSet;
+
+use safetensors::Dtype;
+
+use crate::backend::cpu::{random_bits, unit_interval};
+use crate::device::Lifetime;
+use crate::formats::safetensors::Entry;
+use crate::formats::{File, cast_within_range, storage_type};
+use crate::nn::{Linear, RmsNorm};
+use crate::sources::{Checkpoint, OnProgress, Progress};
+use crate::{DType, Device, Error, Result, Tensor};
+
+/// Values read at a time.
+const SLICE: usize = 1 << 20;
+/// Bytes uploaded between waits for the device. A browser would otherwise queue the whole model.
+const UPLOAD_BETWEEN_WAITS: u64 = 32 << 20;
+
+/// A range of one stored tensor's values.
+struct Piece {
+    name: String,
+    values: std::ops::Range<u64>,
+}
+
+/// A device tensor, and the pieces that fill it in order.
+struct Upload {
+    tensor: Tensor,
+    pieces: Vec<Piece>,
+    /// Added to each value.
+    shift: f32,
+}
+
+pub(crate) struct Weights<'a> {
+    device: &'a Device,
+    /// `None` gives random weights.
+    checkpoint: Option<&'a Checkpoint>,
+    uploads: Vec<Upload>,
+    used: HashSet<String>,
+}
+
+impl<'a> Weights<'a> {
+    pub fn new(device: &'a Device, checkpoint: Option<&'a Checkpoint>) -> Self {
+        Self { device, checkpoint, uploads: Vec::new(), used: HashSet::new() }
+    }
+
+    pub fn device(&self) -> &'a Device {
+        self.device
+    }
+
+    /// Whether the checkpoint has this tensor.
+    pub fn has(&self, name: &str) -> bool {
+        self.checkpoint.is_some_and(|checkpoint| checkpoint.get(name).is_some())
+    }
+
+    /// Accepts the tensors that `unneeded` picks being left over.
+    pub fn ignore(&mut self, unneeded: impl Fn(&str) -> bool) {
+        let names = self.checkpoint.into_iter().flat_map(Checkpoint::entries).map(|entry| &entry.name);
+        self.used.extend(names.filter(|name| unneeded(name)).cloned());
+    }
+
+    /// Stacks the modules' weights, each [its rows, `width`], and their biases if `bias`.
+    pub fn linear(&mut self, modules: &[(String, usize)], width: usize, bias: bool) -> Result<Linear> {
+        let named = |suffix: &str| {
+            modules.iter().map(|(module, rows)| (format!("{module}.{suffix}"), *rows)).collect()
+        };
+        let matrices: Vec<_> = named("weight");
+        matrices.iter().try_for_each(|(name, rows)| self.claim(name, &[*rows, width]))?;
+        let total: usize = modules.iter().map(|module| module.1).sum();
+        let fitting = (self.device.max_tensor_bytes().min(1 << 30)
+            / (width * self.device.dtype().size()) as u64) as usize;
+        // Whole quads of rows, so that each block's results start on a vector.
+        let block_rows = if total <= fitting { total } else { (fitting / 4 * 4).max(2) };
+        let mut blocks = Vec::new();
+        for first in (0..total).step_by(block_rows) {
+            let rows = first..total.min(first + block_rows);
+            let (mut pieces, mut top) = (Vec::new(), 0);
+            for (name, count) in &matrices {
+                let [start, end] = [rows.start, rows.end]
+                    .map(|row| (row.clamp(top, top + count) - top) as u64 * width as u64);
+                pieces.extend((start < end).then(|| Piece { name: name.clone(), values: start..end }));
+                top += count;
+            }
+            blocks.push(self.reserve(&[rows.len(), width], pieces, 0.0)?);
+        }
+        Ok(Linear { blocks, bias: bias.then(|| self.vector(&named("bias"), 0.0)).transpose()? })
+    }
+
+    /// Joins the named vectors, each of its length, and adds `shift` to their values.
+    pub fn vector(&mut self, parts: &[(String, usize)], shift: f32) -> Result<Tensor> {
+        parts.iter().try_for_each(|(name, len)| self.claim(name, &[*len]))?;
+        let pieces = parts.iter().map(|(name, len)| Piece { name: name.clone(), values: 0..*len as u64 });
+        self.reserve(&[parts.iter().map(|part| part.1).sum()], pieces.collect(), shift)
+    }
+
+    pub fn norm(&mut self, module: &str, len: usize, eps: f64, shift: f32) -> Result<RmsNorm> {
+        Ok(RmsNorm { weight: self.vector(&[(format!("{module}.weight"), len)], shift)?, eps })
+    }
+
+    /// The embedding table and the output layer, which are one if `tied`. As in transformers, a tied checkpoint
+    /// may hold either or both, and two that differ stay apart.
+    pub async fn embedding_and_head(
+        &mut self,
+        table: &str,
+        head: &str,
+        [rows, width]: [usize; 2],
+        tied: bool,
+    ) -> Result<(Linear, Linear)> {
+        let names = [table, head].map(|module| format!("{module}.weight"));
+        let apart = !tied || self.differ(&names[0], &names[1]).await?;
+        let only_head = !apart && !self.has(&names[0]) && self.has(&names[1]);
+        let embedding =
+            self.linear(&[(if only_head { head } else { table }.to_owned(), rows)], width, false)?;
+        let head =
+            if apart { self.linear(&[(head.to_owned(), rows)], width, false)? } else { embedding.clone() };
+        self.used.extend(names);
+        Ok((embedding, head))
+    }
+
+    /// Whether the checkpoint has both tensors, and they differ.
+    async fn differ(&self, a: &str, b: &str) -> Result<bool> {
+        let Some((a, b)) = self.checkpoint.and_then(|checkpoint| checkpoint.get(a).zip(checkpoint.get(b)))
+        else {
+            return Ok(false);
+        };
+        if (a.0.dtype, &a.0.shape) != (b.0.dtype, &b.0.shape) {
+            return Ok(true);
+        }
+        for start in (0..a.0.bytes).step_by(SLICE) {
+            let range = start..a.0.bytes.min(start + SLICE as u64);
+            if read(a, range.clone()).await? != read(b, range).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Fills every tensor that was asked for, and gives their bytes.
+    pub async fn upload(self, on_progress: &OnProgress) -> Result<u64> {
+        if let Some(checkpoint) = self.checkpoint
+            && let Some(entry) = checkpoint.entries().find(|entry| !self.used.contains(&entry.name))
+        {
+            let cause =
+                format!("tensor {:?} has no place in the model that config.json describes", entry.name);
+            return Err(Error::format(checkpoint.name(), cause));
+        }
+        let total = self
+            .uploads
+            .iter()
+            .map(|upload| (upload.tensor.numel() * upload.tensor.dtype().size()) as u64)
+            .sum();
+        let noise = if self.checkpoint.is_none() { noise() } else { Vec::new() };
+        let (mut done, mut waited) = (0, 0);
+        for Upload { tensor, pieces, shift } in &self.uploads {
+            let (dtype, mut at, mut bytes) = (tensor.dtype(), 0, Vec::new());
+            for Piece { name, values } in pieces {
+                for start in values.clone().step_by(SLICE) {
+                    let count = SLICE.min((values.end - start) as usize);
+                    match self.checkpoint.and_then(|checkpoint| checkpoint.get(name)) {
+                        Some(found) => bytes.append(&mut read_as(found, start, count, dtype, *shift).await?),
+                        None => bytes.append(&mut dtype.encode_all(&noise[..count])),
+                    }
+                    // Half a word waits for the next slice, unless the tensor ends with it.
+                    let ends = at + bytes.len() / dtype.size() == tensor.numel();
+                    let ready = if ends { bytes.len() } else { bytes.len() / 4 * 4 };
+                    tensor.write(at, &bytes[..ready], dtype)?;
+                    bytes.drain(..ready);
+                    (at, done) = (at + ready / dtype.size(), done + ready as u64);
+                    on_progress(Progress::Load { done, total });
+                    if done - waited >= UPLOAD_BETWEEN_WAITS {
+                        self.device.synchronize().await?;
+                        waited = done;
+                    }
+                }
+            }
+        }
+        self.device.synchronize().await.map(|()| total)
+    }
+
+    fn claim(&mut self, name: &str, shape: &[usize]) -> Result<()> {
+        let Some(checkpoint) = self.checkpoint else { return Ok(()) };
+        let missing = || Error::format(checkpoint.name(), format!("tensor {name:?} is missing"));
+        let (entry, file) = checkpoint.get(name).ok_or_else(missing)?;
+        if ![Dtype::BF16, Dtype::F16, Dtype::F32, Dtype::F64].contains(&entry.dtype) {
+            let cause = format!("tensor {name:?} is {}; quantised weights are not supported", entry.dtype);
+            return Err(Error::unsupported(file.name(), cause));
+        }
+        if entry.shape != shape {
+            let cause =
+                format!("tensor {name:?} has shape {:?}, where config.json implies {shape:?}", entry.shape);
+            return Err(Error::format(file.name(), cause));
+        }
+        self.used.insert(name.to_owned());
+        Ok(())
+    }
+
+    fn reserve(&mut self, shape: &[usize], pieces: Vec<Piece>, shift: f32) -> Result<Tensor> {
+        // 16 bits would round most of a small weight away, once shifted.
+        let dtype = if shift == 0.0 { self.device.dtype() } else { DType::F32 };
+        let bytes = shape.iter().map(|&len| len as u64).product::<u64>() * dtype.size() as u64;
+        let name = self.checkpoint.map_or("the model", Checkpoint::name);
+        self.device.check_room(bytes, &format!("{name} does not fit: {:?}", pieces[0].name))?;
+        let tensor = Tensor::allocate("weights", self.device, shape, dtype, Lifetime::Resident)?;
+        self.uploads.push(Upload { tensor: tensor.clone(), pieces, shift });
+        Ok(tensor)
+    }
+}
+
+async fn read((entry, file): (&Entry, &dyn File), range: std::ops::Range<u64>) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    file.read_at(entry.offset + range.start, &mut bytes).await.map(|()| bytes)
+}
+
+/// `count` values from `start` on, plus `shift`, rounded once to `dtype`.
+async fn read_as(
+    found: (&Entry, &dyn File),
+    start: u64,
+    count: usize,
+    dtype: DType,
+    shift: f32,
+) -> Result<Vec<u8>> {
+    let (entry, file) = found;
+    let size = entry.dtype.bitsize() as u64 / 8;
+    let mut bytes = read(found, start * size..(start + count as u64) * size).await?;
+    if storage_type(entry.dtype) != Some(dtype) {
+        bytes = cast_within_range(entry.dtype, &bytes, dtype).map_err(|cause| Error::Overflow {
+            message: format!("{}: in tensor {:?}, {cause}; use bf16 or f32", file.name(), entry.name),
+        })?;
+    }
+    if shift != 0.0 {
+        bytes =
+            dtype.encode_all(&dtype.decode_all(&bytes).iter().map(|value| value + shift).collect::<Vec<_>>());
+    }
+    Ok(bytes)
+}
+
+/// One slice of values of a trained weight's size. Repeating it is as good for timing as fresh ones.
+fn noise() -> Vec<f32> {
+    let bits = (0..SLICE as u32 / 2).flat_map(|pair| random_bits([0, 0], 0, pair));
+    bits.map(|bits| (unit_interval(bits) - 0.5) * 0.07).collect()
+}

@@ -1,0 +1,77 @@
+//! The frozen layers that models are built from.
+
+use crate::ops::Fusion;
+use crate::{DType, Result, Tensor};
+
+/// A linear layer or an embedding table. Several of a checkpoint's matrices may be stacked in one.
+#[derive(Clone)]
+pub(crate) struct Linear {
+    /// The weight [out, in], in blocks of rows that each fit one binding.
+    pub blocks: Vec<Tensor>,
+    pub bias: Option<Tensor>,
+}
+
+impl Linear {
+    /// `x` is [tokens, in], and the result has its type.
+    pub fn forward(&self, x: &Tensor, fusion: Fusion) -> Result<Tensor> {
+        self.forward_as(x, fusion, x.dtype())
+    }
+
+    pub fn forward_as(&self, x: &Tensor, fusion: Fusion, dtype: DType) -> Result<Tensor> {
+        x.compact("linear")?.project(&self.blocks, Fusion { bias: self.bias.as_ref(), ..fusion }, dtype)
+    }
+
+    /// The rows that `ids` name, rounded to `dtype`.
+    pub fn look_up(&self, ids: &[u32], dtype: DType) -> Result<Tensor> {
+        Tensor::embedding_in(&self.blocks, &self.blocks[0].home().indices(ids, &[ids.len()])?, dtype)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct RmsNorm {
+    pub weight: Tensor,
+    pub eps: f64,
+}
+
+impl RmsNorm {
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.rms_norm_as(&self.weight, self.eps, x.dtype())
+    }
+
+    /// This norm, as the first step of the linear layer after it.
+    pub fn fused(&self) -> Fusion<'_> {
+        Fusion { norm: Some((&self.weight, self.eps)), ..Fusion::default() }
+    }
+}
+
+/// What a feed-forward block does between its two linear layers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Activation {
+    Relu,
+    /// Of stacked gate and up projections: silu(gate) · up.
+    GatedSilu,
+    /// The same with GELU's tanh form.
+    GatedGelu,
+}
+
+impl Activation {
+    /// The activation of `linear` of `norm` of `x`.
+    pub fn forward(self, x: &Tensor, norm: &RmsNorm, linear: &Linear) -> Result<Tensor> {
+        let y = linear.forward(x, Fusion { gated: self == Self::GatedSilu, ..norm.fused() })?;
+        match self {
+            Self::Relu => y.relu(),
+            Self::GatedSilu => Ok(y),
+            Self::GatedGelu => {
+                let half = y.shape()[1] / 2;
+                y.narrow(1, 0, half).gelu(crate::Gelu::Tanh)?.mul(y.narrow(1, half, half))
+            }
+        }
+    }
+}
+
+impl<'a> Fusion<'a> {
+    /// Only the addition of `residual`, which must be contiguous.
+    pub fn adding(residual: &'a Tensor) -> Self {
+        Self { residual: Some(residual), ..Self::default() }
+    }
+}
