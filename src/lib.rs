@@ -21,6 +21,8 @@ mod options;
 #[cfg(feature = "models")]
 mod sources;
 mod tensor;
+#[cfg(all(test, feature = "models"))]
+mod tests;
 #[cfg(feature = "models")]
 mod text;
 

@@ -32,12 +32,6 @@ pub(crate) trait Backend: Send {
     fn destroy(&mut self);
 
     fn counters(&self) -> Counters;
-
-    /// Every shader compiled so far.
-    #[cfg(test)]
-    fn shaders(&self) -> Vec<gpu::Shader> {
-        Vec::new()
-    }
 }
 
 /// Part of a buffer. Both numbers are multiples of four.

@@ -204,11 +204,6 @@ impl Device {
         self.lock().backend.counters()
     }
 
-    #[cfg(test)]
-    pub(crate) fn shaders(&self) -> Vec<backend::gpu::Shader> {
-        self.lock().backend.shaders()
-    }
-
     pub(crate) fn run(&self, launch: &Launch) -> Result<()> {
         self.lock().backend.run(launch)
     }

@@ -58,6 +58,8 @@ macro_rules! ops {
         }
 
         impl $name {
+            #[cfg(test)]
+            pub const ALL: &'static [Self] = &[$(Self::$variant),*];
             pub const NAMES: &'static [&'static str] = &[$(stringify!($variant)),*];
         }
     )*};

@@ -267,11 +267,15 @@ impl Backend for Gpu {
     fn counters(&self) -> Counters {
         Counters { bind_groups: self.pipelines.bind_groups_made, ..self.counters }
     }
+}
 
-    #[cfg(test)]
-    fn shaders(&self) -> Vec<Shader> {
-        self.pipelines.shaders()
-    }
+/// The shaders that any kind of adapter would use for `launches`.
+#[cfg(test)]
+pub(crate) fn plans(launches: &[Launch]) -> Vec<Shader> {
+    let sets = [(true, false), (false, false), (false, true)];
+    let sets = sets.map(|(software, subgroups)| Variants::choose(software, subgroups, None).unwrap());
+    let shaders = sets.iter().flat_map(|set| launches.iter().map(|launch| plan::plan(launch, set).shader));
+    shaders.chain([plan::mark()]).collect()
 }
 
 impl Drop for Gpu {

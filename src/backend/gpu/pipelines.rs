@@ -101,11 +101,6 @@ impl Pipelines {
         self.bind_groups.retain(|buffers, _| !buffers.ids.contains(&Some(buffer)));
     }
 
-    #[cfg(test)]
-    pub fn shaders(&self) -> Vec<Shader> {
-        self.pipelines.keys().cloned().collect()
-    }
-
     fn layout(&mut self, inputs: usize, outputs: usize) -> wgpu::BindGroupLayout {
         let create = || {
             let entry = |binding: usize| wgpu::BindGroupLayoutEntry {

@@ -70,7 +70,7 @@ impl Shader {
         _ = writeln!(out, "struct Params {{ @size(16) first_group: u32, {}}}", params.collect::<String>());
         _ = writeln!(out, "struct Status {{ {}}}", status.collect::<String>());
 
-        let mut expansion = Expansion { shader: self, out, values: HashMap::new(), used: [0; 2], binding: 2 };
+        let mut expansion = Expansion { shader: self, out, values: HashMap::new(), used: [0; 2] };
         for dtype in DType::ALL {
             expansion.define(&format!("{dtype:?}"), dtype as u32);
         }
@@ -84,11 +84,6 @@ impl Shader {
         expansion.paste(self.file, &[]);
         expansion.out
     }
-
-    #[cfg(test)]
-    pub fn kernel_files() -> impl Iterator<Item = &'static str> {
-        FILES.iter().map(|file| file.0).filter(|name| !name.starts_with("lib/"))
-    }
 }
 
 /// The files are ours and every variant is expanded in the tests, so a malformed one is a bug and panics.
@@ -99,7 +94,6 @@ struct Expansion<'a> {
     values: HashMap<String, u32>,
     /// How many input and output slots have been declared.
     used: [usize; 2],
-    binding: u32,
 }
 
 impl Expansion<'_> {
@@ -152,9 +146,10 @@ impl Expansion<'_> {
     }
 
     fn bind(&mut self, name: &str, output: bool) {
-        let slots = if output { &self.shader.outputs[..] } else { &self.shader.inputs[..] };
-        let slot = slots[self.used[usize::from(output)]];
+        let slots = [&self.shader.inputs[..], &self.shader.outputs].concat();
+        let index = self.used[usize::from(output)] + if output { MAX_INPUTS } else { 0 };
         self.used[usize::from(output)] += 1;
+        let slot = slots[index];
         self.values.insert(name.to_owned(), slot.is_some().into());
         let Some(slot) = slot else { return };
 
@@ -162,8 +157,8 @@ impl Expansion<'_> {
         self.values.insert(format!("{name}_PACKED"), slot.dtype.is_packed().into());
         self.values.insert(format!("{name}_ALIGNED"), slot.aligned.into());
         let access = if output { "read_write" } else { "read" };
-        let binding = self.binding.to_string();
-        self.binding += 1;
+        // Bound slots follow the parameters and the status, without gaps.
+        let binding = (2 + slots[..index].iter().flatten().count()).to_string();
         self.paste("lib/load", &[("$_ACCESS", access), ("$_BINDING", &binding), ("$", name)]);
         if output {
             self.paste("lib/store", &[("$", name)]);
