@@ -168,7 +168,10 @@ fn matvec<'a>(launch: &'a Launch, p: &'a Matmul, variants: &Variants) -> Plan<'a
     // Where `b` lies along its rows, loads coalesce across teams, not within one.
     let along_rows = plan.shader.constants.contains(&("b_ALONG_ROWS", 1));
     let (threads, teams, subgroups) = match variants.matvec {
-        MatvecVariant::Rows => { let t = std::env::var("V").map_or(16, |v| v.parse().unwrap()); (t, t, false) }
+        MatvecVariant::Rows => {
+            let t = std::env::var("V").map_or(16, |v| v.parse().unwrap());
+            (t, t, false)
+        }
         _ if along_rows => (256, 16, false),
         MatvecVariant::Workgroup => (128, 4, false),
         MatvecVariant::Subgroup => (128, 4, true),
@@ -190,7 +193,14 @@ fn attention<'a>(launch: &'a Launch, p: &'a Attention, variants: &Variants) -> P
         AttentionVariant::Tiled => {
             // The largest tiles that fit in 16 KiB of workgroup memory.
             let rows = 1024 / p.head_dim.next_power_of_two().max(64);
-            (Plan::new("attention_tiled", launch, p).with("ROWS", rows).with("OWNED", p.head_dim.div_ceil(4).div_ceil(128 / rows)).with("KEYS", 2 * rows), 128, rows)
+            (
+                Plan::new("attention_tiled", launch, p)
+                    .with("ROWS", rows)
+                    .with("OWNED", p.head_dim.div_ceil(4).div_ceil(128 / rows))
+                    .with("KEYS", 2 * rows),
+                128,
+                rows,
+            )
         }
         AttentionVariant::Workgroup | AttentionVariant::Subgroup => {
             let subgroups = variant == AttentionVariant::Subgroup;
@@ -203,11 +213,10 @@ fn attention<'a>(launch: &'a Launch, p: &'a Attention, variants: &Variants) -> P
     let tiles = (p.queries * (p.heads / p.kv_heads)).div_ceil(rows);
     let keys = p.span.min(p.position + p.queries);
     let cost = u64::from(rows.max(8) * p.head_dim * 4) * u64::from(keys);
-    plan.with("HEAD_DIM", p.head_dim).with("QUADS", p.head_dim.div_ceil(4)).with("WRAPS", p.position + p.queries > p.capacity).groups(
-        threads,
-        u64::from(p.splits * p.kv_heads * tiles),
-        cost,
-    )
+    plan.with("HEAD_DIM", p.head_dim)
+        .with("QUADS", p.head_dim.div_ceil(4))
+        .with("WRAPS", p.position + p.queries > p.capacity)
+        .groups(threads, u64::from(p.splits * p.kv_heads * tiles), cost)
 }
 
 impl<'a> Plan<'a> {

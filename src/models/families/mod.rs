@@ -30,7 +30,9 @@ pub(crate) fn read(config: &Config) -> Result<(Spec, usize)> {
         "qwen3" => qwen::read_qwen3(config)?,
         "gemma3" | "gemma3_text" => gemma3::read(config)?,
         "t5" => {
-            return check_head(config).and(T5Spec::read(config)).map(|spec| (Spec::T5(spec), T5Spec::CONTEXT));
+            return check_head(config)
+                .and(T5Spec::read(config))
+                .map(|spec| (Spec::T5(spec), T5Spec::CONTEXT));
         }
         other => {
             let known = "llama, mistral, qwen2, qwen3, gemma3 and t5";

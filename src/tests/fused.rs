@@ -1,0 +1,83 @@
+//! The fused linear layer, split weights and token picking, against f64.
+
+use super::*;
+use crate::nn::Linear;
+use crate::ops::Fusion;
+
+#[test]
+fn every_fusion_matches_f64() {
+    for device in variants("mat") {
+        // Tokens, depth, outputs and rows in a block.
+        for (m, k, n, block_rows) in [(1, 576, 72, 144), (2, 33, 37, 74), (1, 36, 22, 12), (7, 130, 6, 4)] {
+            let (x, weight, norm) = (values(m * k, 1), values(2 * n * k, 2), values(k, 3));
+            let (bias, residual) = (values(2 * n, 4), values(m * 2 * n, 5));
+            let blocks = weight
+                .chunks(block_rows * k)
+                .map(|block| upload(&device, DType::BF16, block, &[block.len() / k, k]));
+            let linear = Linear {
+                blocks: blocks.collect(),
+                bias: Some(upload(&device, DType::BF16, &bias, &[2 * n])),
+            };
+            let project = |row: &[f64]| {
+                weight.chunks(k).zip(&bias).map(|(w, bias)| dot(row, w) + bias).collect::<Vec<_>>()
+            };
+            let (input, what) = (upload(&device, DType::F32, &x, &[m, k]), format!("{m}×{k}×{n}"));
+
+            let added = linear
+                .forward(&input, Fusion::adding(&upload(&device, DType::F32, &residual, &[m, 2 * n])))
+                .unwrap();
+            let expected: Vec<_> =
+                x.chunks(k).flat_map(project).zip(&residual).map(|(y, residual)| y + residual).collect();
+            assert_close(&added, &expected, 0.0, &what);
+
+            let norm_weight = upload(&device, DType::BF16, &norm, &[k]);
+            let fusion = Fusion { norm: Some((&norm_weight, 0.01)), gated: true, ..Fusion::default() };
+            let gate = |y: Vec<f64>| (0..n).map(move |i| y[i] / (1.0 + (-y[i]).exp()) * y[n + i]);
+            let expected: Vec<_> =
+                x.chunks(k).flat_map(|row| gate(project(&rms_norm(row, &norm, 0.01)))).collect();
+            // Both factors reach √k, and each is off by a few f32 steps.
+            assert_close(&linear.forward(&input, fusion).unwrap(), &expected, 5e-7 * k as f64, &what);
+        }
+    }
+}
+
+#[test]
+fn a_table_in_blocks_is_looked_up_and_multiplied_whole() {
+    for options in [gpu_options(), DeviceOptions::default().backend(Backend::Cpu)] {
+        let device = open(&options.max_tensor_bytes(1024));
+        let table: Vec<_> = (0..100).flat_map(|row| [f64::from(row); 8]).collect();
+        assert!(matches!(device.zeros(&[100, 8]), Err(crate::Error::TooLarge { bytes: 1600, limit: 1024 })));
+        let blocks =
+            table.chunks(64 * 8).map(|block| upload(&device, DType::BF16, block, &[block.len() / 8, 8]));
+        let table = Linear { blocks: blocks.collect(), bias: None };
+        let rows = [0.0, 63.0, 64.0, 99.0].map(|row| [row; 8]);
+        assert_close(&table.look_up(&[0, 63, 64, 99], DType::F32).unwrap(), rows.as_flattened(), 0.0, "rows");
+        let logits =
+            table.forward(&upload(&device, DType::F32, &[1.0; 8], &[1, 8]), Fusion::default()).unwrap();
+        assert_close(&logits, &(0..100).map(|row| f64::from(8 * row)).collect::<Vec<_>>(), 0.0, "logits");
+    }
+}
+
+#[test]
+fn top_k_matches_a_stable_sort() {
+    for options in [gpu_options(), DeviceOptions::default().backend(Backend::Cpu)] {
+        let device = open(&options);
+        // Only 255 different values, so ties abound.
+        for (len, k) in [(1, 1), (5, 9), (257, 256), (49_152, 1), (49_153, 50), (262_144, 1024), (3000, 2000)]
+        {
+            let logits = values(len, 9);
+            let mut expected: Vec<_> = (0..).zip(logits.iter().map(|&logit| logit as f32)).collect();
+            expected.sort_by(|a, b| b.1.total_cmp(&a.1));
+            expected.truncate(k);
+            assert_eq!(
+                block_on(upload(&device, DType::F32, &logits, &[1, len]).top_k(k)).unwrap(),
+                expected,
+                "{len}"
+            );
+        }
+        let broken = upload(&device, DType::F32, &[1.0, f64::INFINITY, -f64::NAN, 2.0], &[1, 4]);
+        for k in [1, 2] {
+            assert!(matches!(block_on(broken.top_k(k)).unwrap()[0], (2, logit) if logit.is_nan()));
+        }
+    }
+}

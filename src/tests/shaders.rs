@@ -1,0 +1,136 @@
+//! Every shader variant, translated to Metal's language and written out for the browser's test.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::*;
+use crate::backend::gpu::{Shader, plans};
+use crate::kernels::*;
+use crate::layout::Layout;
+
+/// For each kernel, launches that reach every branch of its plan. `wide` makes lengths multiples of four.
+fn launches(dtype: DType, wide: bool) -> Vec<Launch> {
+    let (n, float, f32, u32) = (if wide { 64 } else { 6 }, Some(dtype), Some(DType::F32), Some(DType::U32));
+    let mut all = Vec::new();
+    let mut add = |kernel, inputs: &[Option<DType>], outputs: &[Option<DType>]| {
+        let bind = |dtype: &Option<DType>| dtype.map(|dtype| Binding { buffer: BufferId(0), dtype });
+        all.push(Launch::new(kernel, inputs.iter().map(bind), outputs.iter().map(bind)));
+    };
+    // Optional operands are bound in one of the two rounds.
+    let maybe = |dtype: Option<DType>| dtype.filter(|_| wide);
+
+    let (dense, shape) = (Layout::contiguous(&[n as usize; 2]), [n as usize; 2]);
+    let strided = if wide { dense.clone() } else { dense.permuted(&[1, 0]) };
+    let walk = Walk::new(&shape, [Some(&strided), Some(&dense), Some(&dense)]);
+    add(Kernel::Copy(walk), &[float], &[if wide { f32 } else { u32 }]);
+    add(Kernel::Copy(walk), &[f32], &[float]);
+    add(Kernel::Map(MapOp::MulAdd, walk), &[float, maybe(float), maybe(f32)], &[float]);
+    add(Kernel::Paste(Paste::default()), &[float], &[float]);
+    let gather = Gather { inner: n, ..Gather::default() };
+    add(Kernel::Gather(gather), &[float, u32, maybe(f32)], &[f32]);
+    add(Kernel::RmsNorm(RmsNorm { rows: 1, len: n, eps: 0.0 }), &[float, float], &[float]);
+    add(Kernel::Rope(Rope::default()), &[float, f32, maybe(float)], &[float; 3]);
+    add(
+        Kernel::Step(Step { stochastic: wide.into(), ..Step::default() }),
+        &[float, f32],
+        &[float, maybe(f32), f32, maybe(f32)],
+    );
+    add(Kernel::Unfold(Windows::default()), &[float], &[float]);
+    for (inner, parts) in [(1, 32), (n, 1)] {
+        let p = Reduce { outer: 1, len: n, inner, span: n, parts, lanes: parts, scale: 1.0 };
+        add(Kernel::Reduce(ReduceOp::Max, p), &[float, None, maybe(u32)], &[float, u32]);
+    }
+    for (strides, m) in [([0, 0, n, 1], n), ([0, 0, 1, n], 4096)] {
+        let gated = u32::from(strides[3] == 1);
+        let p = Matmul { a: strides, b: strides, batch: 1, m, n, k: n, y_stride: n, ..Matmul::default() };
+        add(Kernel::Matmul(p), &[float, float, maybe(float), maybe(float)], &[float]);
+        add(
+            Kernel::Matvec(Matmul { gated, ..p }),
+            &[f32, float, maybe(float), maybe(f32), maybe(float)],
+            &[float],
+        );
+    }
+    for queries in [1, 2] {
+        let head_dim = if wide && dtype == DType::BF16 { MAX_HEAD_DIM as u32 } else { n };
+        let p = Attention {
+            queries,
+            heads: 1,
+            kv_heads: 1,
+            head_dim,
+            capacity: 2 * u32::from(wide),
+            ..Attention::default()
+        };
+        add(Kernel::Attention(p), &[float; 3], &[float, maybe(f32)]);
+        add(Kernel::AttentionMerge(p), &[f32; 2], &[float]);
+    }
+    add(Kernel::BeginStep(Step::default()), &[f32], &[f32]);
+    add(Kernel::Fold(Windows::default()), &[f32], &[f32]);
+    add(Kernel::ScatterAdd(gather), &[f32, u32], &[f32]);
+    add(Kernel::TopK(TopK::default()), &[f32], &[f32, u32]);
+
+    if dtype == DType::BF16 && wide {
+        add(Kernel::Map(MapOp::Where, Walk { integers: 1, ..walk }), &[u32; 3], &[u32]);
+        MapOp::ALL.iter().for_each(|&op| add(Kernel::Map(op, walk), &[float; 3], &[float]));
+        FillOp::ALL.iter().for_each(|&op| add(Kernel::Fill(op, Fill::default()), &[], &[float]));
+        let p = Reduce { outer: 1, len: n, inner: 1, span: n, parts: 1, lanes: 1, scale: 1.0 };
+        ReduceOp::ALL.iter().for_each(|&op| add(Kernel::Reduce(op, p), &[float, f32], &[f32]));
+    }
+    all
+}
+
+fn catalogue() -> Vec<Shader> {
+    let launches: Vec<_> = DType::FLOATS
+        .into_iter()
+        .flat_map(|dtype| [false, true].map(|wide| launches(dtype, wide)))
+        .flatten()
+        .collect();
+    let mut seen = std::collections::HashSet::new();
+    plans(&launches).into_iter().filter(|shader| seen.insert(shader.clone())).collect()
+}
+
+#[test]
+fn the_catalogue_has_every_file_and_both_sides_of_every_switch() {
+    let mut values: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for shader in catalogue() {
+        shader
+            .constants
+            .iter()
+            .for_each(|&(name, value)| _ = values.entry((shader.file, name)).or_default().insert(value));
+    }
+    let files: BTreeSet<_> = values.keys().map(|key| key.0.to_owned()).collect();
+    let on_disk = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders")).unwrap();
+    let on_disk =
+        on_disk.filter_map(|entry| Some(entry.ok()?.file_name().to_str()?.strip_suffix(".wgsl")?.to_owned()));
+    assert_eq!(files, on_disk.collect());
+    // A matvec's `a` is one row, and so is never loaded along its rows.
+    let fixed =
+        values.iter().filter(|&(key, values)| values.iter().eq([&0]) && *key != ("matvec", "a_ALONG_ROWS"));
+    assert_eq!(fixed.collect::<Vec<_>>(), []);
+}
+
+#[test]
+fn every_variant_translates_to_metal() {
+    use naga::back::msl;
+    use naga::valid::{Capabilities, ValidationFlags, Validator};
+    let mut for_browser = Vec::new();
+    for shader in catalogue() {
+        let (name, source) =
+            (format!("{} {:?} {:?}", shader.file, shader.constants, shader.inputs), shader.source(false));
+        let module = naga::front::wgsl::parse_str(&source)
+            .unwrap_or_else(|e| panic!("{name}: {}", e.emit_to_string(&source)));
+        let info = Validator::new(ValidationFlags::all(), Capabilities::default() | Capabilities::SUBGROUP)
+            .validate(&module);
+        let info = info.unwrap_or_else(|error| panic!("{name}: {}", error.emit_to_string(&source)));
+        // The oldest language that wgpu offers subgroups in.
+        let options = msl::Options { lang_version: (2, 2), ..Default::default() };
+        let (metal, translated) =
+            msl::write_string(&module, &info, &options, &Default::default()).expect(&name);
+        assert!(
+            matches!(translated.entry_point_names[..], [Ok(_)]) && metal.contains("kernel void"),
+            "{name}"
+        );
+        for_browser.push(serde_json::json!({ "name": name, "source": shader.source(true) }));
+    }
+    let target = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("target");
+    std::fs::create_dir_all(&target).unwrap();
+    std::fs::write(target.join("shaders.json"), serde_json::to_vec(&for_browser).unwrap()).unwrap();
+}

@@ -1,0 +1,115 @@
+//! Published checkpoints, fetched from the Hub, against what transformers gives in fp32.
+
+use super::*;
+
+const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+const FLAN: &str = "google/flan-t5-small";
+
+/// Whether `scripts/test --full` is running.
+fn full() -> bool {
+    std::env::var_os("BRAINFLOAT_FULL").is_some()
+}
+
+#[test]
+fn smollm2_answers_as_transformers_does() {
+    let expected = read_json(fixture("smollm2/expected.json"));
+    for (backend, count) in [("gpu", 16), ("cpu", 48)] {
+        let result = run_json(&[
+            "generate",
+            "Why is the sky blue?",
+            "--backend",
+            backend,
+            "--max-tokens",
+            &count.to_string(),
+        ]);
+        assert_eq!(result["prompt_tokens"], expected["prompt_tokens"]);
+        assert_eq!(ids_of(&result["tokens"]), ids_of(&expected["tokens"])[..count], "{backend}");
+        let [weights, peak] = ["weight_bytes", "peak_device_bytes"].map(|key| result[key].as_u64().unwrap());
+        assert!(weights == 2 * 134_515_008 && peak < weights * 6 / 5, "{result}");
+    }
+}
+
+#[test]
+fn smollm2_scores_a_long_text_as_transformers_does() {
+    let expected = read_json(fixture("smollm2/expected.json"));
+    let ids = ids_of(&expected["ids"]);
+    for (device, len) in devices().iter().zip([if full() { ids.len() } else { 65 }, ids.len()]) {
+        let model = load(&wide(device), SMOLLM2);
+        assert_eq!(
+            model.encode(&std::fs::read_to_string(fixture("smollm2/long.txt")).unwrap()).unwrap(),
+            ids
+        );
+        let all = logits(&model, &ids[..len]);
+        for (row, sample) in
+            all.chunks(model.vocabulary_size()).step_by(16).zip(expected["samples"].as_array().unwrap())
+        {
+            let got: Vec<_> = ids_of(&sample["ids"]).iter().map(|&id| row[id as usize]).collect();
+            let reference: Vec<f32> = serde_json::from_value(sample["logits"].clone()).unwrap();
+            assert!(largest_difference(&got, &reference) < 0.005, "{sample} on {device:?}: {got:?}");
+        }
+    }
+    let perplexity = block_on(load(&devices()[1], SMOLLM2).score(&ids)).unwrap().perplexity;
+    assert!((perplexity / expected["perplexity"].as_f64().unwrap() - 1.0).abs() < 0.002, "{perplexity}");
+}
+
+#[test]
+fn flan_t5_works_in_bf16_and_overflows_f16() {
+    let expected = read_json(fixture("families/flan-t5-small.json"));
+    let prompt = expected["prompt"].as_str().unwrap();
+    for backend in ["gpu", "cpu"] {
+        let args = |command, dtype| {
+            [command, prompt, "--model", FLAN, "--backend", backend, "--dtype", dtype, "--activations", dtype]
+        };
+        let result = run_json(&args("generate", "bf16"));
+        ["prompt_tokens", "tokens", "text"].iter().for_each(|key| assert_eq!(result[key], expected[key]));
+        assert_fails(&mut brainfloat(&args("generate", "f16")), &["overflow", "use bf16"]);
+
+        let audit = run_json(&args("audit", "f32"));
+        let peak = audit["layers"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|layer| layer["max_abs"].as_f64().unwrap())
+            .fold(0.0, f64::max);
+        assert!(
+            audit["f16_safe"] == false && (peak / expected["peak"].as_f64().unwrap() - 1.0).abs() < 1e-3,
+            "{audit}"
+        );
+    }
+}
+
+/// Its embedding is larger than one binding. The quick run takes a model of its width with one random layer.
+#[test]
+fn the_largest_smollm2_runs_at_default_limits() {
+    let flags = ["--backend", "gpu", "--default-limits"];
+    let mut scratch = Scratch::of("llama/tied");
+    for (key, value) in
+        [("vocab_size", 49_152), ("hidden_size", 2048), ("intermediate_size", 8192), ("num_hidden_layers", 1)]
+    {
+        scratch = scratch.set("config.json", key, value);
+    }
+    let bench = [
+        "bench",
+        "model",
+        "--model",
+        scratch.path(),
+        "--random-weights",
+        "--prompt-tokens",
+        "4",
+        "--new-tokens",
+        "1",
+    ];
+    assert!(run_json(&[&bench[..], &flags].concat())["weight_bytes"].as_u64().unwrap() > 128 << 20);
+    if full() {
+        let generate = [
+            "generate",
+            "The capital of France is",
+            "--raw",
+            "--max-tokens",
+            "1",
+            "--model",
+            "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        ];
+        assert_eq!(run_json(&[&generate[..], &flags].concat())["text"], " Paris");
+    }
+}
