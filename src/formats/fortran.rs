@@ -80,3 +80,43 @@ impl Tile {
         reordered
     }
 }
+
+#[cfg(all(test, not(target_arch = "wasm32")))]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn each_value_reaches_its_place_once(shape in prop::collection::vec(1..7_usize, 2..5), budget in 1..200_u64) {
+            let mut output = vec![None; shape.iter().product()];
+            for tile in tiles(&shape, budget) {
+                prop_assert!(tile.len() as u64 <= budget);
+                // Each value of the input is its own index.
+                let in_file = tile.reversed();
+                let (len, starts) = in_file.runs();
+                let values = starts.flat_map(|at| at as u16..at as u16 + len as u16).flat_map(u16::to_le_bytes);
+                let values = tile.reorder(&values.collect::<Vec<_>>(), 2);
+                let (len, starts) = tile.runs();
+                for (at, &value) in starts.flat_map(|at| at as usize..at as usize + len).zip(values.as_chunks().0) {
+                    prop_assert_eq!(output[at].replace(usize::from(u16::from_le_bytes(value))), None);
+                }
+            }
+            for (at, value) in output.into_iter().enumerate() {
+                let (index, _) = shape.iter().rev().fold((0, at), |(index, rest), len| (index * len + rest % len, rest / len));
+                prop_assert_eq!(value, Some(index));
+            }
+        }
+    }
+
+    #[test]
+    fn runs_stay_long_whatever_the_shape() {
+        for shape in
+            [&[1 << 20, 1 << 20][..], &[2, 1 << 30], &[1 << 30, 3], &[3, 1 << 28, 5], &[2; 36], &[99; 5]]
+        {
+            let tile = tiles(shape, 1 << 20).next().unwrap();
+            assert!(tile.runs().0 >= 512 && tile.reversed().runs().0 >= 512, "{shape:?}");
+        }
+    }
+}

@@ -4,6 +4,8 @@ mod convert;
 #[cfg(not(target_arch = "wasm32"))]
 mod disk;
 mod fortran;
+#[cfg(all(test, not(target_arch = "wasm32")))]
+mod fuzz;
 mod inspect;
 mod npy;
 #[cfg(not(target_arch = "wasm32"))]
@@ -102,6 +104,24 @@ mod testing {
 
     pub(super) fn file(bytes: impl AsRef<[u8]>) -> Sparse {
         Sparse { start: bytes.as_ref().to_vec(), size: bytes.as_ref().len() as u64 }
+    }
+
+    pub(super) struct Memory {
+        pub name: &'static str,
+        pub bytes: Vec<u8>,
+    }
+
+    impl Sink for Memory {
+        fn name(&self) -> &str {
+            self.name
+        }
+
+        fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+            let end = offset as usize + bytes.len();
+            self.bytes.resize(end.max(self.bytes.len()), 0);
+            self.bytes[offset as usize..end].copy_from_slice(bytes);
+            Ok(())
+        }
     }
 
     impl File for Sparse {

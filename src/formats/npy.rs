@@ -186,3 +186,50 @@ impl<'a> Parser<'a> {
         self.0.strip_prefix(token.as_bytes()).map(|rest| self.0 = rest).is_some()
     }
 }
+
+#[cfg(all(test, not(target_arch = "wasm32")))]
+mod tests {
+    use pollster::block_on;
+
+    use super::*;
+    use crate::formats::testing::{Sparse, file};
+
+    fn forged(header: &str, data: usize) -> Sparse {
+        file(
+            [MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes(), &vec![0; data]]
+                .concat(),
+        )
+    }
+
+    fn array(descr: &str, shape: &str, data: usize) -> Sparse {
+        forged(&format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': {shape}}}"), data)
+    }
+
+    #[test]
+    fn reads_headers_that_other_writers_spell_differently() {
+        let header = "{ \"shape\" : (2L,3L),\r\n\"fortran_order\":True,\"descr\":\"=f4\"}";
+        let (entry, order) = block_on(read(&forged(header, 24))).unwrap();
+        assert_eq!((entry.dtype, entry.shape, order.fortran), (Dtype::F32, vec![2, 3], true));
+        assert_eq!(entry.offset, 10 + header.len() as u64);
+    }
+
+    #[test]
+    fn errors_name_the_file_and_the_cause() {
+        for (file, cause) in [
+            (array("<f4", "(2,)", 7), "cut off"),
+            (array("<f4", "(1099511627776,)", 8), "cut off"),
+            (array("<f4", "(2,)", 9), "trailing bytes"),
+            (array("<f4", "(4294967296, 4294967296)", 0), "impossible"),
+            (array("<f4", "(-1,)", 0), "the length of an axis"),
+            (array("<f4", &format!("({})", "1,".repeat(65)), 4), "at most 64 axes"),
+            (array("<U3", "()", 12), "\"<U3\" is not supported"),
+            (forged("{'descr': '<f4', 'shape': ()}", 4), "'fortran_order'"),
+            (file(b"\x93NUMPY\x04\0\0\0\0\0"), "got 4.0"),
+            (file(b"\x93NUMPY\x02\0\xFF\xFF\xFF\xFF"), "claims a length"),
+            (file(MAGIC), "cut off"),
+        ] {
+            let error = block_on(read(&file)).unwrap_err().to_string();
+            assert!(error.starts_with("test-file: ") && error.contains(cause), "{error}");
+        }
+    }
+}

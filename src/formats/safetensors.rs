@@ -57,8 +57,10 @@ pub(super) async fn read(file: &dyn File) -> Result<(Vec<Entry>, Metadata)> {
     }
     let mut json = vec![0; length as usize];
     file.read_at(8, &mut json).await?;
-    let Header { tensors, metadata } = serde_json::from_slice(&json)
-        .map_err(|error| damaged(format!("invalid safetensors header: {error}")))?;
+    let Header { tensors, metadata } = serde_json::from_slice(&json).map_err(|error| {
+        // serde quotes an unknown type as it stands in the file.
+        damaged(format!("invalid safetensors header: {error}").replace(char::is_control, "\u{FFFD}"))
+    })?;
     Ok((place(tensors, 8 + length, file.size()).map_err(damaged)?, metadata))
 }
 
@@ -280,6 +282,7 @@ mod tests {
             (forged(&[("a", "U8", "[4]", [4, 0])], 4), "lies at 4..0"),
             (forged(&[("a", "F32", "[4294967296,4294967296]", [0, 0])], 0), "impossible shape"),
             (forged(&[("a", "Q4_K", "[4]", [0, 4])], 4), "tensor \"a\": unknown variant `Q4_K`"),
+            (forged(&[("a", r"F32\n\u001b", "[1]", [0, 4])], 4), "`F32\u{FFFD}\u{FFFD}`"),
         ] {
             let error = block_on(read_header(&file)).unwrap_err().to_string();
             assert!(error.starts_with("test-file: ") && error.contains(cause), "{error}");
