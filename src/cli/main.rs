@@ -4,6 +4,7 @@ mod audit;
 mod bench;
 mod chat;
 mod doctor;
+mod files;
 mod generate;
 mod input;
 mod score;
@@ -19,6 +20,7 @@ const EXAMPLES: &str = "Examples:
   brainfloat generate \"Why is the sky blue?\"
   brainfloat chat --model HuggingFaceTB/SmolLM2-360M-Instruct
   brainfloat audit --model google/flan-t5-small \"Translate to German: Good morning.\"
+  brainfloat convert model.safetensors small.safetensors --dtype bf16
   brainfloat compare
   brainfloat doctor --json";
 
@@ -42,6 +44,10 @@ enum Command {
     Score(score::Score),
     /// Show each layer's largest activation against fp16's limit
     Audit(audit::Audit),
+    /// Show the type, shape and range of each tensor in a file
+    Inspect(files::Inspect),
+    /// Copy a tensor file into another float type or format
+    Convert(files::Convert),
     /// Run the same computations in bf16, f16 and f32
     Compare(bench::Compare),
     /// Measure speed: a model, a matmul, or the whole suite
@@ -76,6 +82,8 @@ fn main() -> ExitCode {
             Command::Chat(args) => chat::run(&args, &shared).await,
             Command::Score(args) => args.run(&shared).await,
             Command::Audit(args) => args.run(&shared).await,
+            Command::Inspect(args) => args.run(&shared),
+            Command::Convert(args) => args.run(&shared),
             Command::Compare(args) => args.run(&shared).await,
             Command::Bench(args) => args.run(&shared).await,
             Command::Doctor => doctor::run(&shared).await,
