@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::fortran::tiles;
 use super::read::slices;
 use super::safetensors::Entry;
-use super::values::{Kind, cast, decode, file_type, kind};
+use super::values::{Kind, PIECE_BYTES, cast, decode, file_type, kind};
 use super::write::{Format, begin};
 use super::{Metadata, SLICE, Sink, TensorFile};
 use crate::{DType, Error, Result};
@@ -83,8 +83,7 @@ impl Conversion {
     /// Rounds values, and counts those that it loses.
     fn cast(&mut self, from: Dtype, bytes: &[u8], to: DType) -> Vec<u8> {
         let mut result = Vec::new();
-        // In pieces that stay in the processor's cache.
-        for piece in bytes.chunks(4096) {
+        for piece in bytes.chunks(PIECE_BYTES) {
             let rounded = cast(from, piece, to);
             for (old, new) in decode(from, piece).into_iter().zip(decode(file_type(to), &rounded)) {
                 self.overflowed += u64::from(old.is_finite() & new.is_infinite());

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::read::slices;
 use super::safetensors::Entry;
-use super::values::{Kind, decode, kind, type_name};
+use super::values::{Kind, PIECE_BYTES, decode, kind, type_name};
 use super::{Metadata, TensorFile};
 use crate::Result;
 
@@ -57,8 +57,9 @@ impl TensorFile {
         let decoded = kind(entry.dtype) != Kind::Opaque;
         let mut tally = Tally { min: f64::INFINITY, max: f64::NEG_INFINITY, nan: 0, inf: 0, over_f16: 0 };
         for (at, len) in slices(entry).take_while(|_| decoded) {
-            tally =
-                decode(entry.dtype, &self.read(entry, at, len).await?).into_iter().fold(tally, Tally::with);
+            for piece in self.read(entry, at, len).await?.chunks(PIECE_BYTES) {
+                decode(entry.dtype, piece).into_iter().for_each(|value| tally.add(value));
+            }
         }
         Ok(TensorSummary {
             name: entry.name.clone(),
@@ -82,7 +83,8 @@ struct Tally {
 }
 
 impl Tally {
-    fn with(mut self, value: f64) -> Self {
+    #[inline]
+    fn add(&mut self, value: f64) {
         if value.is_finite() {
             // Not `f64::min` and `max`, whose care for NaN makes each step wait longer for the last.
             self.min = if value < self.min { value } else { self.min };
@@ -93,6 +95,5 @@ impl Tally {
         } else {
             self.inf += 1;
         }
-        self
     }
 }

@@ -5,6 +5,9 @@ use safetensors::Dtype;
 
 use crate::DType;
 
+/// So many bytes, once decoded, still fit in the processor's cache.
+pub(super) const PIECE_BYTES: usize = 4096;
+
 /// How files name a storage type.
 pub(super) fn file_type(dtype: DType) -> Dtype {
     match dtype {
