@@ -23,7 +23,7 @@ use crate::{DType, Device, Error, Result, Tensor};
 ///
 /// let (name, w) = &device.load(&path).await?[0];
 /// assert_eq!((name.as_str(), w.to_vec().await?), ("w", vec![1.0, 2.5]));
-/// # brainfloat::Result::Ok(()) }).unwrap();
+/// # Ok::<_, brainfloat::Error>(()) }).unwrap();
 /// ```
 pub async fn save(path: impl AsRef<Path>, tensors: &[(impl AsRef<str>, Tensor)]) -> Result<()> {
     save_with_metadata(path, tensors, &Metadata::new()).await
@@ -69,7 +69,7 @@ impl TensorFile {
 ///
 /// let w = &brainfloat::inspect(&path)?.tensors[0];
 /// assert_eq!((w.min, w.over_f16), (Some(-2.0), Some(1)));
-/// # brainfloat::Result::Ok(()) }).unwrap();
+/// # Ok::<_, brainfloat::Error>(()) }).unwrap();
 /// ```
 pub fn inspect(path: impl AsRef<Path>) -> Result<Inspection> {
     at_once(TensorFile::open(path)?.inspect())
@@ -88,7 +88,7 @@ pub fn inspect(path: impl AsRef<Path>) -> Result<Inspection> {
 ///
 /// let report = brainfloat::convert(&input, &output, DType::F16)?;
 /// assert_eq!((report.overflowed, report.flushed_to_zero), (1, 1));
-/// # brainfloat::Result::Ok(()) }).unwrap();
+/// # Ok::<_, brainfloat::Error>(()) }).unwrap();
 /// ```
 pub fn convert(
     input: impl AsRef<Path>,
@@ -115,7 +115,7 @@ pub fn convert(
 /// writer.write(&[4.0, 5.0, 6.0])?;
 /// writer.finish()?;
 /// assert_eq!(brainfloat::inspect(&path)?.tensors[0].max, Some(6.0));
-/// # brainfloat::Result::Ok(())
+/// # Ok::<_, brainfloat::Error>(())
 /// ```
 pub struct TensorWriter {
     file: AtomicFile,

@@ -23,7 +23,7 @@ use crate::{DType, Device, Error, Result, Tensor};
 /// let file = TensorFile::open(&path)?;
 /// assert!(file.names().eq(["weight", "bias"]));
 /// assert_eq!(file.load(&device, "bias").await?.to_vec().await?, [0.0, 0.0]);
-/// # brainfloat::Result::Ok(()) }).unwrap();
+/// # Ok::<_, brainfloat::Error>(()) }).unwrap();
 /// ```
 pub struct TensorFile {
     file: Box<dyn File>,
