@@ -28,8 +28,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
         case Normal: {
             // Box and Muller: two uniform numbers give two normal ones.
             let u = unit_interval(random_bits(key, 0u, i));
-            let radius = sqrt(max(-2.0 * log(1.0 - u.xxzz), vec4f()));
-            let wave = turned_sin(6.2831853 * u.yyww + vec4f(1.5707964, 0.0, 1.5707964, 0.0), 0);
+            let radius = sqrt(-2.0 * precise_log(1.0 - u.xxzz));
+            let quadrant = round(4.0 * u.yyww);
+            let wave = quadrant_sin((4.0 * u.yyww - quadrant) * 1.5707964, vec4u(quadrant) + vec4u(1u, 0u, 1u, 0u));
             y_store(i, a + radius * wave * b, count);
         }
         case Full, default: {

@@ -18,11 +18,11 @@ fn arithmetic(a: vec4f, b: vec4f, c: vec4f) -> vec4f {
         case Div: { return a / b; }
         case MulAdd: { return fma(a, b, c); }
         case Exp: { return exp(a); }
-        case Log: { return log(a); }
+        case Log: { return precise_log(a); }
         case Sqrt: { return sqrt(a); }
         case Rsqrt: { return inverseSqrt(a); }
-        case Sin: { return turned_sin(a, 0); }
-        case Cos: { return turned_sin(a, 1); }
+        case Sin: { return turned_sin(a, 0u); }
+        case Cos: { return turned_sin(a, 1u); }
         case Floor: { return floor(a); }
         case Ceil: { return ceil(a); }
         case Round: { return round(a); }
@@ -45,7 +45,7 @@ fn arithmetic(a: vec4f, b: vec4f, c: vec4f) -> vec4f {
             return b * sigmoid(u) * (1.0 + x * sigmoid(-u) * 1.5957691 * (1.0 + 0.134145 * x * x));
         }
         case Softmax: { return exp(max(a - b, vec4f(-200.0))) / c; }
-        case LogSoftmax, default: { return (a - b) - log(c); }
+        case LogSoftmax, default: { return (a - b) - precise_log(c); }
     }
 }
 
@@ -86,7 +86,8 @@ fn apply(a: vec4u, b: vec4u, c: vec4u) -> vec4u {
         default: {
             let result = bitcast<vec4u>(arithmetic(bitcast<vec4f>(a), bitcast<vec4f>(b), bitcast<vec4f>(c)));
             // `min`, `clamp` and fast math may each drop a NaN.
-            return select(result, vec4u(NAN), is_nan(a) | is_nan(b) | is_nan(c));
+            let undefined = select(is_nan(a), !is_finite(a), OP == Sin || OP == Cos);
+            return select(result, vec4u(NAN), undefined | is_nan(b) | is_nan(c));
         }
     }
 }

@@ -10,20 +10,57 @@ fn safe_tanh(x: vec4f) -> vec4f {
     return select(sign(x) * (1.0 - e) / (1.0 + e), series, abs(x) < vec4f(0.25));
 }
 
-// sin(x + quarter_turns · π/2). The built-in is only good to 2^-11, and only between -π and π.
-fn turned_sin(x: vec4f, quarter_turns: i32) -> vec4f {
-    let turns = round(x * 0.63661977);
-    // π/2 in parts, the first three so short that their products are exact up to 65,536 turns.
-    var r = fma(turns, vec4f(-1.5703125), x);
-    r = fma(turns, vec4f(-0x1.fap-12f), r);
-    r = fma(turns, vec4f(-0x1.54p-20f), r);
-    r = clamp(fma(turns, vec4f(-9.920936e-10), r), vec4f(-1.0), vec4f(1.0));
+// Between 1/2 and 2, WGSL allows the built-in an absolute error, which swamps the result near 1.
+fn precise_log(x: vec4f) -> vec4f {
+    let t = (x - 1.0) / (x + 1.0);
+    let s = t * t;
+    let high = 2.0 / 9.0 + s * (2.0 / 11.0 + s * (2.0 / 13.0));
+    let series = t * (2.0 + s * (2.0 / 3.0 + s * (2.0 / 5.0 + s * (2.0 / 7.0 + s * high))));
+    return select(log(x), series, (x >= vec4f(0.5)) & (x <= vec4f(2.0)));
+}
+
+// sin(r + quadrant · π/2), for r within π/4 of zero. The built-in is only good to 2^-11, and only up to π.
+fn quadrant_sin(r: vec4f, quadrant: vec4u) -> vec4f {
     let s = r * r;
     let sine = r + r * s * (-1.0 / 6.0 + s * (1.0 / 120.0 + s * (-1.0 / 5040.0 + s / 362880.0)));
     let cosine = 1.0 + s * (-0.5 + s * (1.0 / 24.0 + s * (-1.0 / 720.0 + s / 40320.0)));
-    let quadrant = vec4i(turns) + quarter_turns;
-    let value = select(sine, cosine, (quadrant & vec4i(1)) != vec4i());
-    return select(value, -value, (quadrant & vec4i(2)) != vec4i());
+    let value = select(sine, cosine, (quadrant & vec4u(1u)) != vec4u());
+    return select(value, -value, (quadrant & vec4u(2u)) != vec4u());
+}
+
+// The 32 bits of 2/π that end `last` places after the point.
+fn two_over_pi(last: vec4u) -> vec4u {
+    const WORDS = array(0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u, 0xf534ddc0u, 0xdb629599u, 0x3c439041u, 0xfe5163abu);
+    let at = last / 32u;
+    let high = vec4u(WORDS[at.x], WORDS[at.y], WORDS[at.z], WORDS[at.w]);
+    let low = vec4u(WORDS[at.x + 1u], WORDS[at.y + 1u], WORDS[at.z + 1u], WORDS[at.w + 1u]);
+    return (high << (last % 32u)) | ((low >> vec4u(1u)) >> (31u - last % 32u));
+}
+
+// The upper word of a · b.
+fn mul_high(a: vec4u, b: vec4u) -> vec4u {
+    const HALF = 0x10000u;
+    let middle = (a / HALF) * (b % HALF) + (a % HALF) * (b % HALF) / HALF;
+    return (a / HALF) * (b / HALF) + middle / HALF + ((a % HALF) * (b / HALF) + middle % HALF) / HALF;
+}
+
+// sin(x + quarter_turns · π/2), for any x. As Payne and Hanek do, it takes |x| · 2/π modulo 4 on integers,
+// with 62 bits after the point.
+fn turned_sin(x: vec4f, quarter_turns: u32) -> vec4f {
+    let size = magnitude(bitcast<vec4u>(x));
+    let significand = (size & vec4u(0x7fffffu)) | vec4u(0x800000u);
+    let place = max(size >> vec4u(23u), vec4u(120u)) - 120u;
+    let middle = two_over_pi(place + 32u);
+    let low = significand * middle + mul_high(significand, two_over_pi(place + 64u));
+    let carry = vec4u(low < significand * middle);
+    let high = significand * two_over_pi(place) + mul_high(significand, middle) + carry;
+
+    let near_zero = abs(x) < vec4f(0.75);
+    let quadrant = select((high + 0x20000000u) >> vec4u(30u), vec4u(), near_zero);
+    let rest = vec4f(bitcast<vec4i>(high << vec4u(2u))) + vec4f(low) * 0x1p-30f;
+    let r = select(rest * (1.5707964 * 0x1p-32), abs(x), near_zero);
+    let negative = x < vec4f();
+    return quadrant_sin(select(r, -r, negative), select(quadrant, 4u - quadrant, negative) + quarter_turns);
 }
 
 // The standard normal distribution function, with a small relative error even far into the lower tail.
@@ -51,9 +88,10 @@ fn power(base: vec4u, exponent: vec4u) -> vec4u {
     let zero = size == vec4u();
     var result = bitcast<vec4u>(exp2(e * log2(select(bitcast<vec4f>(size), vec4f(1.0), zero))));
     result = select(result, select(vec4u(), vec4u(INFINITY), e < vec4f()), zero);
+    let one = bitcast<vec4u>(vec4f(1.0));
+    result = select(result, one, size == one);
     let whole = e == floor(e);
     result |= select(vec4u(), base & vec4u(SIGN), whole & (e * 0.5 != floor(e * 0.5)));
     let undefined = ((base > vec4u(SIGN)) & !whole & is_finite(base)) | is_nan(base) | is_nan(exponent);
-    let one = bitcast<vec4u>(vec4f(1.0));
     return select(select(result, vec4u(NAN), undefined), one, (magnitude(exponent) == vec4u()) | (base == one));
 }

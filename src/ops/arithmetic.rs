@@ -120,15 +120,15 @@ impl Tensor {
 
     /// 1 / √self
     pub fn rsqrt(&self) -> Result<Self> {
-        self.unary("rsqrt", MapOp::Rsqrt, |x, g| g.mul(x.wide(MapOp::Rsqrt)?)?.div(x)?.mul(-0.5))
+        self.unary("rsqrt", MapOp::Rsqrt, |x, g| g.mul(-0.5)?.mul(x.wide(MapOp::Rsqrt)?)?.div(x))
     }
 
-    /// The sine. On a GPU it is accurate for arguments up to 100,000.
+    /// The sine.
     pub fn sin(&self) -> Result<Self> {
         self.unary("sin", MapOp::Sin, |x, g| g.mul(x.wide(MapOp::Cos)?))
     }
 
-    /// The cosine. On a GPU it is accurate for arguments up to 100,000.
+    /// The cosine.
     pub fn cos(&self) -> Result<Self> {
         self.unary("cos", MapOp::Cos, |x, g| g.mul(x.wide(MapOp::Sin)?)?.neg())
     }

@@ -6,8 +6,8 @@ use crate::{DType, Device, Error, Result, Tensor, checkpoint};
 
 /// Queries taken at a time. Scores exist for one block only, also in the backward pass.
 const QUERY_BLOCK: usize = 256;
-/// Stands for minus infinity, which a GPU cannot be trusted with.
-const MASKED: f64 = -1e38;
+/// Stands for minus infinity, which a GPU cannot be trusted with. No finite mask is below it.
+const MASKED: f64 = f32::MIN as f64;
 
 options! {
     /// How [`Tensor::scaled_dot_product_attention`] attends.

@@ -49,6 +49,7 @@ impl Tensor {
         if let Some(bias) = bias.filter(|bias| bias.shape() != [out]) {
             return Err(bias.wrong_shape(OP, format!("a bias [{out}]")));
         }
+        bias.map_or(Ok(()), |bias| bias.expect_float(OP))?;
         let windows = self.unfold(OP, kernel, options, 0.0)?;
         let (depth, [height, width]) =
             (channels / groups * kernel[0] * kernel[1], [3, 4].map(|i| windows.shape()[i]));

@@ -42,7 +42,7 @@ impl Device {
 
     /// Uniform random numbers from `low` up to but without `high`.
     pub fn uniform(&self, shape: &[usize], low: f64, high: f64, seed: u64) -> Result<Tensor> {
-        if !(low < high && ((high - low) as f32).is_finite()) {
+        if !(low < high && [low, high, high - low].into_iter().all(fits_f32)) {
             return Err(Error::argument(
                 "uniform",
                 "finite bounds with low < high",
@@ -58,7 +58,7 @@ impl Device {
 
     /// Normal random numbers.
     pub fn normal(&self, shape: &[usize], mean: f64, std: f64, seed: u64) -> Result<Tensor> {
-        if !(std >= 0.0 && std.is_finite() && mean.is_finite()) {
+        if !(std >= 0.0 && fits_f32(std) && fits_f32(mean)) {
             let got = format!("{mean} and {std}");
             return Err(Error::argument("normal", "a finite mean, and a finite deviation from 0 on", got));
         }
@@ -77,6 +77,10 @@ impl Device {
         let y = Tensor::empty(op, self, shape, self.dtype())?;
         y.compute(op, Kernel::Fill(function, Fill { len: y.numel() as u32, ..p }), &[], &[]).map(|()| y)
     }
+}
+
+fn fits_f32(value: f64) -> bool {
+    (value as f32).is_finite()
 }
 
 fn whole(op: &'static str, value: f64) -> Result<u32> {

@@ -26,8 +26,12 @@ impl Tensor {
 
     /// self · `weight`ᵀ + `bias`, rounded once, for a weight `[out, in]` and a bias `[out]`.
     pub fn linear(&self, weight: &Self, bias: Option<&Self>) -> Result<Self> {
-        let &[out, _] = weight.shape() else {
-            return Err(weight.wrong_shape("linear", "a weight [out, in]"));
+        let out = match (self.shape(), weight.shape()) {
+            ([.., given], &[out, taken]) if *given == taken => out,
+            (input, weight) => {
+                let got = format!("{input:?} and {weight:?}");
+                return Err(Error::shape("linear", "[.., in] and a weight [out, in]", got));
+            }
         };
         if let Some(bias) = bias.filter(|bias| bias.shape() != [out]) {
             return Err(bias.wrong_shape("linear", format!("a bias [{out}]")));

@@ -21,7 +21,7 @@ struct Parameter {
 
 /// Updates tensors from [`Tensor::with_grad`] in place, so every clone and view of them sees the change.
 ///
-/// A step whose gradients are not all finite is skipped on the device, and counted.
+/// A step is skipped on the device, and counted, if its gradients are not all finite or their norm is past 1.8e19.
 ///
 /// ```
 /// # pollster::block_on(async {

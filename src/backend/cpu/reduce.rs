@@ -10,6 +10,8 @@ use crate::kernels::{Reduce, ReduceOp};
 
 /// The fewest lanes that keep the vector units busy.
 const MIN_WIDTH: usize = 64;
+/// How many rows a running f32 sum takes before it moves to its lane's total. Its error grows with this.
+const CARRY_ROWS: u32 = 32;
 
 /// One result. For an extreme, `step` is where it stood, counted from the start of the part.
 #[derive(Clone, Copy, Default)]
@@ -24,6 +26,7 @@ struct Lanes {
     level: Level,
     width: usize,
     values: [f32; BLOCK],
+    totals: [f64; BLOCK],
     centers: [f32; BLOCK],
     ranks: [u32; BLOCK],
     /// For an extreme, the row that it came from.
@@ -32,6 +35,10 @@ struct Lanes {
 }
 
 impl Lanes {
+    fn is_extreme(&self) -> bool {
+        matches!(self.op, ReduceOp::Max | ReduceOp::Min)
+    }
+
     fn reset(&mut self, width: usize) {
         (self.width, self.rows_seen) = (width, 0);
         self.values[..width].fill(match self.op {
@@ -39,8 +46,12 @@ impl Lanes {
             ReduceOp::Min => f32::INFINITY,
             _ => 0.0,
         });
-        self.ranks[..width].fill(0);
-        self.rows[..width].fill(0);
+        if self.is_extreme() {
+            self.ranks[..width].fill(0);
+            self.rows[..width].fill(0);
+        } else {
+            self.totals[..width].fill(0.0);
+        }
     }
 
     /// Folds rows of `width` values; the last may be short.
@@ -51,6 +62,12 @@ impl Lanes {
                     for ((sum, x), center) in self.values.iter_mut().zip(row).zip(&self.centers) {
                         let $x = x - center;
                         *sum += $term;
+                    }
+                    self.rows_seen += 1;
+                    if self.rows_seen.is_multiple_of(CARRY_ROWS) {
+                        for (total, sum) in self.totals.iter_mut().zip(&mut self.values[..self.width]) {
+                            *total += f64::from(std::mem::take(sum));
+                        }
                     }
                 })
             };
@@ -79,13 +96,14 @@ impl Lanes {
         let (count, steps) = (results.len(), self.width / results.len());
         for (first, result) in results.iter_mut().enumerate() {
             let lane = |step: usize| first + step * count;
-            *result = if matches!(self.op, ReduceOp::Max | ReduceOp::Min) {
+            *result = if self.is_extreme() {
                 let step_of = |step: usize| self.rows[lane(step)] * steps as u32 + step as u32;
                 let key = |&step: &usize| u64::from(self.ranks[lane(step)]) << 32 | u64::from(!step_of(step));
                 let best = (0..steps).max_by_key(key).unwrap_or(0);
                 Folded { value: self.values[lane(best)], step: step_of(best) }
             } else {
-                Folded { value: (0..steps).map(|step| self.values[lane(step)]).sum(), step: 0 }
+                let totals = (0..steps).map(lane).map(|at| self.totals[at] + f64::from(self.values[at]));
+                Folded { value: totals.sum::<f64>() as f32, step: 0 }
             };
         }
     }
@@ -110,7 +128,8 @@ pub(super) fn reduce(
 
     let fold_job = |start: usize, results: &mut [Folded]| {
         let (values, centers, ranks, rows) = ([0.0; BLOCK], [0.0; BLOCK], [0; BLOCK], [0; BLOCK]);
-        let mut lanes = Lanes { op, level: x.level, width: 0, values, centers, ranks, rows, rows_seen: 0 };
+        let (level, totals) = (x.level, [0.0; BLOCK]);
+        let mut lanes = Lanes { op, level, width: 0, values, totals, centers, ranks, rows, rows_seen: 0 };
         let mut scratch = [0.0; BLOCK];
         let mut done = 0;
         while done < results.len() {
