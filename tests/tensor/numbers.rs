@@ -129,8 +129,9 @@ fn softmax_neither_stalls_nor_overflows() {
 
 #[test]
 fn activations_saturate_without_overflow() {
-    type Op = fn(&Tensor) -> brainfloat::Result<Tensor>;
-    let table: [(Op, [f32; 4], [f64; 4], [f64; 4]); 3] = [
+    /// An op, its inputs, and its values and slopes there.
+    type Row = (fn(&Tensor) -> brainfloat::Result<Tensor>, [f32; 4], [f64; 4], [f64; 4]);
+    let table: [Row; 3] = [
         (Tensor::tanh, [44.0, 45.0, 100.0, -100.0], [1.0, 1.0, 1.0, -1.0], [0.0; 4]),
         (|x| x.gelu(Gelu::Tanh), [11.0, 21.0, -14.0, 0.0], [11.0, 21.0, 0.0, 0.0], [1.0, 1.0, 0.0, 0.5]),
         (Tensor::silu, [100.0, -100.0, 6e4, 0.0], [100.0, 0.0, 6e4, 0.0], [1.0, 0.0, 1.0, 0.5]),

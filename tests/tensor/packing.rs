@@ -77,11 +77,12 @@ fn empty_tensors_give_what_pytorch_gives() {
 
 #[test]
 fn an_empty_batch_gives_weights_a_zero_gradient() {
+    type Op<'a> = &'a dyn Fn(&Tensor) -> brainfloat::Result<Tensor>;
     on_both(async |device| {
         let (rows, none) = (device.zeros(&[0, 2])?, device.indices(&[], &[0])?);
         let images = device.zeros(&[0, 1, 2, 2])?;
         let attention = AttentionOptions::default().is_causal(true);
-        let ops: [&dyn Fn(&Tensor) -> brainfloat::Result<Tensor>; 9] = [
+        let ops: [Op; 9] = [
             &|w| rows.matmul(w)?.softmax(1)?.log_softmax(0),
             &|w| rows.rms_norm(&w.sum(0)?, 1e-5),
             &|w| rows.layer_norm(Some(&w.sum(0)?), None, 1e-5),

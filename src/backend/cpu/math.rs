@@ -77,7 +77,7 @@ pub(super) fn normal_cdf(x: f32) -> f32 {
 }
 
 /// 2√(2/π)
-pub(super) const GELU_SCALE: f32 = 1.595_769_1;
+pub(super) const GELU_SCALE: f32 = 1.595_769;
 
 /// Twice the argument of tanh in GELU's tanh form, which is then x · sigmoid(this).
 #[inline(always)]
