@@ -1,4 +1,29 @@
 //! bfloat16 on every GPU.
+//!
+//! Two bf16 values share each `u32`. Shaders widen them and accumulate in f32, so bf16 needs no optional GPU
+//! feature: it runs on Metal, Vulkan, DirectX 12 and WebGPU, and on a SIMD CPU back end where there is no GPU.
+//!
+//! ```
+//! use brainfloat::{Device, DeviceOptions};
+//!
+//! # pollster::block_on(async {
+//! let device = Device::new(&DeviceOptions::default()).await?;
+//! let a = device.tensor(&[512.0, 512.0], &[1, 2])?;
+//! let b = device.tensor(&[256.0, 256.0], &[2, 1])?;
+//! // Four times what fp16 can hold.
+//! assert_eq!(a.matmul(&b)?.item().await?, 262_144.0);
+//! # Ok::<_, brainfloat::Error>(()) }).unwrap();
+//! ```
+//!
+//! Start with [`Device`] and [`Tensor`]; train with [`Tensor::backward`] and [`Optimizer`]; run a language model
+//! with `Model`. Ops check their arguments at once and queue their work. Only opening a device, loading and
+//! reading back are async. Any executor will do, such as `pollster`: natively those futures block while they wait.
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `models` | `Model`, with tokenizers and chat templates |
+//! | `hub` | downloads from the Hugging Face Hub |
+//! | `cli` (default) | the `brainfloat` binary, and both of the above |
 
 mod backend;
 pub mod bench;

@@ -64,14 +64,6 @@ pub(super) async fn read(file: &dyn File) -> Result<(Vec<Entry>, Metadata)> {
     Ok((place(tensors, 8 + length, file.size()).map_err(damaged)?, metadata))
 }
 
-/// The start of a file that holds `tensors`. Their data follows it in the same order, with no padding.
-#[cfg(any(test, feature = "models"))]
-pub(crate) fn header(tensors: &[Declared]) -> Vec<u8> {
-    // transformers wants to be told which framework's layout the weights have.
-    let metadata = [("format".into(), "pt".into())].into();
-    encode(tensors, 0..tensors.len(), &metadata).expect("a tensor that exists has a size").0
-}
-
 /// The start of a file that holds `tensors`, and the offset of each. The header keeps their order, but the
 /// widest types come first in the data, which aligns every tensor for readers that map the file.
 pub(super) fn lay_out(tensors: &[Declared], metadata: &Metadata) -> Result<(Vec<u8>, Vec<u64>), String> {
@@ -248,9 +240,13 @@ mod tests {
 
     #[test]
     fn writes_what_the_reference_reads() {
-        let mut bytes = header(&TENSORS.map(|(name, dtype, shape, _)| (name, dtype, shape)));
+        let declared = TENSORS.map(|(name, dtype, shape, _)| (name, dtype, shape));
+        let (mut bytes, offsets) = lay_out(&declared, &Metadata::new()).unwrap();
         assert_eq!(bytes.len() % 8, 0);
-        bytes.extend(TENSORS.iter().flat_map(|tensor| tensor.3));
+        bytes.resize(bytes.len() + TENSORS.iter().map(|tensor| tensor.3.len()).sum::<usize>(), 0);
+        for (tensor, offset) in TENSORS.iter().zip(offsets) {
+            bytes[offset as usize..][..tensor.3.len()].copy_from_slice(tensor.3);
+        }
         let read = SafeTensors::deserialize(&bytes).unwrap();
         for (name, dtype, shape, data) in TENSORS {
             let tensor = read.tensor(name).unwrap();

@@ -48,7 +48,7 @@ options! {
 /// while let Some(chunk) = answer.next().await? {
 ///     print!("{}", chunk.text);
 /// }
-/// # brainfloat::Result::Ok(()) }).unwrap();
+/// # Ok::<_, brainfloat::Error>(()) }).unwrap();
 /// ```
 #[derive(Clone)]
 pub struct Model(pub(crate) Arc<Loaded>);

@@ -34,7 +34,7 @@ struct Parameter {
 /// }
 /// // Each update alone is too small for bf16, but the f32 master weight keeps them.
 /// assert!((w.item().await? - 0.9).abs() < 0.002);
-/// # brainfloat::Result::Ok(()) }).unwrap();
+/// # Ok::<_, brainfloat::Error>(()) }).unwrap();
 /// ```
 pub struct Optimizer {
     parameters: Vec<Parameter>,

@@ -161,7 +161,7 @@ impl Tensor {
     /// let x = device.tensor(&[1.0, 2.0, 3.0], &[3])?.with_grad()?;
     /// let gradients = x.mul(&x)?.sum(None)?.backward()?;
     /// assert_eq!(gradients.get(&x)?.to_vec().await?, [2.0, 4.0, 6.0]);
-    /// # brainfloat::Result::Ok(()) }).unwrap();
+    /// # Ok::<_, brainfloat::Error>(()) }).unwrap();
     /// ```
     pub fn with_grad(&self) -> Result<Self> {
         self.expect_float("with_grad")?;

@@ -30,7 +30,7 @@ use crate::{DType, Device, Error, Result};
 /// let a = device.tensor(&[1.0, 2.0, 3.0, 4.0], &[2, 2])?;
 /// let b = a.matmul(&a.transpose(0, 1)?)?.sum(-1)?.mul(0.5)?;
 /// assert_eq!(b.to_vec().await?, [8.0, 18.0]);
-/// # brainfloat::Result::Ok(()) }).unwrap();
+/// # Ok::<_, brainfloat::Error>(()) }).unwrap();
 /// ```
 #[derive(Clone)]
 pub struct Tensor {

@@ -132,11 +132,8 @@ impl Pipelines {
         let source = PATCH.get().iter().fold(source, |source, (from, to)| source.replace(from, to));
         let descriptor =
             wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) };
-        let checks = wgpu::ShaderRuntimeChecks {
-            force_loop_bounding: false,
-            bounds_checks: std::env::var("NB").is_err(),
-            ..wgpu::ShaderRuntimeChecks::checked()
-        };
+        let checks =
+            wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
         // SAFETY: only the guard against endless loops is dropped, as it keeps drivers from unrolling. The
         // source is ours, and each of its loops steps a counter to a bound that is fixed before it starts.
         let module = unsafe { self.device.create_shader_module_trusted(descriptor, checks) };

@@ -140,8 +140,8 @@ fn product<'a>(file: &'static str, launch: &'a Launch, p: &'a Matmul, a_by_rows:
 fn matmul<'a>(launch: &'a Launch, p: &'a Matmul, variants: &Variants) -> Plan<'a> {
     let (plan, threads, rows, columns) = match variants.matmul {
         MatmulVariant::Registers => {
-            let env = |name: &str, default: u32| std::env::var(name).map_or(default, |v| v.parse().unwrap());
-            let (threads, row_blocks, column_blocks) = (env("T", 8), env("R", 4), env("C", 1));
+            // Measured on lavapipe, where a tall tile shares each gathered weight among many rows.
+            let (threads, row_blocks, column_blocks) = (8, 4, 1);
             let plan = product("matmul_registers", launch, p, true)
                 .with("ROW_BLOCKS", row_blocks)
                 .with("COLUMN_BLOCKS", column_blocks);
@@ -168,10 +168,7 @@ fn matvec<'a>(launch: &'a Launch, p: &'a Matmul, variants: &Variants) -> Plan<'a
     // Where `b` lies along its rows, loads coalesce across teams, not within one.
     let along_rows = plan.shader.constants.contains(&("b_ALONG_ROWS", 1));
     let (threads, teams, subgroups) = match variants.matvec {
-        MatvecVariant::Rows => {
-            let t = std::env::var("V").map_or(16, |v| v.parse().unwrap());
-            (t, t, false)
-        }
+        MatvecVariant::Rows => (8, 8, false),
         _ if along_rows => (256, 16, false),
         MatvecVariant::Workgroup => (128, 4, false),
         MatvecVariant::Subgroup => (128, 4, true),

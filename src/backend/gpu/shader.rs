@@ -109,10 +109,6 @@ impl Expansion<'_> {
 
     fn paste(&mut self, file: &str, replacements: &[(&str, &str)]) {
         let text = FILES.iter().find(|entry| entry.0 == file).expect("an import is listed in FILES").1;
-        let disk = std::env::var("SHADERS")
-            .ok()
-            .map(|d| std::fs::read_to_string(format!("{d}/{file}.wgsl")).unwrap());
-        let text = disk.as_deref().unwrap_or(text);
         let text = replacements.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to));
         let code = text.lines().map(|line| line.split_once("//").map_or(line, |(code, _)| code).trim_end());
         self.expand(&code.filter(|line| !line.is_empty()).collect::<Vec<_>>());
