@@ -59,7 +59,11 @@ pub async fn doctor(options: &DeviceOptions) -> Result<Diagnosis> {
         // Server processors have caches of hundreds of megabytes.
         let bytes = room.min(if cfg!(target_arch = "wasm32") { STREAM_BYTES } else { 4 * STREAM_BYTES });
         let mut pass = read_pass(bytes)?;
-        bytes as f64 / time(&device, || Ok(pass())).await? / 1e9
+        let run = || {
+            pass();
+            Ok(())
+        };
+        bytes as f64 / time(&device, run).await? / 1e9
     } else {
         matmul(&device, [1, 4096, (room.min(STREAM_BYTES) as usize / 4096 / info.dtype.size()).max(1)])
             .await?

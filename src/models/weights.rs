@@ -161,7 +161,9 @@ impl<'a> Weights<'a> {
                     let count = SLICE.min((values.end - start) as usize);
                     match self.checkpoint.and_then(|checkpoint| checkpoint.get(name)) {
                         Some(found) => bytes.append(&mut read_as(found, start, count, dtype, *shift).await?),
-                        None => bytes.append(&mut dtype.encode_all(&noise[..count])),
+                        None => bytes.append(
+                            &mut dtype.encode_all(&noise[(start % SLICE as u64) as usize..][..count]),
+                        ),
                     }
                     // Half a word waits for the next slice, unless the tensor ends with it.
                     let ends = at + bytes.len() / dtype.size() == tensor.numel();
@@ -237,8 +239,8 @@ async fn read_as(
     Ok(bytes)
 }
 
-/// One slice of values of a trained weight's size. Repeating it is as good for timing as fresh ones.
+/// A slice of values of a trained weight's size, twice over. Repeating them is as good for timing as fresh ones.
 fn noise() -> Vec<f32> {
     let bits = (0..SLICE as u32 / 2).flat_map(|pair| random_bits([0, 0], 0, pair));
-    bits.map(|bits| (unit_interval(bits) - 0.5) * 0.07).collect()
+    bits.map(|bits| (unit_interval(bits) - 0.5) * 0.07).collect::<Vec<_>>().repeat(2)
 }

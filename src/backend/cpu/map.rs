@@ -1,40 +1,129 @@
-//! Elementwise ops: each widens a block, runs one vectorised loop over it and rounds it.
+//! Elementwise ops. Each is one vectorised loop, which runs on the tensors where they lie if it can.
 
+use std::sync::atomic::AtomicU32;
+
+use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::{Level, dispatch};
 
 use super::math::{GELU_SCALE, exp, gelu_tanh_argument, log, normal_cdf, sigmoid, silu, tanh};
 use super::moves::{load, runs};
 use super::threads::grain;
-use super::view::{BLOCK, Input, Output};
+use super::view::{BLOCK, Direct, Input, Output};
+use crate::DType;
 use crate::kernels::{MapOp, Walk};
+use crate::layout::Layout;
+
+/// From this many values on, a function of one 16-bit tensor is faster as a table of all its results.
+const TABLE_FROM: u32 = 1 << 19;
 
 pub(super) fn map(op: MapOp, p: &Walk, inputs: [Option<Input>; 3], mut y: Output) {
-    y.for_chunks(p.len as usize, grain(1), |start, mut y| {
-        let mut blocks = [0, 1, 2].map(|input| [f32::from_bits(p.scalars[input]); BLOCK]);
-        let mut results = [0.0; BLOCK];
-        for at in (0..y.len()).step_by(BLOCK) {
-            let len = BLOCK.min(y.len() - at);
-            for (input, (x, block)) in inputs.iter().zip(&mut blocks).enumerate() {
-                match x {
-                    Some(x) if p.integers != 0 => load_integers(p, input, x, start + at, &mut block[..len]),
-                    Some(x) => load(p, input, x, start + at, &mut block[..len]),
-                    None => {}
-                }
-            }
-            if p.integers != 0 {
-                let [a, b, c] = blocks.each_ref().map(|block| bytemuck::cast_slice(block));
-                (0..len).for_each(|i| y.put(at + i, on_integers(op, a[i], b[i], c[i])));
-            } else {
-                on_floats(op, y.level, &blocks, &mut results[..len]);
-                y.store(at, &results[..len]);
+    use MapOp::{Cos, Exp, Gelu, GeluTanh, Log, Pow, Sigmoid, Silu, Sin, Tanh};
+    let alike = inputs.iter().flatten().all(|x| x.dtype == y.dtype);
+    let costly = matches!(op, Cos | Exp | Gelu | GeluTanh | Log | Pow | Sigmoid | Silu | Sin | Tanh);
+    let table = match inputs {
+        [Some(x), None, None]
+            if costly && alike && x.dtype.is_packed() && p.len >= TABLE_FROM && p.axes[0][0] == 1 =>
+        {
+            Some((x, tabulate(op, p, x)))
+        }
+        _ => None,
+    };
+    // Long rows, each input either advancing along them or constant, and numbers that the type holds.
+    let in_place = |input: usize| {
+        let scalar = f32::from_bits(p.scalars[input]);
+        p.axes[0][input] <= 1 && y.dtype.round(scalar).to_bits() == scalar.to_bits()
+    };
+    let direct = alike && p.axes[0][3] >= 64 && (0..3).all(in_place);
+    y.for_chunks(p.len as usize, grain(1), |start, mut y| match (&table, y.dtype) {
+        (Some((x, table)), _) if look_up(table, p, x, start, &mut y) => {}
+        (_, DType::BF16) if direct => directly::<u16>(op, p, &inputs, start, y),
+        (_, DType::F32) if direct => directly::<f32>(op, p, &inputs, start, y),
+        _ => staged(op, p, &inputs, start, y),
+    });
+}
+
+/// The op's result for each bit pattern of `x`'s type.
+fn tabulate(op: MapOp, p: &Walk, x: Input) -> Box<[u16; 1 << 16]> {
+    let patterns: Vec<u16> = (0..=u16::MAX).collect();
+    let (mut table, ignored) = (bytemuck::zeroed_box::<[u16; 1 << 16]>(), AtomicU32::new(0));
+    let all = Walk {
+        scalars: p.scalars,
+        ..Walk::new(&[1 << 16], [Some(&Layout::contiguous(&[1 << 16])), None, None])
+    };
+    let x = Input { bytes: cast_slice(&patterns), ..x };
+    staged(
+        op,
+        &all,
+        &[Some(x), None, None],
+        0,
+        Output::new(cast_slice_mut(&mut table[..]), x.dtype, x.level, &ignored),
+    );
+    table
+}
+
+/// False if a result is infinite. Only computing it tells whether that is an overflow.
+fn look_up(table: &[u16; 1 << 16], p: &Walk, x: &Input, start: usize, y: &mut Output) -> bool {
+    let (patterns, results): (&[u16], &mut [u16]) = (cast_slice(x.bytes), cast_slice_mut(y.bytes));
+    runs(p, 0, start, results.len(), |range, at| {
+        results[range]
+            .iter_mut()
+            .zip(&patterns[at..])
+            .for_each(|(result, &bits)| *result = table[usize::from(bits)]);
+    });
+    let infinity = y.dtype.encode(f32::INFINITY) as u16;
+    dispatch!(y.level, _ => results.iter().fold(true, |finite, bits| finite & (bits & 0x7fff != infinity)))
+}
+
+/// For tensors that are all of type `T`.
+fn directly<T: Direct>(op: MapOp, p: &Walk, inputs: &[Option<Input>; 3], start: usize, y: Output) {
+    let mut constants = [0, 1, 2].map(|input| [T::narrow(f32::from_bits(p.scalars[input])).0; BLOCK]);
+    let (row, results) = (p.axes[0][3] as usize, cast_slice_mut::<_, T>(y.bytes));
+    let (mut done, mut overflows) = (0, 0);
+    while done < results.len() {
+        let len = (row - (start + done) % row).min(results.len() - done);
+        let mut advancing = [None; 3];
+        for (input, x) in inputs.iter().enumerate().filter_map(|(input, x)| Some((input, x.as_ref()?))) {
+            runs(p, input, start + done, 1, |_, at| match p.axes[0][input] {
+                0 => constants[input][..len.min(BLOCK)].fill(cast_slice(x.bytes)[at]),
+                _ => advancing[input] = Some(&cast_slice::<_, T>(x.bytes)[at..]),
+            });
+        }
+        for (at, results) in (0..).step_by(BLOCK).zip(results[done..][..len].chunks_mut(BLOCK)) {
+            let operands =
+                [0, 1, 2].map(|input| advancing[input].map_or(&constants[input][..], |x| &x[at..]));
+            overflows += on_floats(op, y.level, operands, results);
+        }
+        done += len;
+    }
+    y.count_overflows(overflows);
+}
+
+/// For any types and strides: widens a block at a time.
+fn staged(op: MapOp, p: &Walk, inputs: &[Option<Input>; 3], start: usize, mut y: Output) {
+    let mut blocks = [0, 1, 2].map(|input| [f32::from_bits(p.scalars[input]); BLOCK]);
+    let mut results = [0.0; BLOCK];
+    for at in (0..y.len()).step_by(BLOCK) {
+        let len = BLOCK.min(y.len() - at);
+        for (input, (x, block)) in inputs.iter().zip(&mut blocks).enumerate() {
+            match x {
+                Some(x) if p.integers != 0 => load_integers(p, input, x, start + at, &mut block[..len]),
+                Some(x) => load(p, input, x, start + at, &mut block[..len]),
+                None => {}
             }
         }
-    });
+        if p.integers != 0 {
+            let [a, b, c] = blocks.each_ref().map(|block| cast_slice(block));
+            (0..len).for_each(|i| y.put(at + i, on_integers(op, a[i], b[i], c[i])));
+        } else {
+            on_floats(op, y.level, blocks.each_ref().map(|block| &block[..]), &mut results[..len]);
+            y.store(at, &results[..len]);
+        }
+    }
 }
 
 /// As `load`, but the block holds each u32's own bits.
 fn load_integers(p: &Walk, input: usize, x: &Input, start: usize, into: &mut [f32]) {
-    let (into, stride) = (bytemuck::cast_slice_mut(into), p.axes[0][input] as usize);
+    let (into, stride) = (cast_slice_mut(into), p.axes[0][input] as usize);
     runs(p, input, start, into.len(), |range, at| {
         range.enumerate().for_each(|(i, to)| into[to] = x.raw(at + i * stride));
     });
@@ -62,13 +151,18 @@ fn smaller(a: f32, b: f32) -> f32 {
     if b < a || b.is_nan() { b } else { a }
 }
 
-fn on_floats(op: MapOp, level: Level, [a, b, c]: &[[f32; BLOCK]; 3], results: &mut [f32]) {
+/// Gives the number of overflows.
+fn on_floats<T: Direct>(op: MapOp, level: Level, [a, b, c]: [&[T]; 3], results: &mut [T]) -> u32 {
     macro_rules! each {
         (|$a:tt, $b:tt, $c:tt| $value:expr) => {
             dispatch!(level, _ => {
-                for (((result, &$a), &$b), &$c) in results.iter_mut().zip(a).zip(b).zip(c) {
-                    *result = $value;
+                let mut overflows = 0_u32;
+                for (((result, a), b), c) in results.iter_mut().zip(a).zip(b).zip(c) {
+                    let ($a, $b, $c) = (a.widen(), b.widen(), c.widen());
+                    let (rounded, overflowed) = T::narrow($value);
+                    (*result, overflows) = (rounded, overflows.wrapping_add(overflowed.into()));
                 }
+                overflows
             })
         };
     }

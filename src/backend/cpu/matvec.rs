@@ -1,5 +1,5 @@
-//! A matmul for few rows, as in decoding. Reading the weights is all the cost, so they are read once, in
-//! order, and widened in registers.
+//! A matmul for few rows, as in decoding. Reading the weights is all the cost, so they are read once, in a
+//! few streams, and widened in registers.
 
 use bytemuck::cast_slice;
 use fearless_simd::prelude::*;
@@ -7,9 +7,10 @@ use fearless_simd::{dispatch, f32x16, u16x32, u32x16};
 
 use super::math::{dot, silu};
 use super::matmul::add_from;
+use super::memory::STREAMS;
 use super::rms_norm::normalize;
 use super::threads::grain;
-use super::view::{BLOCK, Input, Output};
+use super::view::{BLOCK, Direct, Input, Output};
 use crate::DType;
 use crate::kernels::Matmul;
 
@@ -27,32 +28,68 @@ impl Vector {
     }
 
     #[inline(always)]
-    fn dot_bf16<S: Simd>(&self, simd: S, row: &[u16]) -> f32 {
-        let (runs, rest) = row.as_chunks::<32>();
-        let (mut even_sums, mut odd_sums) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, 0.0));
-        for (run, [even, odd]) in runs.iter().zip(&self.pairs) {
-            let words: u32x16<S> = u16x32::load_array_ref(simd, run).bitcast();
-            even_sums = f32x16::from_bits(words << 16).mul_add(f32x16::load_array_ref(simd, even), even_sums);
-            odd_sums =
-                f32x16::from_bits(words & 0xffff_0000).mul_add(f32x16::load_array_ref(simd, odd), odd_sums);
+    fn dots_bf16<S: Simd>(&self, simd: S, rows: [&[u16]; STREAMS]) -> [f32; STREAMS] {
+        let mut sums = [f32x16::splat(simd, 0.0); STREAMS];
+        let [a, b, c, d] = [0, 1, 2, 3].map(|i| rows[i].as_chunks::<32>().0);
+        for (((([even, odd], a), b), c), d) in self.pairs.iter().zip(a).zip(b).zip(c).zip(d) {
+            let (even, odd) = (f32x16::load_array_ref(simd, even), f32x16::load_array_ref(simd, odd));
+            for (sum, run) in sums.iter_mut().zip([a, b, c, d]) {
+                let words: u32x16<S> = u16x32::load_array_ref(simd, run).bitcast();
+                *sum = f32x16::from_bits(words << 16).mul_add(even, *sum);
+                *sum = f32x16::from_bits(words & 0xffff_0000).mul_add(odd, *sum);
+            }
         }
-        let rest = rest.iter().zip(&self.values[runs.len() * 32..]);
-        rest.fold((even_sums + odd_sums).reduce_sum(), |sum, (&bits, x)| {
-            sum + DType::BF16.decode(bits.into()) * x
-        })
+        self.finish(sums, rows, self.pairs.len() * 32)
+    }
+
+    #[inline(always)]
+    fn dots_f32<S: Simd>(&self, simd: S, rows: [&[f32]; STREAMS]) -> [f32; STREAMS] {
+        let mut sums = [f32x16::splat(simd, 0.0); STREAMS];
+        let [x, a, b, c, d] =
+            [&self.values, rows[0], rows[1], rows[2], rows[3]].map(|row| row.as_chunks::<16>().0);
+        for ((((x, a), b), c), d) in x.iter().zip(a).zip(b).zip(c).zip(d) {
+            for (sum, run) in sums.iter_mut().zip([a, b, c, d]) {
+                *sum = f32x16::load_array_ref(simd, run).mul_add(f32x16::load_array_ref(simd, x), *sum);
+            }
+        }
+        self.finish(sums, rows, x.len() * 16)
+    }
+
+    /// Adds up each row's lanes, and its products from `done` on.
+    #[inline(always)]
+    fn finish<S: Simd, T: Direct>(
+        &self,
+        sums: [f32x16<S>; STREAMS],
+        rows: [&[T]; STREAMS],
+        done: usize,
+    ) -> [f32; STREAMS] {
+        let mut totals = [0.0; STREAMS];
+        for ((total, sum), row) in totals.iter_mut().zip(sums).zip(rows) {
+            *total = row[done..]
+                .iter()
+                .zip(&self.values[done..])
+                .fold(sum.reduce_sum(), |sum, (w, x)| sum + w.widen() * x);
+        }
+        totals
     }
 
     /// Fills `sums` with this vector's products with the rows of `b` from `start` on.
     fn products(&self, b: Input, start: usize, [row, depth]: [usize; 2], sums: &mut [f32]) {
         let k = self.values.len();
-        let rows = sums.iter_mut().enumerate().map(|(i, sum)| (start + i * row, sum));
+        // Each stream takes a quarter of the rows. Past the end, they repeat the last.
+        let (share, last) = (sums.len().div_ceil(STREAMS), sums.len() - 1);
+        macro_rules! in_streams {
+            ($dots:ident) => {
+                dispatch!(b.level, simd => for i in 0..share {
+                    let picked: [_; STREAMS] = std::array::from_fn(|stream| last.min(stream * share + i));
+                    let dots = self.$dots(simd, picked.map(|i| &cast_slice(b.bytes)[start + i * row..][..k]));
+                    picked.into_iter().zip(dots).for_each(|(i, dot)| sums[i] = dot);
+                })
+            };
+        }
         match (b.dtype, row, depth) {
-            (DType::BF16, _, 1) => dispatch!(b.level, simd => for (at, sum) in rows {
-                *sum = self.dot_bf16(simd, &cast_slice(b.bytes)[at..][..k]);
-            }),
-            (DType::F32, _, 1) => dispatch!(b.level, simd => for (at, sum) in rows {
-                *sum = dot(simd, &cast_slice(b.bytes)[at..][..k], &self.values);
-            }),
+            (DType::BF16, _, 1) => in_streams!(dots_bf16),
+            (DType::F32, _, 1) => in_streams!(dots_f32),
             (_, 1, 2..) => {
                 let mut scratch = [0.0; BLOCK];
                 sums.fill(0.0);
@@ -63,8 +100,8 @@ impl Vector {
             }
             _ => {
                 let mut widened = vec![0.0; k];
-                dispatch!(b.level, simd => for (at, sum) in rows {
-                    b.load_strided(at, depth, &mut widened);
+                dispatch!(b.level, simd => for (i, sum) in sums.iter_mut().enumerate() {
+                    b.load_strided(start + i * row, depth, &mut widened);
                     *sum = dot(simd, &widened, &self.values);
                 });
             }

@@ -5,6 +5,9 @@ use fearless_simd::{Level, dispatch};
 use super::threads;
 use crate::{Error, Result};
 
+/// One core reads memory about a fifth faster from this many places at once than from one.
+pub(super) const STREAMS: usize = 4;
+
 /// A cache line, so that no vector load straddles two.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, align(64))]
@@ -37,8 +40,16 @@ pub(crate) fn read_pass(bytes: u64) -> Result<impl FnMut()> {
     memory.bytes_mut().fill(1);
     Ok(move || {
         let read = |_, lines: &mut [Line]| {
-            let words: &[u32] = bytemuck::cast_slice(lines);
-            std::hint::black_box(dispatch!(Level::new(), _ => words.iter().fold(0, |all, word| all | word)));
+            let share = lines.len() / STREAMS;
+            std::hint::black_box(dispatch!(Level::new(), _ => {
+                let mut all = [0; 16];
+                for i in 0..share {
+                    for stream in 0..STREAMS {
+                        all.iter_mut().zip(&lines[stream * share + i].0).for_each(|(all, word)| *all |= word);
+                    }
+                }
+                all
+            }));
         };
         threads::enter(|| threads::for_chunks(&mut memory.0, 1 << 14, &read));
     })

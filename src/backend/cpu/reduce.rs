@@ -1,37 +1,35 @@
 //! One stage of a reduction. Whatever the axis, values are folded a row of lanes at a time, which vectorises.
 
+use bytemuck::cast_slice;
 use fearless_simd::{Level, dispatch};
 
 use super::math::exp;
 use super::threads::{self, grain};
-use super::view::{BLOCK, Input, Output};
+use super::view::{BLOCK, Direct, Input, Output};
+use crate::DType;
 use crate::dtype::ordered;
 use crate::kernels::{Reduce, ReduceOp};
 
 /// The fewest lanes that keep the vector units busy.
 const MIN_WIDTH: usize = 64;
+/// Rows that are folded in registers at once. A wide matrix is thus read in as many streams.
+const BAND: usize = 4;
 /// How many rows a running f32 sum takes before it moves to its lane's total. Its error grows with this.
-const CARRY_ROWS: u32 = 32;
-
-/// One result. For an extreme, `step` is where it stood, counted from the start of the part.
-#[derive(Clone, Copy, Default)]
-struct Folded {
-    value: f32,
-    step: u32,
-}
+const CARRY_ROWS: usize = 32;
 
 /// Running results, side by side.
 struct Lanes {
     op: ReduceOp,
     level: Level,
     width: usize,
+    centers: [f32; BLOCK],
+    /// Running sums, or the extremes.
     values: [f32; BLOCK],
     totals: [f64; BLOCK],
-    centers: [f32; BLOCK],
+    /// For an extreme, its order and the row that it came from.
     ranks: [u32; BLOCK],
-    /// For an extreme, the row that it came from.
     rows: [u32; BLOCK],
-    rows_seen: u32,
+    rows_seen: usize,
 }
 
 impl Lanes {
@@ -41,70 +39,120 @@ impl Lanes {
 
     fn reset(&mut self, width: usize) {
         (self.width, self.rows_seen) = (width, 0);
-        self.values[..width].fill(match self.op {
-            ReduceOp::Max => f32::NEG_INFINITY,
-            ReduceOp::Min => f32::INFINITY,
-            _ => 0.0,
-        });
         if self.is_extreme() {
+            self.values[..width].fill(if self.op == ReduceOp::Max {
+                f32::NEG_INFINITY
+            } else {
+                f32::INFINITY
+            });
             self.ranks[..width].fill(0);
             self.rows[..width].fill(0);
         } else {
+            self.values[..width].fill(0.0);
             self.totals[..width].fill(0.0);
         }
     }
 
-    /// Folds rows of `width` values; the last may be short.
-    fn fold(&mut self, rows: &[f32]) {
-        macro_rules! sum {
-            (|$x:ident| $term:expr) => {
-                dispatch!(self.level, _ => for row in rows.chunks(self.width) {
-                    for ((sum, x), center) in self.values.iter_mut().zip(row).zip(&self.centers) {
-                        let $x = x - center;
-                        *sum += $term;
-                    }
-                    self.rows_seen += 1;
-                    if self.rows_seen.is_multiple_of(CARRY_ROWS) {
-                        for (total, sum) in self.totals.iter_mut().zip(&mut self.values[..self.width]) {
-                            *total += f64::from(std::mem::take(sum));
-                        }
-                    }
-                })
-            };
-        }
-        let sign = u32::from(self.op == ReduceOp::Min) << 31;
-        match self.op {
-            ReduceOp::Sum => sum!(|x| x),
-            ReduceOp::SumSquares => sum!(|x| x * x),
-            ReduceOp::SumExp => sum!(|x| exp(x)),
-            ReduceOp::Max | ReduceOp::Min => dispatch!(self.level, _ => for row in rows.chunks(self.width) {
-                let (lanes, seen) = (self.values.iter_mut().zip(&mut self.ranks).zip(&mut self.rows), self.rows_seen);
-                for (((best, best_rank), best_row), &x) in lanes.zip(row) {
-                    let rank = ordered(f32::from_bits(x.to_bits() ^ sign));
-                    let better = rank > *best_rank;
-                    *best = if better { x } else { *best };
-                    *best_row = if better { seen } else { *best_row };
-                    *best_rank = rank.max(*best_rank);
+    /// Folds the `len` values of `x` from `start` on, of which each `stride` begin with a row of lanes. The last
+    /// row may be short.
+    fn fold(&mut self, x: &Input, start: usize, len: usize, stride: usize) {
+        match x.dtype {
+            DType::BF16 => self.fold_rows::<u16>(&cast_slice(x.bytes)[start..][..len], stride),
+            DType::F32 => self.fold_rows::<f32>(&cast_slice(x.bytes)[start..][..len], stride),
+            _ => {
+                let mut scratch = [0.0; BLOCK];
+                for at in (0..len).step_by(stride) {
+                    self.fold_rows(x.read(start + at, &mut scratch[..self.width.min(len - at)]), stride);
                 }
-                self.rows_seen += 1;
-            }),
+            }
         }
     }
 
-    /// Joins the lanes that are `results.len()` apart, each row of lanes having held several steps.
-    fn finish(&self, results: &mut [Folded]) {
-        let (count, steps) = (results.len(), self.width / results.len());
-        for (first, result) in results.iter_mut().enumerate() {
-            let lane = |step: usize| first + step * count;
-            *result = if self.is_extreme() {
-                let step_of = |step: usize| self.rows[lane(step)] * steps as u32 + step as u32;
-                let key = |&step: &usize| u64::from(self.ranks[lane(step)]) << 32 | u64::from(!step_of(step));
-                let best = (0..steps).max_by_key(key).unwrap_or(0);
-                Folded { value: self.values[lane(best)], step: step_of(best) }
+    fn fold_rows<T: Direct>(&mut self, mut rest: &[T], stride: usize) {
+        let width = self.width;
+        dispatch!(self.level, _ => while !rest.is_empty() {
+            let count = if rest.len() >= (BAND - 1) * stride + width {
+                self.fold_band::<T, BAND>(std::array::from_fn(|row| &rest[row * stride..]), width)
             } else {
-                let totals = (0..steps).map(lane).map(|at| self.totals[at] + f64::from(self.values[at]));
-                Folded { value: totals.sum::<f64>() as f32, step: 0 }
+                self.fold_band([rest], width.min(rest.len()))
             };
+            rest = rest.get(count * stride..).unwrap_or_default();
+        });
+    }
+
+    /// Folds the first `width` values of each row, and gives the number of rows.
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "one index into slices of one length is what vectorises")]
+    fn fold_band<T: Direct, const N: usize>(&mut self, band: [&[T]; N], width: usize) -> usize {
+        let (band, values, centers) =
+            (band.map(|row| &row[..width]), &mut self.values[..width], &self.centers[..width]);
+        macro_rules! sum {
+            (|$x:ident, $center:tt| $term:expr) => {
+                for lane in 0..width {
+                    let mut sum = values[lane];
+                    for row in &band {
+                        let ($x, $center) = (row[lane].widen(), centers[lane]);
+                        sum += $term;
+                    }
+                    values[lane] = sum;
+                }
+            };
+        }
+        match self.op {
+            ReduceOp::Sum => sum!(|x, _| x),
+            ReduceOp::SumSquares => sum!(|x, center| (x - center) * (x - center)),
+            ReduceOp::SumExp => sum!(|x, center| exp(x - center)),
+            ReduceOp::Max | ReduceOp::Min => {
+                let (sign, first) = (u32::from(self.op == ReduceOp::Min) << 31, self.rows_seen as u32);
+                let (ranks, rows) = (&mut self.ranks[..width], &mut self.rows[..width]);
+                for lane in 0..width {
+                    let mut best = (values[lane], ranks[lane], rows[lane]);
+                    for row in 0..N {
+                        let x = band[row][lane].widen();
+                        let rank = ordered(f32::from_bits(x.to_bits() ^ sign));
+                        best = if rank > best.1 { (x, rank, first.wrapping_add(row as u32)) } else { best };
+                    }
+                    (values[lane], ranks[lane], rows[lane]) = best;
+                }
+            }
+        }
+        self.rows_seen += N;
+        if self.rows_seen % CARRY_ROWS < N && !self.is_extreme() {
+            for (total, sum) in self.totals.iter_mut().zip(&mut self.values[..self.width]) {
+                *total += f64::from(std::mem::take(sum));
+            }
+        }
+        N
+    }
+
+    /// Joins the lanes that are `results.len()` apart, each row of lanes having held several steps. For extremes,
+    /// `steps` gets where each stood, counted from the start of the part.
+    fn finish(&self, results: &mut [f32], steps: &mut [u32]) {
+        let (count, per_row) = (results.len(), self.width / results.len());
+        let total = |lane: usize| self.totals[lane] + f64::from(self.values[lane]);
+        match (self.is_extreme(), per_row) {
+            (false, 1) => (0..count).for_each(|lane| results[lane] = total(lane) as f32),
+            (false, _) => (0..count)
+                .for_each(|i| results[i] = (i..self.width).step_by(count).map(total).sum::<f64>() as f32),
+            (true, _) => {
+                for (i, (result, step)) in results.iter_mut().zip(steps).enumerate() {
+                    let step_of = |n: usize| self.rows[i + n * count] * per_row as u32 + n as u32;
+                    let key =
+                        |&n: &usize| u64::from(self.ranks[i + n * count]) << 32 | u64::from(!step_of(n));
+                    let best = (0..per_row).max_by_key(key).unwrap_or(0);
+                    (*result, *step) = (self.values[i + best * count], step_of(best));
+                }
+            }
+        }
+    }
+}
+
+/// Fills `into` with every `stride`th run of `run` values from `start` on.
+fn load_runs(x: &Input, start: usize, run: usize, stride: usize, into: &mut [f32]) {
+    match run {
+        1 => x.load_strided(start, stride, into),
+        _ => {
+            into.chunks_mut(run).enumerate().for_each(|(i, into)| x.load_strided(start + i * stride, 1, into))
         }
     }
 }
@@ -124,65 +172,59 @@ pub(super) fn reduce(
     let locate = |i: usize| (i / inner / parts, i / inner % parts * span, i % inner);
     // Short rows are folded many at a time, a row to a lane.
     let short_rows = parts == 1 && len * inner < MIN_WIDTH;
-    let job = if inner < MIN_WIDTH { grain(span * inner) * inner } else { grain(span).max(BLOCK) };
+    let job = if inner < MIN_WIDTH { grain(span * inner / 4) * inner } else { grain(span).max(BLOCK) };
 
-    let fold_job = |start: usize, results: &mut [Folded]| {
-        let (values, centers, ranks, rows) = ([0.0; BLOCK], [0.0; BLOCK], [0; BLOCK], [0; BLOCK]);
-        let (level, totals) = (x.level, [0.0; BLOCK]);
-        let mut lanes = Lanes { op, level, width: 0, values, totals, centers, ranks, rows, rows_seen: 0 };
-        let mut scratch = [0.0; BLOCK];
+    // The results from `start` on, and where each extreme stood in its part.
+    let fold_job = |start: usize, count: usize| {
+        let (centers, values, totals, ranks, rows) =
+            ([0.0; BLOCK], [0.0; BLOCK], [0.0; BLOCK], [0; BLOCK], [0; BLOCK]);
+        let mut lanes =
+            Lanes { op, level: x.level, width: 0, centers, values, totals, ranks, rows, rows_seen: 0 };
+        let (mut results, mut places, mut scratch) = (vec![0.0; count], vec![0; count], [0.0; BLOCK]);
         let mut done = 0;
-        while done < results.len() {
+        while done < count {
             let (outer, first, column) = locate(start + done);
-            let (steps, rest) = (span.min(len.saturating_sub(first)), results.len() - done);
-            let at = (outer * len + first) * inner + column;
-            let (taken, width) = match inner {
-                _ if short_rows => (rest.min(BLOCK / inner * inner), rest.min(BLOCK / inner * inner)),
-                ..MIN_WIDTH => (inner, MIN_WIDTH.next_multiple_of(inner)),
-                _ => (rest.min(inner - column).min(BLOCK), rest.min(inner - column).min(BLOCK)),
+            let (steps, at) = (span.min(len.saturating_sub(first)), (outer * len + first) * inner + column);
+            let taken = match inner {
+                _ if short_rows => (count - done).min(BLOCK / inner * inner),
+                ..MIN_WIDTH => inner,
+                _ => (count - done).min(inner - column).min(BLOCK),
             };
+            let width =
+                if inner < MIN_WIDTH && !short_rows { MIN_WIDTH.next_multiple_of(inner) } else { taken };
             lanes.reset(width);
-            if let Some(center) = center {
-                lanes.centers[..width]
-                    .chunks_mut(taken)
-                    .for_each(|to| center.load_strided(outer * inner + column, 1, to));
+            center.inspect(|center| {
+                load_runs(center, outer * inner + column, taken, 0, &mut lanes.centers[..width])
+            });
+            match steps {
+                0 => {}
+                _ if short_rows => (0..steps).for_each(|step| {
+                    load_runs(&x, at + step * inner, inner, len * inner, &mut scratch[..width]);
+                    lanes.fold_rows(&scratch[..width], width);
+                }),
+                _ if inner < MIN_WIDTH => lanes.fold(&x, at, steps * inner, width),
+                _ => lanes.fold(&x, at, (steps - 1) * inner + width, inner),
             }
-            if short_rows {
-                for step in 0..steps {
-                    match inner {
-                        1 => x.load_strided(at + step, len, &mut scratch[..width]),
-                        _ => (scratch[..width].chunks_mut(inner).enumerate())
-                            .for_each(|(row, to)| x.load_strided(at + (row * len + step) * inner, 1, to)),
-                    }
-                    lanes.fold(&scratch[..width]);
-                }
-            } else if inner < MIN_WIDTH {
-                let block = BLOCK / width * width;
-                for offset in (0..steps * inner).step_by(block) {
-                    lanes.fold(x.read(at + offset, &mut scratch[..block.min(steps * inner - offset)]));
-                }
-            } else {
-                (0..steps).for_each(|step| lanes.fold(x.read(at + step * inner, &mut scratch[..width])));
-            }
-            lanes.finish(&mut results[done..][..taken]);
+            lanes.finish(&mut results[done..][..taken], &mut places[done..]);
             done += taken;
         }
+        results.iter_mut().for_each(|result| *result *= p.scale);
+        (results, places)
     };
 
     let Some(mut indices) = indices else {
-        return y.for_chunks(count, job, |start, mut y| {
-            let mut results = vec![Folded::default(); y.len()];
-            fold_job(start, &mut results);
-            y.store(0, &results.iter().map(|result| result.value * p.scale).collect::<Vec<_>>());
-        });
+        return y.for_chunks(count, job, |start, mut y| y.store(0, &fold_job(start, y.len()).0));
     };
-    let mut results = vec![Folded::default(); count];
-    threads::for_chunks(&mut results, job, &|i, results| fold_job(i * job, results));
-    y.store(0, &results.iter().map(|result| result.value).collect::<Vec<_>>());
-    for (i, result) in results.iter().enumerate() {
-        let (outer, first, column) = locate(i);
-        let step = first + result.step as usize;
-        let origin = |origins: Input| origins.raw((outer * len + step.min(len - 1)) * inner + column);
-        indices.put(i, origins.map_or(step as u32, origin));
-    }
+    let mut jobs: Vec<_> = y.chunks(count, job).zip(indices.chunks(count, job)).collect();
+    threads::for_chunks(&mut jobs, 1, &|index, jobs| {
+        let (y, indices) = &mut jobs[0];
+        let (results, places) = fold_job(index * job, y.len());
+        y.store(0, &results);
+        for (i, place) in places.into_iter().enumerate() {
+            let (outer, first, column) = locate(index * job + i);
+            let step = first + place as usize;
+            let origin = |origins: Input| origins.raw((outer * len + step.min(len - 1)) * inner + column);
+            indices.put(i, origins.map_or(step as u32, origin));
+        }
+    });
 }

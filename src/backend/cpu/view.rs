@@ -13,6 +13,42 @@ use crate::DType;
 /// How many values kernels widen at a time: few enough to stay in the first-level cache.
 pub(super) const BLOCK: usize = 1024;
 
+/// A type that hot loops read and write where it lies: f32, or bf16 as its bits.
+pub(super) trait Direct: bytemuck::Pod + Send + Sync {
+    fn widen(self) -> f32;
+
+    /// Rounds `value`, and tells whether it overflowed.
+    fn narrow(value: f32) -> (Self, bool);
+}
+
+impl Direct for f32 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        self
+    }
+
+    #[inline(always)]
+    fn narrow(value: f32) -> (Self, bool) {
+        (value, false)
+    }
+}
+
+impl Direct for u16 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        DType::BF16.decode(self.into())
+    }
+
+    /// `half`'s rounding without its branches, so that it vectorises.
+    #[inline(always)]
+    fn narrow(value: f32) -> (Self, bool) {
+        let bits = value.to_bits();
+        let rounded = bits.wrapping_add(0x7fff).wrapping_add((bits >> 16) & 1);
+        let overflowed = (bits & 0x7fff_8000) == 0x7f7f_8000;
+        ((if value.is_nan() { bits | 0x40_0000 } else { rounded } >> 16) as u16, overflowed)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Input<'a> {
     pub bytes: &'a [u8],
@@ -63,8 +99,15 @@ impl<'a> Input<'a> {
         match stride {
             0 => into.fill(self.get(start)),
             1 if into.len() >= 8 => self.load(start, into),
+            _ if self.dtype == DType::BF16 => self.gather::<u16>(start, stride, into),
+            _ if self.dtype == DType::F32 => self.gather::<f32>(start, stride, into),
             _ => into.iter_mut().enumerate().for_each(|(i, value)| *value = self.get(start + i * stride)),
         }
+    }
+
+    fn gather<T: Direct>(&self, start: usize, stride: usize, into: &mut [f32]) {
+        let values = &cast_slice::<_, T>(self.bytes)[start..];
+        into.iter_mut().enumerate().for_each(|(i, value)| *value = values[i * stride].widen());
     }
 
     /// The values from `start` on, in place if they are f32 and otherwise in `scratch`, whose length they take.
@@ -125,41 +168,37 @@ impl<'a> Output<'a> {
         self.bytes[at * size..][..len * size].copy_from_slice(&from.bytes[start * size..][..len * size]);
     }
 
-    /// Rounds `values` and writes them from `at` on: the one place where results are rounded, and where
-    /// overflow is counted.
+    /// Rounds `values` and writes them from `at` on.
     pub fn store(&mut self, at: usize, values: &[f32]) {
         let bytes = &mut self.bytes[at * self.dtype.size()..][..values.len() * self.dtype.size()];
-        // The f32 bits from which a value rounds to infinity.
-        let limit: u32 = match self.dtype {
-            DType::F32 => return cast_slice_mut(bytes).copy_from_slice(values),
+        let mut overflows = 0_u32;
+        match self.dtype {
+            DType::F32 => cast_slice_mut(bytes).copy_from_slice(values),
             DType::U32 => {
-                return cast_slice_mut::<_, u32>(bytes)
-                    .iter_mut()
-                    .zip(values)
-                    .for_each(|(to, &v)| *to = v as u32);
+                cast_slice_mut::<_, u32>(bytes).iter_mut().zip(values).for_each(|(to, &v)| *to = v as u32)
             }
             DType::F16 => {
                 cast_slice_mut::<_, f16>(bytes).convert_from_f32_slice(values);
-                0x477f_f000
+                overflows = values
+                    .iter()
+                    .map(|value| u32::from((65_520.0..f32::INFINITY).contains(&value.abs())))
+                    .sum();
             }
-            DType::BF16 => {
-                dispatch!(self.level, _ => {
-                    for (bits, &value) in cast_slice_mut::<_, u16>(bytes).iter_mut().zip(values) {
-                        *bits = round_bf16(value);
-                    }
-                });
-                0x7f7f_8000
-            }
-        };
-        let overflows = dispatch!(self.level, _ => {
-            let mut count = 0_u32;
-            for value in values {
-                count = count.wrapping_add((limit..0x7f80_0000).contains(&value.abs().to_bits()).into());
-            }
-            count
-        });
-        if overflows > 0 {
-            self.overflows.fetch_add(overflows, Ordering::Relaxed);
+            DType::BF16 => dispatch!(self.level, _ => {
+                let mut count = 0_u32;
+                for (bits, &value) in cast_slice_mut(bytes).iter_mut().zip(values) {
+                    let (rounded, overflowed) = u16::narrow(value);
+                    (*bits, count) = (rounded, count.wrapping_add(overflowed.into()));
+                }
+                overflows = count;
+            }),
+        }
+        self.count_overflows(overflows);
+    }
+
+    pub fn count_overflows(&self, count: u32) {
+        if count > 0 {
+            self.overflows.fetch_add(count, Ordering::Relaxed);
         }
     }
 
@@ -190,12 +229,4 @@ impl<'a> Output<'a> {
             }
         });
     }
-}
-
-/// `half`'s rounding without its branches, so that it vectorises.
-#[inline(always)]
-fn round_bf16(value: f32) -> u16 {
-    let bits = value.to_bits();
-    let rounded = bits.wrapping_add(0x7fff).wrapping_add((bits >> 16) & 1);
-    (if value.is_nan() { bits | 0x40_0000 } else { rounded } >> 16) as u16
 }
