@@ -15,7 +15,8 @@ fn locate(i: u32) -> vec3u {
 fn locate4(i: u32) -> array<vec4u, 3> {
     let a = locate(i);
 #if WHOLE_QUADS
-    let step = p.axes[0];
+    // Where an input is known to be broadcast, its four loads become one.
+    let step = p.axes[0].xyz * ((vec3u(ADVANCING) >> vec3u(0u, 1u, 2u)) & vec3u(1u));
     return array(a.x + IOTA * step.x, a.y + IOTA * step.y, a.z + IOTA * step.z);
 #else
     let b = locate(i + 1u);

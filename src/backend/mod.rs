@@ -10,6 +10,9 @@ use crate::{BoxFuture, Result};
 /// Buffers are whole multiples of this many bytes, so that a vector load never leaves one.
 pub(crate) const BUFFER_ALIGN: u64 = 16;
 
+/// The status and the bytes that a read brings back.
+pub(crate) type Reading = BoxFuture<'static, Result<(Status, Vec<u8>)>>;
+
 /// Calls take effect in the order they are made, but may wait in a queue until `flush` or `read`.
 pub(crate) trait Backend: Send {
     /// A buffer with unspecified contents.
@@ -26,7 +29,7 @@ pub(crate) trait Backend: Send {
     fn flush(&mut self) -> Result<()>;
 
     /// Waits for all earlier work, then gives the status and the bytes asked for, if any.
-    fn read(&mut self, range: Option<Range>) -> Result<BoxFuture<'static, Result<(Status, Vec<u8>)>>>;
+    fn read(&mut self, range: Option<Range>) -> Result<Reading>;
 
     /// Gives up the device, as if the system had taken it away.
     fn destroy(&mut self);

@@ -77,7 +77,7 @@ impl Device {
 async fn open_hardware(options: &DeviceOptions) -> Result<Opened> {
     let adapter = Adapter::best().await?;
     if adapter.is_software() {
-        let reason = format!("{} is software, and slower than the CPU back end", adapter.info.name);
+        let reason = format!("there is only {}, a software stand-in", adapter.info.name);
         return Err(Error::NoAdapter { reason });
     }
     open_gpu(&adapter, options).await

@@ -30,9 +30,9 @@ pub(crate) use threefry::{random_bits, unit_interval};
 use view::{Input, Output};
 
 use super::slots::Slots;
-use super::{Backend, Counters, Range, Tuning};
+use super::{Backend, Counters, Range, Reading, Tuning};
 use crate::kernels::{BufferId, Kernel, Launch, MAX_INPUTS, MAX_OUTPUTS, Status};
-use crate::{BoxFuture, Error, Result};
+use crate::{Error, Result};
 
 const BATCH_LAUNCHES: usize = 256;
 
@@ -184,7 +184,7 @@ impl Backend for Cpu {
         self.check().map(|()| self.drain())
     }
 
-    fn read(&mut self, range: Option<Range>) -> Result<BoxFuture<'static, Result<(Status, Vec<u8>)>>> {
+    fn read(&mut self, range: Option<Range>) -> Result<Reading> {
         self.flush()?;
         let data = range.map_or_else(Vec::new, |Range { buffer, offset, bytes }| {
             self.buffers[buffer].bytes()[offset as usize..][..bytes as usize].to_vec()

@@ -20,9 +20,9 @@ use variants::Variants;
 pub(crate) use {pipelines::PATCH, shader::Shader};
 
 use super::slots::Slots;
-use super::{Backend, Counters, Range, Tuning};
-use crate::kernels::{BufferId, Launch, Status};
-use crate::{BoxFuture, Error, Result};
+use super::{Backend, Counters, Range, Reading, Tuning};
+use crate::kernels::{BufferId, Launch};
+use crate::{Error, Result};
 
 /// A batch ends at this many dispatches, so that the GPU starts while the host still records.
 const BATCH_DISPATCHES: usize = 64;
@@ -245,7 +245,7 @@ impl Backend for Gpu {
         Ok(())
     }
 
-    fn read(&mut self, range: Option<Range>) -> Result<BoxFuture<'static, Result<(Status, Vec<u8>)>>> {
+    fn read(&mut self, range: Option<Range>) -> Result<Reading> {
         let bytes = range.map_or(0, |range| range.bytes);
         let staging = self.readback.staging(bytes)?;
         let status = self.status.clone();

@@ -20,7 +20,7 @@ pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants) -> Plan<'a> {
     match &launch.kernel {
         Kernel::Attention(p) => attention(launch, p, variants),
         Kernel::AttentionMerge(p) => Plan::new("attention_merge", launch, p)
-            .aligned(if p.head_dim % 4 == 0 { &[0] } else { &[] }, &[])
+            .aligned(if p.head_dim.is_multiple_of(4) { &[0] } else { &[] }, &[])
             .invocations(u64::from(p.queries * p.heads) * quads(p.head_dim), p.splits),
         Kernel::BeginStep(p) => Plan::new("begin_step", launch, p).aligned(&[], &[0]).groups(1, 1, 1),
         Kernel::Copy(p) => walk(Plan::new("copy", launch, p), p),
@@ -32,7 +32,7 @@ pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants) -> Plan<'a> {
             .aligned(&[], &[0])
             .invocations(quads(p.planes * p.size[0] * p.size[1]), p.kernel[0] * p.kernel[1]),
         Kernel::Gather(p) => Plan::new("gather", launch, p)
-            .aligned(if p.index_inner == 0 && p.inner % 4 == 0 { &[0, 2] } else { &[2] }, &[0])
+            .aligned(if p.index_inner == 0 && p.inner.is_multiple_of(4) { &[0, 2] } else { &[2] }, &[0])
             .invocations(quads(p.outer * p.count * p.inner), 1),
         Kernel::Map(op, p) => {
             walk(Plan::new("map", launch, p), p).op(*op as u32, MapOp::NAMES).with("INTEGERS", p.integers)
@@ -81,20 +81,23 @@ fn walk<'a>(mut plan: Plan<'a>, p: &Walk) -> Plan<'a> {
     let (innermost, outer) = (p.axes[0], &p.axes()[1..]);
     let whole_quads = outer.is_empty() || innermost[3] % 4 == 0;
     for input in 0..3 {
-        let on_quads = p.offsets[input] % 4 == 0 && outer.iter().all(|axis| axis[input] % 4 == 0);
+        let on_quads =
+            p.offsets[input].is_multiple_of(4) && outer.iter().all(|axis| axis[input].is_multiple_of(4));
         if whole_quads && innermost[input] == 1 && on_quads {
             plan = plan.aligned(&[input], &[]);
         }
     }
-    plan.with("INNER_AXES", p.rank - 1)
+    let advancing: u32 = (0..3).map(|input| u32::from(innermost[input] != 0) << input).sum();
+    plan.with("ADVANCING", advancing)
+        .with("INNER_AXES", p.rank - 1)
         .with("WHOLE_QUADS", whole_quads)
         .aligned(&[], &[0])
         .invocations(p.len.div_ceil(4).into(), 4)
 }
 
 fn reduce<'a>(launch: &'a Launch, op: ReduceOp, p: &'a Reduce) -> Plan<'a> {
-    let across = p.inner % 4 == 0;
-    let along = p.inner == 1 && p.len % 4 == 0;
+    let across = p.inner.is_multiple_of(4);
+    let along = p.inner == 1 && p.len.is_multiple_of(4);
     Plan::new("reduce", launch, p)
         .op(op as u32, ReduceOp::NAMES)
         .with("ACROSS", across)
@@ -111,7 +114,7 @@ fn rms_norm<'a>(launch: &'a Launch, p: &'a RmsNorm, variants: &Variants) -> Plan
     let mut plan = Plan::new("rms_norm", launch, p)
         .with("SHARED", variants.cooperative)
         .with("SUBGROUPS", variants.cooperative && variants.subgroups);
-    if p.len % 4 == 0 {
+    if p.len.is_multiple_of(4) {
         plan = plan.aligned(&[0, 1], &[0]);
     }
     let (threads, rows) = if variants.cooperative { (THREADS, 1) } else { (16, 16) };
@@ -123,7 +126,8 @@ fn product<'a>(file: &'static str, launch: &'a Launch, p: &'a Matmul, a_by_rows:
     let mut plan = Plan::new(file, launch, p);
     let operands = [("a_ALONG_ROWS", p.a, p.m, a_by_rows), ("b_ALONG_ROWS", p.b, p.n, p.gated == 0)];
     for (slot, (name, [offset, batch, row, depth], rows, by_rows)) in operands.into_iter().enumerate() {
-        let on_quads = |others: [u32; 2]| [offset, batch].iter().chain(&others).all(|value| value % 4 == 0);
+        let on_quads =
+            |others: [u32; 2]| [offset, batch].iter().chain(&others).all(|value| value.is_multiple_of(4));
         let along_depth = depth == 1 && on_quads([row, p.k]);
         let along_rows = by_rows && !along_depth && row == 1 && on_quads([depth, rows]);
         plan = plan.with(name, along_rows);
@@ -131,10 +135,10 @@ fn product<'a>(file: &'static str, launch: &'a Launch, p: &'a Matmul, a_by_rows:
             plan = plan.aligned(&[slot], &[]);
         }
     }
-    if [p.n, p.y_offset, p.y_stride].iter().all(|value| value % 4 == 0) {
+    if [p.n, p.y_offset, p.y_stride].iter().all(|value| value.is_multiple_of(4)) {
         plan = plan.aligned(&[2, 3], &[0]);
     }
-    plan.aligned(if p.k % 4 == 0 { &[4] } else { &[] }, &[])
+    plan.aligned(if p.k.is_multiple_of(4) { &[4] } else { &[] }, &[])
 }
 
 fn matmul<'a>(launch: &'a Launch, p: &'a Matmul, variants: &Variants) -> Plan<'a> {
@@ -204,7 +208,7 @@ fn attention<'a>(launch: &'a Launch, p: &'a Attention, variants: &Variants) -> P
             (Plan::new("attention_workgroup", launch, p).with("SUBGROUPS", subgroups), 128, 1)
         }
     };
-    if p.head_dim % 4 == 0 {
+    if p.head_dim.is_multiple_of(4) {
         plan = plan.aligned(&[0, 1, 2], &[0]);
     }
     let tiles = (p.queries * (p.heads / p.kv_heads)).div_ceil(rows);

@@ -3,8 +3,9 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::faults::Faults;
+use crate::Result;
+use crate::backend::Reading;
 use crate::kernels::Status;
-use crate::{BoxFuture, Result};
 
 /// A staging buffer holds the status and then the data, which starts here.
 pub(super) const DATA_OFFSET: u64 = 32;
@@ -46,13 +47,7 @@ impl Readback {
     }
 
     /// Waits for `submission`, the `count`th, which filled `staging`.
-    pub fn finish(
-        &self,
-        staging: Staging,
-        data_bytes: u64,
-        submission: Submission,
-        count: u64,
-    ) -> BoxFuture<'static, Result<(Status, Vec<u8>)>> {
+    pub fn finish(&self, staging: Staging, data_bytes: u64, submission: Submission, count: u64) -> Reading {
         let range = 0..DATA_OFFSET + data_bytes;
         let (sender, mapped) = futures_channel::oneshot::channel();
         staging.0.map_async(wgpu::MapMode::Read, range.clone(), |result| _ = sender.send(result));
