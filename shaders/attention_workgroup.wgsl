@@ -12,8 +12,8 @@ var<workgroup> weights: array<f32, THREADS>;
 var<workgroup> partials: array<vec4f, THREADS>;
 
 @compute @workgroup_size(THREADS)
-fn main(thread: Thread) {
-    let index = group_index(thread.group);
+fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
+    let index = group_index(group);
     let kv_head = index / row_count() % p.kv_heads;
     let split = index / (row_count() * p.kv_heads);
     let row = find_row(kv_head, index % row_count());

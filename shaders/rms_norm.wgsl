@@ -7,13 +7,13 @@
 #import workgroup
 
 @compute @workgroup_size(THREADS)
-fn main(thread: Thread) {
+fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
 #if SHARED
-    let row = group_index(thread.group);
+    let row = group_index(group);
     let first = thread.local * 4u;
     const STEP = THREADS * 4u;
 #else
-    let row = thread_index(thread.group, thread.local);
+    let row = thread_index(group, thread.local);
     let first = 0u;
     const STEP = 4u;
     if row >= p.rows {

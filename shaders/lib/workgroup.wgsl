@@ -1,7 +1,7 @@
 // Sums and maxima over a workgroup. Every invocation must call these, and each gets the result.
 
+// Without the workgroup's id: Chrome takes a whole struct for non-uniform if one member is.
 struct Thread {
-    @builtin(workgroup_id) group: vec3u,
     @builtin(local_invocation_index) local: u32,
 #if SUBGROUPS
     @builtin(subgroup_invocation_id) lane: u32,

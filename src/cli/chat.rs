@@ -15,7 +15,7 @@ use crate::{Failure, Outcome};
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 fn failure(error: impl std::fmt::Display) -> Failure {
-    Failure::Error(format!("the terminal: {error}"))
+    Failure::Error(format!("stdin: {error}"))
 }
 
 /// Takes a turn for each line of stdin. With `--json`, it prints them all as one object at the end.

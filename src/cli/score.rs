@@ -40,6 +40,9 @@ impl Score {
         if shared.json {
             return print_model_report(&model, &score);
         }
+        if score.token_count == 1 {
+            return print("1 token; a perplexity needs two\n");
+        }
         print(&format!("{} tokens, perplexity {:.4}\n", score.token_count, score.perplexity))
     }
 }

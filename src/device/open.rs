@@ -33,6 +33,7 @@ impl Device {
     /// | when | what runs | [`DeviceInfo::fallback`] |
     /// |---|---|---|
     /// | a GPU passes the self-test | packed bf16 on that GPU | `None` |
+    /// | only its subgroup kernels fail | the same, without subgroups | the reason |
     /// | only its packed kernels fail | f32 storage on that GPU | the reason |
     /// | there is no working GPU, or only a software adapter | the CPU back end | the reason |
     ///
@@ -84,31 +85,34 @@ async fn open_hardware(options: &DeviceOptions) -> Result<Opened> {
 }
 
 async fn open_gpu(adapter: &Adapter, options: &DeviceOptions) -> Result<Opened> {
-    let attempt = async |adapter: &Adapter, dtypes: &[DType]| {
-        let mut gpu = Gpu::open(adapter, options.default_limits, options.kernel.as_deref()).await?;
+    let attempt = async |adapter: &Adapter, subgroups: bool, dtypes: &[DType]| {
+        let mut gpu =
+            Gpu::open(adapter, options.default_limits, subgroups, options.kernel.as_deref()).await?;
         for &dtype in dtypes {
             self_test(&mut gpu, dtype).await?;
         }
         Ok(gpu)
     };
     let packed = if options.dtype == DType::F16 { &[DType::BF16, DType::F16][..] } else { &[DType::BF16] };
-    let (gpu, failure) = match attempt(adapter, packed).await {
-        Ok(gpu) => (gpu, None),
-        // A failed shader can spoil a device, and a browser's adapter gives only one, so start afresh.
+    let (gpu, packs, fallback) = match attempt(adapter, true, packed).await {
+        Ok(gpu) => (gpu, true, None),
+        // A failed shader can spoil a device, and a browser's adapter gives only one, so each try starts afresh.
         Err(Error::Gpu { message }) => {
-            (attempt(&Adapter::best().await?, &[DType::F32]).await?, Some(message))
+            let because = |change| Some(format!("{change}, as this GPU failed the self-test: {message}"));
+            match attempt(&Adapter::best().await?, false, packed).await {
+                Ok(gpu) => (gpu, true, because("running without subgroups")),
+                Err(_) => {
+                    let gpu = attempt(&Adapter::best().await?, false, &[DType::F32]).await?;
+                    (gpu, false, because("storing f32, in twice the memory"))
+                }
+            }
         }
         Err(error) => return Err(error),
     };
-    let packs = failure.is_none();
-    let info = DeviceInfo {
-        backend: adapter.info.backend,
-        adapter: adapter.info.name.clone(),
-        dtype: if packs { options.dtype } else { DType::F32 },
-        fallback: failure.map(|failure| {
-            format!("storing f32, in twice the memory, as this GPU failed the self-test: {failure}")
-        }),
-    };
+    let self_test = if fallback.is_none() { SelfTest::Passed } else { SelfTest::Failed };
+    let dtype = if packs { options.dtype } else { DType::F32 };
+    let info =
+        DeviceInfo { backend: adapter.info.backend, adapter: adapter.info.name.clone(), dtype, fallback };
     Ok(Opened {
         info,
         tuning: gpu.tuning(),
@@ -116,7 +120,7 @@ async fn open_gpu(adapter: &Adapter, options: &DeviceOptions) -> Result<Opened> 
         limits: Some(gpu.limits()),
         shares_memory: matches!(adapter.info.kind, "integrated" | "software"),
         packs,
-        self_test: if packs { SelfTest::Passed } else { SelfTest::Failed },
+        self_test,
         backend: Box::new(gpu),
     })
 }

@@ -1,7 +1,7 @@
 //! Checks a back end against known answers before it is trusted.
 
 use crate::backend::{Backend, Range};
-use crate::kernels::{Binding, Kernel, Launch, Matmul, Walk};
+use crate::kernels::{Binding, Kernel, Launch, Matmul, RmsNorm, Walk};
 use crate::layout::Layout;
 use crate::{DType, Error, Result};
 
@@ -40,7 +40,7 @@ impl Run<'_> {
         // Small integers, so that every order of summing gives the same bits.
         let matrix = |period: usize| (0..ROWS * DEPTH).map(|i| (i % period) as f32 - 3.0).collect::<Vec<_>>();
         let (a, b) = (matrix(7), matrix(11));
-        let dot = |(a, b): (&[f32], &[f32])| a.iter().zip(b).map(|(a, b)| a * b).sum();
+        let dot = |(a, b): (&[f32], &[f32])| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
         let product: Vec<f32> =
             a.chunks(DEPTH).flat_map(|a| b.chunks(DEPTH).map(move |b| dot((a, b)))).collect();
         let operands = [self.upload(DType::F32, &a)?, self.upload(dtype, &b)?];
@@ -56,6 +56,13 @@ impl Run<'_> {
             y_stride: rows,
             ..Matmul::default()
         };
+        if dtype == DType::BF16 {
+            // For its sum over a workgroup, which attention uses too. Rounding hides the inexact square root.
+            let rms = (dot((&a, &a)) / a.len() as f32).sqrt();
+            let normalized: Vec<_> = a.iter().zip(&b).map(|(x, weight)| x / rms * weight).collect();
+            let norm = Kernel::RmsNorm(RmsNorm { rows: 1, len: a.len() as u32, eps: 0.0 });
+            self.check("the bf16 RMS norm", norm, &operands, dtype, &normalized).await?;
+        }
         self.check(&format!("the {dtype} matvec"), Kernel::Matvec(p), &operands, DType::F32, &product)
             .await?;
         self.check(&format!("the {dtype} matmul"), Kernel::Matmul(p), &operands, DType::F32, &product).await
@@ -81,7 +88,13 @@ impl Run<'_> {
         let range = Range { buffer: y.buffer, offset: 0, bytes: (right.len() * dtype.size()) as u64 };
         let (_, bytes) = self.backend.read(Some(range))?.await?;
         let right = right.iter().map(|&value| dtype.encode(value));
-        match dtype.unpack(&bytes).into_iter().zip(right).find(|(got, right)| got != right) {
+        // WGSL lets arithmetic lose the sign of a zero.
+        match dtype
+            .unpack(&bytes)
+            .into_iter()
+            .zip(right)
+            .find(|&(got, right)| got != right && dtype.decode(got) != dtype.decode(right))
+        {
             Some((got, right)) => Err(Error::Gpu { message: format!("{what} gave {got:#x} for {right:#x}") }),
             None => Ok(()),
         }

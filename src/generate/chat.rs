@@ -40,8 +40,15 @@ impl Model {
     /// Starts a conversation. Its context is [`LoadOptions::context`](crate::LoadOptions::context), or else at
     /// most 4,096 tokens.
     pub fn chat(&self, options: &GenerateOptions) -> Result<Chat> {
+        if self.0.network.decoder_start().is_some() {
+            return Err(Error::argument(
+                "chat",
+                "a decoder-only model",
+                "an encoder-decoder; use `generate`",
+            ));
+        }
         // Shows at once whether there is a template.
-        self.prompt_tokens(vec![Message::user("")].into(), options)?;
+        self.prompt_tokens(vec![Message::user("Hello")].into(), options)?;
         Ok(Chat { model: self.clone(), options: options.clone(), messages: Vec::new(), runner: None })
     }
 }
@@ -85,7 +92,12 @@ impl Chat {
         let Generation { text, prompt_tokens, tokens, stop_reason, state } = answer;
         let (reused_tokens, forgotten_messages) =
             (state.runner.reused, self.messages.len() + 1 - messages.len());
-        messages.push(Message::assistant(&text));
+        // Some templates refuse an empty answer, so such a turn is left out.
+        if text.is_empty() {
+            messages.pop();
+        } else {
+            messages.push(Message::assistant(&text));
+        }
         (self.messages, self.runner) = (messages, Some(state.runner));
         Ok(Reply { text, prompt_tokens, tokens, stop_reason, reused_tokens, forgotten_messages })
     }

@@ -7,7 +7,7 @@ use crate::formats::{File, read_json};
 use crate::{Error, Result};
 
 /// No real model comes near these, and past them sizes could overflow.
-const MAX_SIZE: usize = 1 << 24;
+pub(super) const MAX_SIZE: usize = 1 << 24;
 const MAX_LAYERS: usize = 1024;
 
 #[derive(Clone, Debug)]

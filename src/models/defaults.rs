@@ -1,6 +1,6 @@
 //! How a model's publisher wants it to generate.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::config::Config;
 use crate::Result;
@@ -24,22 +24,19 @@ impl Defaults {
             end_tokens = end_tokens.or(file.ids("eos_token_id")?);
         }
         let file = generation.unwrap_or(config);
-        file.expect("num_beams", 1)?;
-        file.expect("no_repeat_ngram_size", 0)?;
-        file.expect("typical_p", 1.0)?;
-        file.expect("min_p", 0.0)?;
-        for key in [
-            "bad_words_ids",
-            "suppress_tokens",
-            "begin_suppress_tokens",
-            "forced_bos_token_id",
-            "sequence_bias",
-        ] {
-            file.expect(key, Value::Null)?;
+        let samples = file.flag("do_sample")?;
+        let always = json!({
+            "num_beams": 1, "no_repeat_ngram_size": 0, "min_length": 0, "min_new_tokens": 0, "stop_strings": [],
+            "bad_words_ids": [], "suppress_tokens": [], "begin_suppress_tokens": [], "sequence_bias": [],
+            "forced_bos_token_id": null, "forced_eos_token_id": null,
+        });
+        let when_sampling = json!({ "typical_p": 1, "min_p": 0, "epsilon_cutoff": 0, "eta_cutoff": 0 });
+        for neutral in [always].iter().chain(samples.then_some(&when_sampling)).filter_map(Value::as_object) {
+            neutral.iter().try_for_each(|(key, value)| file.expect(key, value.clone()))?;
         }
         Ok(Self {
             end_tokens: end_tokens.unwrap_or_default(),
-            temperature: if file.flag("do_sample")? { file.get("temperature")?.unwrap_or(1.0) } else { 0.0 },
+            temperature: if samples { file.get("temperature")?.unwrap_or(1.0) } else { 0.0 },
             top_k: file.get("top_k")?.unwrap_or(50),
             top_p: file.get("top_p")?.unwrap_or(1.0),
             repetition_penalty: file.get("repetition_penalty")?.unwrap_or(1.0),

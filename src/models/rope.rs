@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 
 use serde_json::json;
 
-use super::config::Config;
+use super::config::{Config, MAX_SIZE};
 use crate::ops::{rope_frequencies, rope_table};
 use crate::{DType, Device, Result, Tensor};
 
@@ -13,6 +13,8 @@ pub(crate) struct Rope {
     frequencies: Vec<f32>,
     /// Multiplies the cosines and sines.
     amplitude: f32,
+    /// The positions that it is made for.
+    pub context: usize,
 }
 
 impl Rope {
@@ -36,8 +38,11 @@ impl Rope {
         let p = parameters.with_defaults(defaults);
         [config, &p].iter().try_for_each(|config| config.expect("partial_rotary_factor", 1.0))?;
 
-        let mut rope =
-            Self { frequencies: rope_frequencies(head_dim, p.positive("rope_theta")?), amplitude: 1.0 };
+        let mut rope = Self {
+            frequencies: rope_frequencies(head_dim, p.positive("rope_theta")?),
+            amplitude: 1.0,
+            context: config.size("max_position_embeddings")?,
+        };
         match p.require::<String>("rope_type")?.as_str() {
             "default" => {}
             "linear" => rope.slow(p.positive("factor")?, |_, _| 1.0),
@@ -92,6 +97,9 @@ impl Rope {
         let (low, high) = (low.max(0.0), high.min(2.0 * pairs - 1.0));
         self.slow(factor, |pair, _| (pair - low) / if high == low { 0.001 } else { high - low });
 
+        // Publishers add yarn to a config without raising `max_position_embeddings`.
+        self.context = self.context.max(((context * factor) as usize).min(MAX_SIZE));
+
         let sharpening = |weight: f64| 0.1 * weight * factor.max(1.0).ln() + 1.0;
         let weight = |key| p.get::<f64>(key).map(|weight| weight.filter(|&weight| weight != 0.0));
         let derived =
@@ -108,6 +116,11 @@ mod tests {
     fn read(values: serde_json::Value) -> Result<Rope> {
         let config = Config { file: "config.json".into(), values: Default::default() };
         Rope::read(&config.with_defaults(values).with_defaults(json!({ "max_position_embeddings": 64 })), 4)
+    }
+
+    #[test]
+    fn yarn_lengthens_the_context() {
+        assert_eq!(read(json!({ "rope_scaling": { "type": "yarn", "factor": 4 } })).unwrap().context, 256);
     }
 
     #[test]

@@ -16,7 +16,7 @@ fn wrong_packed_kernels_fall_back_to_f32() {
         (
             "vec4u(low.x, high.x, low.y, high.y)",
             "vec4u(high.x, low.x, high.y, low.y)",
-            "the bf16 matvec gave",
+            "the bf16 RMS norm gave",
         ),
         ("_TYPE = 0u;", "_TYPE = nonsense;", "parsing error"),
     ] {
@@ -30,6 +30,19 @@ fn wrong_packed_kernels_fall_back_to_f32() {
         assert_eq!(y.dtype(), DType::F32);
         assert_close(&y, &[7.0, 10.0, 15.0, 22.0], 0.0, "a product");
         super::networks::check_logits(&device, "llama/tied");
+    }
+}
+
+#[test]
+fn wrong_subgroups_are_turned_off() {
+    let options = gpu_options().kernel("hardware".to_owned());
+    let has_subgroups = |device: &Device| device.kernels().contains(&"matvec_subgroup");
+    let offered = has_subgroups(&open(&options));
+    for (from, to) in [("subgroupAdd(mine.values)", "mine.values"), ("subgroupAdd(result)", "result")] {
+        PATCH.set(Some((from, to)));
+        let device = block_on(Device::new(&options)).unwrap();
+        let announced = device.info().fallback.is_some_and(|reason| reason.contains("without subgroups"));
+        assert_eq!((announced, has_subgroups(&device), device.dtype()), (offered, false, DType::BF16));
     }
 }
 

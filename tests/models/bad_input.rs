@@ -66,6 +66,8 @@ fn an_unsupported_config_is_refused_before_the_weights_are_opened() {
         let scratch = Scratch::of("llama/tied").remove("model.safetensors").set("config.json", key, value);
         assert_fails(&mut generate(scratch.path(), &[]), &["config.json", cause]);
     }
+    let beams = Scratch::of("llama/tied").set("generation_config.json", "num_beams", 4);
+    assert_fails(&mut generate(beams.path(), &[]), &["generation_config.json", "num_beams"]);
     let capped = Scratch::of("families/gemma3").set("config.json", "final_logit_softcapping", 30.0);
     assert_fails(&mut generate(capped.path(), &[]), &["config.json", "final_logit_softcapping"]);
 }

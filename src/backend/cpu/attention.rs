@@ -8,6 +8,7 @@ use fearless_simd::prelude::*;
 
 use super::math::{dot, exp};
 use super::matmul::{Column, GROUP, PANEL, multiply};
+use super::memory::prefetch;
 use super::threads;
 use super::view::{Input, Output};
 use crate::kernels::{Attention, MAX_HEAD_DIM};
@@ -50,11 +51,16 @@ impl Job<'_> {
     /// Widens a tile of the keys (0) or the values (1).
     fn stage(&self, which: usize, tile: std::ops::Range<usize>, into: &mut [f32]) {
         let (head_dim, kv_heads) = (self.p.head_dim as usize, self.p.kv_heads as usize);
-        for (key, into) in tile.zip(into.chunks_mut(PITCH)) {
-            self.cache[which].load(
-                (key % self.p.capacity as usize * kv_heads + self.kv_head) * head_dim,
-                &mut into[..head_dim],
-            );
+        let (cache, mut slot) = (self.cache[which], tile.start % self.p.capacity as usize);
+        for into in into.chunks_mut(PITCH).take(tile.len()) {
+            let at = (slot * kv_heads + self.kv_head) * head_dim;
+            // One head's keys lie too far apart for the processor to foresee.
+            let ahead = (at + 16 * kv_heads * head_dim) * cache.dtype.size();
+            for byte in (ahead..ahead + head_dim * cache.dtype.size()).step_by(64) {
+                prefetch(cache.bytes.as_ptr().wrapping_add(byte));
+            }
+            cache.load(at, &mut into[..head_dim]);
+            slot = if slot + 1 == self.p.capacity as usize { 0 } else { slot + 1 };
         }
     }
 

@@ -2,75 +2,98 @@
 //! few streams, and widened in registers.
 
 use bytemuck::cast_slice;
+use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
-use fearless_simd::{dispatch, f32x16, u16x32, u32x16};
 
 use super::math::{dot, silu};
 use super::matmul::add_from;
-use super::memory::STREAMS;
+use super::memory::{STREAMS, prefetch};
 use super::rms_norm::normalize;
-use super::threads::grain;
+use super::threads::{self, grain};
 use super::view::{BLOCK, Direct, Input, Output};
 use crate::DType;
 use crate::kernels::Matmul;
 
+/// How many bytes ahead each stream asks for its weights.
+const LOOKAHEAD: usize = 768;
+
 /// A row of `a`, widened.
 struct Vector {
     values: Vec<f32>,
-    /// Each whole run of 32 values as its even ones, then its odd ones: the order that bf16 words unpack in.
-    pairs: Vec<[[f32; 16]; 2]>,
+    /// Each whole run of two registers' worth as its even values, then its odd ones: as bf16 words unpack.
+    pairs: Vec<f32>,
 }
 
 impl Vector {
-    fn new(values: Vec<f32>) -> Self {
-        let split = |run: &[f32; 32]| [0, 1].map(|half| std::array::from_fn(|i| run[2 * i + half]));
-        Self { pairs: values.as_chunks().0.iter().map(split).collect(), values }
+    #[inline(always)]
+    fn new<S: Simd>(simd: S, values: Vec<f32>) -> Self {
+        let lanes = S::f32s::LEN;
+        let mut pairs = vec![0.0; values.len() / (2 * lanes) * 2 * lanes];
+        for (pair, run) in pairs.chunks_exact_mut(2 * lanes).zip(values.chunks_exact(2 * lanes)) {
+            let (even, odd) = S::f32s::from_slice(simd, &run[..lanes])
+                .deinterleave(S::f32s::from_slice(simd, &run[lanes..]));
+            even.store_slice(&mut pair[..lanes]);
+            odd.store_slice(&mut pair[lanes..]);
+        }
+        Self { values, pairs }
+    }
+
+    /// The products with four rows. `split` widens a run of a row into two registers, in the order of `x`.
+    #[inline(always)]
+    fn dots<S: Simd, T: Direct>(
+        &self,
+        simd: S,
+        x: &[f32],
+        rows: [&[T]; STREAMS],
+        split: impl Fn(&[T]) -> [S::f32s; 2],
+    ) -> [f32; STREAMS] {
+        let lanes = S::f32s::LEN;
+        let mut sums = [[S::f32s::splat(simd, 0.0); 2]; STREAMS];
+        let runs = |stream: usize| rows[stream].chunks_exact(2 * lanes);
+        for ((((x, a), b), c), d) in
+            x.chunks_exact(2 * lanes).zip(runs(0)).zip(runs(1)).zip(runs(2)).zip(runs(3))
+        {
+            let x = [S::f32s::from_slice(simd, &x[..lanes]), S::f32s::from_slice(simd, &x[lanes..])];
+            for (sums, run) in sums.iter_mut().zip([a, b, c, d]) {
+                prefetch(run.as_ptr().wrapping_byte_add(LOOKAHEAD));
+                let weights = split(run);
+                *sums = [weights[0].mul_add(x[0], sums[0]), weights[1].mul_add(x[1], sums[1])];
+            }
+        }
+        let (mut totals, done) = ([0.0; STREAMS], self.pairs.len());
+        for ((total, sums), row) in totals.iter_mut().zip(sums).zip(rows) {
+            let rest = row[done..].iter().zip(&self.values[done..]);
+            *total = rest.fold((sums[0] + sums[1]).reduce_sum(), |sum, (weight, x)| sum + weight.widen() * x);
+        }
+        totals
     }
 
     #[inline(always)]
     fn dots_bf16<S: Simd>(&self, simd: S, rows: [&[u16]; STREAMS]) -> [f32; STREAMS] {
-        let mut sums = [f32x16::splat(simd, 0.0); STREAMS];
-        let [a, b, c, d] = [0, 1, 2, 3].map(|i| rows[i].as_chunks::<32>().0);
-        for (((([even, odd], a), b), c), d) in self.pairs.iter().zip(a).zip(b).zip(c).zip(d) {
-            let (even, odd) = (f32x16::load_array_ref(simd, even), f32x16::load_array_ref(simd, odd));
-            for (sum, run) in sums.iter_mut().zip([a, b, c, d]) {
-                let words: u32x16<S> = u16x32::load_array_ref(simd, run).bitcast();
-                *sum = f32x16::from_bits(words << 16).mul_add(even, *sum);
-                *sum = f32x16::from_bits(words & 0xffff_0000).mul_add(odd, *sum);
-            }
-        }
-        self.finish(sums, rows, self.pairs.len() * 32)
+        self.dots(
+            simd,
+            &self.pairs,
+            rows,
+            #[inline(always)]
+            |run| {
+                let words: S::u32s = S::u16s::from_slice(simd, run).bitcast();
+                [(words << 16).bitcast(), (words & 0xffff_0000).bitcast()]
+            },
+        )
     }
 
     #[inline(always)]
     fn dots_f32<S: Simd>(&self, simd: S, rows: [&[f32]; STREAMS]) -> [f32; STREAMS] {
-        let mut sums = [f32x16::splat(simd, 0.0); STREAMS];
-        let [x, a, b, c, d] =
-            [&self.values, rows[0], rows[1], rows[2], rows[3]].map(|row| row.as_chunks::<16>().0);
-        for ((((x, a), b), c), d) in x.iter().zip(a).zip(b).zip(c).zip(d) {
-            for (sum, run) in sums.iter_mut().zip([a, b, c, d]) {
-                *sum = f32x16::load_array_ref(simd, run).mul_add(f32x16::load_array_ref(simd, x), *sum);
-            }
-        }
-        self.finish(sums, rows, x.len() * 16)
-    }
-
-    /// Adds up each row's lanes, and its products from `done` on.
-    #[inline(always)]
-    fn finish<S: Simd, T: Direct>(
-        &self,
-        sums: [f32x16<S>; STREAMS],
-        rows: [&[T]; STREAMS],
-        done: usize,
-    ) -> [f32; STREAMS] {
-        let mut totals = [0.0; STREAMS];
-        for ((total, sum), row) in totals.iter_mut().zip(sums).zip(rows) {
-            *total = row[done..]
-                .iter()
-                .zip(&self.values[done..])
-                .fold(sum.reduce_sum(), |sum, (w, x)| sum + w.widen() * x);
-        }
-        totals
+        self.dots(
+            simd,
+            &self.values,
+            rows,
+            #[inline(always)]
+            |run| {
+                let (low, high) = run.split_at(S::f32s::LEN);
+                [S::f32s::from_slice(simd, low), S::f32s::from_slice(simd, high)]
+            },
+        )
     }
 
     /// Fills `sums` with this vector's products with the rows of `b` from `start` on.
@@ -81,9 +104,11 @@ impl Vector {
         macro_rules! in_streams {
             ($dots:ident) => {
                 dispatch!(b.level, simd => for i in 0..share {
-                    let picked: [_; STREAMS] = std::array::from_fn(|stream| last.min(stream * share + i));
-                    let dots = self.$dots(simd, picked.map(|i| &cast_slice(b.bytes)[start + i * row..][..k]));
-                    picked.into_iter().zip(dots).for_each(|(i, dot)| sums[i] = dot);
+                    let (weights, picked) = (cast_slice(b.bytes), |stream: usize| last.min(stream * share + i));
+                    let of = |stream| &weights[start + picked(stream) * row..][..k];
+                    for (stream, dot) in self.$dots(simd, [of(0), of(1), of(2), of(3)]).into_iter().enumerate() {
+                        sums[picked(stream)] = dot;
+                    }
                 })
             };
         }
@@ -120,8 +145,9 @@ pub(super) fn matvec(
     let [a_offset, a_batch, a_row, a_depth] = p.a.map(|n| n as usize);
     let [b_offset, b_batch, b_row, b_depth] = p.b.map(|n| n as usize);
     let norm = norm.map(|norm| norm.to_vec(0, k));
-    // Across the rows of `b`, a job must be wide enough to use whole cache lines.
-    let job = if b_depth == 1 { grain(k).next_multiple_of(16).min(BLOCK) } else { BLOCK / 4 };
+    // A few jobs a core, so that streams are long. Across the rows of `b`, a job must use whole cache lines.
+    let shared_out = n.div_ceil(4 * threads::count()).max(grain(k)).next_multiple_of(STREAMS);
+    let job = if b_depth == 1 { shared_out.min(BLOCK) } else { BLOCK / 4 };
 
     y.for_chunks(p.batch as usize * m * stride, grain(n.saturating_mul(k)) * stride, |start, mut y| {
         for (at, index) in (0..y.len()).step_by(stride).zip(start / stride..) {
@@ -131,7 +157,7 @@ pub(super) fn matvec(
             if let Some(weight) = &norm {
                 normalize(a.level, &mut values, weight, p.eps);
             }
-            let vector = Vector::new(values);
+            let vector = dispatch!(a.level, simd => Vector::new(simd, values));
             let project = |column: usize, sums: &mut [f32]| {
                 vector.products(b, b_offset + batch * b_batch + column * b_row, [b_row, b_depth], sums);
                 add_from(bias, offset + column, sums);

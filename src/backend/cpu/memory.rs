@@ -8,6 +8,18 @@ use crate::{Error, Result};
 /// One core reads memory about a fifth faster from this many places at once than from one.
 pub(super) const STREAMS: usize = 4;
 
+/// Asks for the cache line at `address`, which may be any. It keeps memory busy while a loop computes.
+#[inline(always)]
+pub(super) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it is only a hint, which never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 /// A cache line, so that no vector load straddles two.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, align(64))]

@@ -75,7 +75,12 @@ pub(crate) struct Gpu {
 }
 
 impl Gpu {
-    pub async fn open(adapter: &Adapter, default_limits: bool, kernel: Option<&str>) -> Result<Self> {
+    pub async fn open(
+        adapter: &Adapter,
+        default_limits: bool,
+        subgroups: bool,
+        kernel: Option<&str>,
+    ) -> Result<Self> {
         let offered = adapter.inner.limits();
         let mut descriptor = wgpu::DeviceDescriptor {
             label: Some("brainfloat"),
@@ -84,7 +89,8 @@ impl Gpu {
             ..Default::default()
         };
         if !default_limits {
-            descriptor.required_features = adapter.inner.features() & wgpu::Features::SUBGROUP;
+            let available = adapter.inner.features().contains(wgpu::Features::SUBGROUP);
+            descriptor.required_features.set(wgpu::Features::SUBGROUP, subgroups && available);
             descriptor.required_limits.max_buffer_size = offered.max_buffer_size;
             descriptor.required_limits.max_storage_buffer_binding_size =
                 offered.max_storage_buffer_binding_size;

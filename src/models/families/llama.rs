@@ -60,7 +60,8 @@ pub(super) fn plain(config: &Config) -> Result<(DecoderSpec, usize)> {
         embedding_scale: None,
         unused: &[],
     };
-    Ok((spec, config.size("max_position_embeddings")?))
+    let context = spec.ropes[0].context;
+    Ok((spec, context))
 }
 
 /// Gives `sliding_window` to the layers that `layer_types` says slide, or else to those that `slides` picks.
