@@ -108,12 +108,14 @@ need_wasm_bindgen() {
       --bin wasm-bindgen --debug --root "$prefix"
 }
 
+# need_node_modules [FOLDER], which by default is web.
 need_node_modules() {
   have npm || die "install Node.js 20.19 or later"
-  local stamp=$ROOT/web/node_modules/.installed-lock
-  cmp -s "$ROOT/web/package-lock.json" "$stamp" && return
-  (cd "$ROOT/web" && npm ci --no-audit --no-fund)
-  cp "$ROOT/web/package-lock.json" "$stamp"
+  local folder=$ROOT/${1:-web}
+  local stamp=$folder/node_modules/.installed-lock
+  cmp -s "$folder/package-lock.json" "$stamp" && return
+  (cd "$folder" && npm ci --no-audit --no-fund >&2)
+  cp "$folder/package-lock.json" "$stamp"
 }
 
 # Exports CHROMIUM, or leaves it empty for Playwright's own build.

@@ -20,7 +20,26 @@ struct Sums {
 fn partial_sums(batch: u32, row: u32, column: u32, lane: u32, lanes: u32) -> Sums {
     var sums = Sums();
     let start = p.a.x + batch * p.a.y + row * p.a.z;
-    for (var k = lane * 4u; k < p.k; k += lanes * 4u) {
+    var k = lane * 4u;
+#if b_ALONG_ROWS
+#if norm
+#else
+    // Whole blocks need neither the clamps nor the transpose of `b_block`. SwiftShader would also load `p`
+    // again in every turn.
+    let whole = p.k & ~3u;
+    let stride = p.b.w / 4u;
+    var at = (p.b.x + batch * p.b.y + min(column, p.n - 4u)) / 4u + k * stride;
+    var values = vec4f();
+    for (; k < whole; k += lanes * 4u) {
+        let x = a_run(start, k);
+        values += x.x * b_vector(at) + x.y * b_vector(at + stride) + x.z * b_vector(at + 2u * stride)
+            + x.w * b_vector(at + 3u * stride);
+        at += lanes * 4u * stride;
+    }
+    sums.values = values;
+#end
+#end
+    for (; k < p.k; k += lanes * 4u) {
         var x = a_run(start, k);
 #if norm
         sums.squares += dot(x, x);

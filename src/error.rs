@@ -85,6 +85,29 @@ macro_rules! file_errors {
 }
 
 impl Error {
+    /// A name for the kind of error, which stays the same when messages are reworded.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Shape { .. } => "shape",
+            Self::Axis { .. } => "axis",
+            Self::Index { .. } => "index",
+            Self::DType { .. } => "dtype",
+            Self::Argument { .. } => "argument",
+            Self::NoAdapter { .. } => "no-adapter",
+            Self::DeviceLost { .. } => "device-lost",
+            Self::Gpu { .. } => "gpu",
+            Self::OutOfMemory { .. } => "out-of-memory",
+            Self::TooLarge { .. } => "too-large",
+            Self::Overflow { .. } => "overflow",
+            Self::Io { .. } => "io",
+            Self::NotFound { .. } => "not-found",
+            Self::Format { .. } => "format",
+            Self::Unsupported { .. } => "unsupported",
+            Self::Network { .. } => "network",
+            Self::Context { .. } => "context",
+        }
+    }
+
     op_errors!(shape => Shape, axis => Axis, index => Index, dtype => DType, argument => Argument);
     file_errors!(not_found => NotFound, format => Format, unsupported => Unsupported);
 

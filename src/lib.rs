@@ -25,6 +25,7 @@
 //! | `hub` | downloads from the Hugging Face Hub |
 //! | `cli` (default) | the `brainfloat` binary, and both of the above |
 
+#[cfg_attr(not(feature = "models"), allow(dead_code, unused_imports, reason = "a part serves only models"))]
 mod backend;
 pub mod bench;
 mod device;
@@ -34,6 +35,7 @@ mod error;
 mod formats;
 #[cfg(feature = "models")]
 mod generate;
+#[cfg_attr(not(feature = "models"), allow(dead_code, reason = "a part serves only models"))]
 mod kernels;
 mod layout;
 #[cfg(feature = "models")]
@@ -50,6 +52,8 @@ mod tensor;
 mod tests;
 #[cfg(feature = "models")]
 mod text;
+#[cfg(all(feature = "js", target_arch = "wasm32"))]
+mod wasm;
 
 pub use backend::gpu::{AdapterInfo, Limits};
 pub use device::{Backend, Device, DeviceInfo, DeviceOptions, SelfTest};
@@ -72,4 +76,8 @@ pub use {
 };
 
 /// What an async method of a `dyn` trait returns.
+#[cfg(not(target_arch = "wasm32"))]
 pub(crate) type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+/// What an async method of a `dyn` trait returns. A JavaScript promise stays on its thread.
+#[cfg(target_arch = "wasm32")]
+pub(crate) type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + 'a>>;

@@ -1,22 +1,27 @@
 import { defineConfig } from "@playwright/test";
+import type { Settings } from "./tests/page";
 
 /** The browser that CHROMIUM names, or else Playwright's own full build. */
-function chromium(...flags: string[]) {
+export function chromium(...flags: string[]) {
   const executablePath = process.env.CHROMIUM || undefined;
-  return {
-    channel: "chromium",
-    launchOptions: { executablePath, args: ["--disable-quic", ...flags] },
-  };
+  const args = ["--disable-quic", "--js-flags=--expose-gc", ...flags];
+  return { channel: "chromium", launchOptions: { executablePath, args } };
 }
 
-export default defineConfig({
+// A test runs in both browsers, unless its tag names one.
+export default defineConfig<Settings>({
   testDir: "tests",
+  testIgnore: process.env.BRAINFLOAT_FULL ? [] : ["**/full/**"],
   reporter: "list",
   forbidOnly: true,
   workers: 1,
   timeout: 600_000, // a software adapter compiles shaders slowly
   projects: [
-    { name: "webgpu", grepInvert: /@no-webgpu/, use: chromium("--enable-unsafe-webgpu") },
-    { name: "no-webgpu", grep: /@no-webgpu/, use: chromium("--disable-gpu") },
+    {
+      name: "webgpu",
+      grepInvert: /@no-webgpu/,
+      use: { ...chromium("--enable-unsafe-webgpu"), webgpu: true },
+    },
+    { name: "no-webgpu", grepInvert: /@webgpu/, use: { ...chromium("--disable-gpu"), webgpu: false } },
   ],
 });

@@ -43,17 +43,24 @@ fn $_bits(at: vec4u) -> vec4u {
     return widen($_TYPE, $_raw(at));
 }
 
+#if $_ALIGNED
+// The four values from `4 · i` on.
+fn $_vector(i: u32) -> vec4f {
+#if $_PACKED
+    if $_TYPE == BF16 {
+        return unpack_bf16($[i]);
+    }
+    return unpack_f16($[i]);
+#else
+    return bitcast<vec4f>(widen($_TYPE, $[i]));
+#end
+}
+#end
+
 // The four values from `i` on.
 fn $_quad(i: u32) -> vec4f {
 #if $_ALIGNED
-#if $_PACKED
-    if $_TYPE == BF16 {
-        return unpack_bf16($[i / 4u]);
-    }
-    return unpack_f16($[i / 4u]);
-#else
-    return bitcast<vec4f>($_bits(i + IOTA));
-#end
+    return $_vector(i / 4u);
 #else
     return bitcast<vec4f>($_bits(i + IOTA));
 #end

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use storage::Storage;
 
 use crate::backend::gpu::Limits;
-use crate::backend::{self, Counters, Range, Tuning};
+use crate::backend::{self, Range, Tuning};
 use crate::kernels::{Launch, Status};
 use crate::options::options;
 use crate::{DType, Error, Result};
@@ -200,7 +200,8 @@ impl Device {
         self.lock().pool.check_room(bytes, purpose)
     }
 
-    pub(crate) fn counters(&self) -> Counters {
+    #[cfg(feature = "models")]
+    pub(crate) fn counters(&self) -> backend::Counters {
         self.lock().backend.counters()
     }
 

@@ -40,7 +40,9 @@ fn cell(dtype: DType, bits: u32) -> String {
     }
     // Every digit before the point is shown, so that 262144 does not print as 262000.
     let first = if (1.0..1e9).contains(&value.abs()) { value.abs().log10() as usize } else { 0 };
-    let mut shorter = (first..9).filter_map(|digits| format!("{value:.digits$e}").parse::<f32>().ok());
+    // serde_json's parser, since the standard one would add 12 KB of tables to the npm package.
+    let parse = |digits| serde_json::from_str::<f32>(&format!("{value:.digits$e}")).ok();
+    let mut shorter = (first..9).filter_map(parse);
     format!("{:?}", shorter.find(|&short| dtype.encode(short) == bits).unwrap_or(value))
 }
 

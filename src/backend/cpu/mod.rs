@@ -133,6 +133,12 @@ fn call(
     }
     let y = need(y);
     match kernel {
+        // This leaves their code out of the npm package's smaller build.
+        Kernel::Attention(_) | Kernel::AttentionMerge(_) | Kernel::Rope(_) | Kernel::TopK(_)
+            if !cfg!(feature = "models") =>
+        {
+            unreachable!("only models launch this kernel")
+        }
         Kernel::Attention(p) => attention::attention(p, need(a), need(b), need(c), y, y2),
         Kernel::AttentionMerge(p) => attention::attention_merge(p, need(a), need(b), y),
         Kernel::BeginStep(p) => step::begin_step(p, need(a), y, status),

@@ -60,6 +60,11 @@ impl Adapter {
 
     /// Every adapter that can run compute shaders, best first.
     pub async fn all() -> Vec<Self> {
+        // Outside a page and its workers, as in Node, wgpu would panic.
+        #[cfg(target_arch = "wasm32")]
+        if !has_webgpu() {
+            return Vec::new();
+        }
         let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
         descriptor.flags = wgpu::InstanceFlags::empty();
         let instance = wgpu::Instance::new(descriptor.with_env());
@@ -123,13 +128,25 @@ fn why_none() -> &'static str {
     }
 }
 
+/// A property of JavaScript's global object, or one further down.
+#[cfg(target_arch = "wasm32")]
+fn global(path: &[&str]) -> wasm_bindgen::JsValue {
+    use web_sys::js_sys::{self, Reflect};
+    path.iter()
+        .fold(js_sys::global().into(), |from, &name| Reflect::get(&from, &name.into()).unwrap_or_default())
+}
+
+#[cfg(target_arch = "wasm32")]
+fn has_webgpu() -> bool {
+    let in_browser = ["Window", "WorkerGlobalScope"].iter().any(|class| global(&[class]).is_function());
+    in_browser && global(&["navigator", "gpu"]).is_object()
+}
+
 #[cfg(target_arch = "wasm32")]
 fn why_none() -> &'static str {
-    use web_sys::js_sys::{Reflect, global};
-    let get = |from: &wasm_bindgen::JsValue, name: &str| Reflect::get(from, &name.into()).unwrap_or_default();
-    if get(&global(), "isSecureContext").as_bool() == Some(false) {
+    if global(&["isSecureContext"]).as_bool() == Some(false) {
         "browsers hide WebGPU on an insecure page; serve it over HTTPS or from localhost"
-    } else if get(&get(&global(), "navigator"), "gpu").is_undefined() {
+    } else if !has_webgpu() {
         "there is no WebGPU here; it needs Chrome 113, Safari 26 or Firefox 141, or later"
     } else {
         "the browser has WebGPU but offers no adapter; turn on hardware acceleration or update the driver"

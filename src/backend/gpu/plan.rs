@@ -145,7 +145,9 @@ fn matmul<'a>(launch: &'a Launch, p: &'a Matmul, variants: &Variants) -> Plan<'a
     let (plan, threads, rows, columns) = match variants.matmul {
         MatmulVariant::Registers => {
             // Measured on lavapipe, where a tall tile shares each gathered weight among many rows.
-            let (threads, row_blocks, column_blocks) = (8, 4, 1);
+            // SwiftShader, the browsers' adapter, has slower loads still, and gains from a tile four times that.
+            let large = cfg!(target_arch = "wasm32") && p.m >= 128 && p.n >= 64;
+            let (threads, row_blocks, column_blocks) = if large { (8, 8, 2) } else { (8, 4, 1) };
             let plan = product("matmul_registers", launch, p, true)
                 .with("ROW_BLOCKS", row_blocks)
                 .with("COLUMN_BLOCKS", column_blocks);

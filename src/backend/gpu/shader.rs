@@ -13,20 +13,47 @@ use std::fmt::Write;
 use crate::DType;
 use crate::kernels::{MAX_INPUTS, MAX_OUTPUTS, Params, Status};
 
+/// Embeds each file without its comments and indentation. Those after the `;` serve only models.
 macro_rules! files {
-    ($($name:literal),* $(,)?) => {
-        &[$(($name, include_str!(concat!("../../../shaders/", $name, ".wgsl")))),*]
+    ($($name:literal),*; $($for_models:literal,)*) => {
+        &[$(files!($name),)* $(#[cfg(feature = "models")] files!($for_models),)*]
     };
+    ($name:literal) => {{
+        const TEXT: &[u8] = include_bytes!(concat!("../../../shaders/", $name, ".wgsl"));
+        const CODE: [u8; strip::<0>(TEXT).1] = strip(TEXT).0;
+        let Ok(code) = str::from_utf8(&CODE) else { panic!("a shader is UTF-8") };
+        ($name, code)
+    }};
 }
 
 #[rustfmt::skip]
 const FILES: &[(&str, &str)] = files![
-    "attention_merge", "attention_rows", "attention_tiled", "attention_workgroup", "begin_step", "copy",
-    "fill", "fold", "gather", "map", "mark", "matmul_registers", "matmul_tiled", "matvec", "paste", "reduce",
-    "rms_norm", "rope", "scatter_add", "step", "top_k", "unfold",
-    "lib/activations", "lib/attention", "lib/bf16", "lib/bits", "lib/f16", "lib/load", "lib/matrix",
-    "lib/prelude", "lib/product", "lib/special", "lib/store", "lib/threefry", "lib/walk", "lib/workgroup",
+    "begin_step", "copy", "fill", "fold", "gather", "map", "mark", "matmul_registers", "matmul_tiled", "matvec",
+    "paste", "reduce", "rms_norm", "scatter_add", "step", "unfold",
+    "lib/activations", "lib/bf16", "lib/bits", "lib/f16", "lib/load", "lib/matrix", "lib/prelude",
+    "lib/product", "lib/special", "lib/store", "lib/threefry", "lib/walk", "lib/workgroup";
+    "attention_merge", "attention_rows", "attention_tiled", "attention_workgroup", "rope", "top_k",
+    "lib/attention",
 ];
+
+/// The first `N` bytes of `text` without comments, indentation and empty lines, and the length of them all.
+const fn strip<const N: usize>(mut text: &[u8]) -> ([u8; N], usize) {
+    let (mut code, mut len, mut line_start, mut in_comment) = ([0; N], 0, 0, false);
+    while let &[byte, ref rest @ ..] = text {
+        in_comment = byte != b'\n' && (in_comment || matches!(text, [b'/', b'/', ..]));
+        if !in_comment && (len > line_start || !byte.is_ascii_whitespace()) {
+            if len < N {
+                code[len] = byte;
+            }
+            len += 1;
+            if byte == b'\n' {
+                line_start = len;
+            }
+        }
+        text = rest;
+    }
+    (code, len)
+}
 
 /// How a shader sees one tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -110,8 +137,7 @@ impl Expansion<'_> {
     fn paste(&mut self, file: &str, replacements: &[(&str, &str)]) {
         let text = FILES.iter().find(|entry| entry.0 == file).expect("an import is listed in FILES").1;
         let text = replacements.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to));
-        let code = text.lines().map(|line| line.split_once("//").map_or(line, |(code, _)| code).trim_end());
-        self.expand(&code.filter(|line| !line.is_empty()).collect::<Vec<_>>());
+        self.expand(&text.lines().collect::<Vec<_>>());
     }
 
     fn expand(&mut self, mut lines: &[&str]) {

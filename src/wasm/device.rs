@@ -1,0 +1,48 @@
+//! Opens devices and reports on them.
+
+use serde_json::json;
+use wasm_bindgen::prelude::*;
+use web_sys::js_sys::Promise;
+
+use super::handles::{self, Handle, hold};
+use super::{from_json, promise, to_json};
+use crate::{Device, Result};
+
+/// Resolves to a device's handle.
+#[wasm_bindgen(js_name = openDevice)]
+pub fn open_device(options: String) -> Promise {
+    promise(async move { Device::new(&from_json("device", &options)?).await.map(hold) })
+}
+
+/// All that a device can say without waiting, as JSON.
+#[wasm_bindgen(js_name = deviceStatus)]
+pub fn device_status(device: Handle) -> Result<String> {
+    let device = handles::get::<Device>(device)?;
+    Ok(to_json(&json!({
+        "info": device.info(),
+        "kernels": device.kernels(),
+        "max_tensor_bytes": device.max_tensor_bytes(),
+        "live_bytes": device.live_bytes(),
+        "peak_bytes": device.peak_bytes(),
+        "overflows": device.overflows(),
+        "skipped_steps": device.skipped_steps(),
+    })))
+}
+
+/// Resolves once all queued work is done.
+#[wasm_bindgen]
+pub fn synchronize(device: Handle) -> Promise {
+    promise(async move { handles::get::<Device>(device)?.synchronize().await.map(|()| JsValue::UNDEFINED) })
+}
+
+/// Frees idle buffers.
+#[wasm_bindgen(js_name = emptyCache)]
+pub fn empty_cache(device: Handle) -> Result<()> {
+    handles::get::<Device>(device)?.empty_cache()
+}
+
+/// Gives up a device, whoever still holds it.
+#[wasm_bindgen]
+pub fn destroy(device: Handle) -> Result<()> {
+    handles::get::<Device>(device).map(|device| device.destroy())
+}

@@ -1,0 +1,89 @@
+//! The exports that the npm package in `web/package` calls, and nothing else should.
+//!
+//! An exception that passed through Rust would skip its destructors and leave locks held. So the package
+//! hands over only primitives, handles and its own arrays, and every call out to JavaScript is caught.
+
+mod device;
+mod handles;
+mod reader;
+
+// Each of the package's two entry points has a build, with only what it calls.
+#[cfg(feature = "models")]
+mod models;
+#[cfg(not(feature = "models"))]
+mod tensors;
+
+use std::cell::Cell;
+use std::task::{Context, Poll, Waker};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use wasm_bindgen::prelude::*;
+use web_sys::js_sys::{self, Function, Promise, Reflect};
+
+use crate::{Error, Result};
+
+thread_local! {
+    /// What JavaScript threw at the core, kept while the core passes a stand-in for it up the stack.
+    static THROWN: Cell<Option<JsValue>> = const { Cell::new(None) };
+}
+
+const STAND_IN: &str = "JavaScript";
+
+/// Carries an exception through the core, so that the caller catches the very value that was thrown.
+fn thrown(exception: JsValue) -> Error {
+    THROWN.set(Some(exception));
+    Error::argument(STAND_IN, "a result", "an exception")
+}
+
+/// A plain `{ code, message }`, from which the package makes an error of the right class.
+impl From<Error> for JsValue {
+    fn from(error: Error) -> Self {
+        let failure = js_sys::Object::new();
+        let set = |key: &str, value: Self| _ = Reflect::set(&failure, &key.into(), &value);
+        set("code", error.code().into());
+        set("message", error.to_string().into());
+        if let (Error::Argument { op: STAND_IN, .. }, Some(exception)) = (error, THROWN.take()) {
+            set("thrown", exception);
+        }
+        failure.into()
+    }
+}
+
+/// Has `report` called with the message of a panic, after which pending promises would never settle.
+#[wasm_bindgen(js_name = onPanic)]
+pub fn on_panic(report: Function) {
+    std::panic::set_hook(Box::new(move |panic| _ = report.call1(&JsValue::NULL, &panic.to_string().into())));
+}
+
+/// Starts `work` now and not in a microtask, so that it sees the device as it is at the call.
+fn promise<T: Into<JsValue>>(work: impl Future<Output = Result<T>> + 'static) -> Promise {
+    fn start(mut work: crate::BoxFuture<'static, Result<JsValue, JsValue>>) -> Promise {
+        match work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Ok(value)) => Promise::resolve(&value),
+            Poll::Ready(Err(error)) => Promise::reject(&error),
+            Poll::Pending => wasm_bindgen_futures::future_to_promise(work),
+        }
+    }
+    start(Box::pin(async { Ok(work.await?.into()) }))
+}
+
+fn to_json(report: &impl Serialize) -> String {
+    serde_json::to_string(report).expect("a report has only strings as keys")
+}
+
+/// Parses an option struct or an enum, and names the option that is wrong.
+fn from_json<T: DeserializeOwned>(op: &'static str, json: &str) -> Result<T> {
+    serde_json::from_str(json).map_err(|error| {
+        let text = error.to_string();
+        let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
+        // The parser stops in or just after the value that it refuses.
+        let before = json.get(..error.column()).and_then(|read| read.rsplit_once("\":"));
+        match before.and_then(|(before, _)| before.rsplit_once('"')) {
+            Some((_, key)) if !cause.contains(" field `") => {
+                Error::argument(op, format!("a valid `{key}`"), cause)
+            }
+            _ => Error::argument(op, "valid options", cause),
+        }
+    })
+}

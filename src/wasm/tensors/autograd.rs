@@ -1,0 +1,116 @@
+//! Gradients and optimisers.
+
+use std::cell::{RefCell, RefMut};
+
+use wasm_bindgen::prelude::*;
+use web_sys::js_sys::{Array, Function, Promise};
+
+use super::arguments::Arguments;
+use crate::wasm::handles::{self, Handle, hold, release};
+use crate::wasm::{promise, thrown};
+use crate::{Error, Gradients, Optimizer, Result, Tensor};
+
+/// The gradients of a loss.
+#[wasm_bindgen]
+pub fn backward(loss: Handle) -> Result<Handle> {
+    handles::get::<Tensor>(loss)?.backward().map(hold)
+}
+
+/// The gradient of the tensor that is the one argument.
+#[wasm_bindgen]
+pub fn gradient(gradients: Handle, arguments: Vec<JsValue>) -> Result<Handle> {
+    let leaf = Arguments::new("gradients", arguments).next()?;
+    handles::get::<Gradients>(gradients)?.get(&leaf).cloned().map(hold)
+}
+
+/// Calls `work` without recording gradients.
+#[wasm_bindgen(js_name = noGrad)]
+pub fn no_grad(work: &Function) -> Result<JsValue> {
+    crate::no_grad(|| work.call0(&JsValue::NULL)).map_err(thrown)
+}
+
+/// `forward` takes over an array of handles, and hands over one. The one argument is the array of inputs.
+#[wasm_bindgen]
+pub fn checkpoint(forward: Function, arguments: Vec<JsValue>) -> Result<Handle> {
+    let inputs: Vec<Tensor> = Arguments::new("checkpoint", arguments).next()?;
+    let forward = move |inputs: &[Tensor]| {
+        let inputs: Array = inputs.iter().map(|input| JsValue::from(hold(input.clone()))).collect();
+        let handle = forward.call1(&JsValue::NULL, &inputs).map_err(thrown)?.unchecked_into_f64() as Handle;
+        let output = handles::get::<Tensor>(handle)?;
+        release(handle);
+        Ok(Tensor::clone(&output))
+    };
+    crate::checkpoint(&inputs.iter().collect::<Vec<_>>(), forward).map(hold)
+}
+
+/// A second handle on the tensor that is the one argument.
+#[wasm_bindgen]
+pub fn share(arguments: Vec<JsValue>) -> Result<Handle> {
+    Arguments::new("checkpoint", arguments).next::<Tensor>().map(hold)
+}
+
+/// The arguments are the parameters and the options.
+#[wasm_bindgen]
+pub fn optimizer(adamw: bool, arguments: Vec<JsValue>) -> Result<Handle> {
+    let mut rest = Arguments::new("optimizer", arguments);
+    let parameters: Vec<Tensor> = rest.next()?;
+    let parameters: Vec<_> = parameters.iter().collect();
+    let optimizer = match adamw {
+        true => Optimizer::adamw(&parameters, &rest.options()?),
+        false => Optimizer::sgd(&parameters, &rest.options()?),
+    };
+    optimizer.map(RefCell::new).map(hold)
+}
+
+/// JavaScript can call again while an earlier call is still waiting for the device.
+fn idle(optimizer: &RefCell<Optimizer>) -> Result<RefMut<'_, Optimizer>> {
+    let busy = |_| Error::argument("optimizer", "each call to be awaited", "a call while another is pending");
+    optimizer.try_borrow_mut().map_err(busy)
+}
+
+/// Queues one update.
+#[wasm_bindgen]
+pub fn step(optimizer: Handle, gradients: Handle) -> Result<()> {
+    idle(&*handles::get(optimizer)?)?.step(&*handles::get(gradients)?)
+}
+
+/// The rate of the next step.
+#[wasm_bindgen(js_name = learningRate)]
+pub fn learning_rate(optimizer: Handle) -> Result<f64> {
+    Ok(idle(&*handles::get(optimizer)?)?.learning_rate())
+}
+
+/// The one argument is the rate.
+#[wasm_bindgen(js_name = setLearningRate)]
+pub fn set_learning_rate(optimizer: Handle, arguments: Vec<JsValue>) -> Result<()> {
+    idle(&*handles::get(optimizer)?)?.set_learning_rate(Arguments::new("setLearningRate", arguments).next()?)
+}
+
+/// Resolves to the number of skipped steps.
+#[wasm_bindgen(js_name = skippedSteps)]
+#[allow(clippy::await_holding_refcell_ref, reason = "`idle` refuses a second call")]
+pub fn skipped_steps(optimizer: Handle) -> Promise {
+    promise(async move { idle(&*handles::get(optimizer)?)?.skipped_steps().await })
+}
+
+/// An optimiser's state, as pairs of a name and a handle.
+#[wasm_bindgen(js_name = optimizerState)]
+pub fn optimizer_state(optimizer: Handle) -> Result<Array> {
+    idle(&*handles::get(optimizer)?)?.state().map(hand_over)
+}
+
+/// The one argument is the array of the named tensors.
+#[wasm_bindgen(js_name = loadState)]
+#[allow(clippy::await_holding_refcell_ref, reason = "`idle` refuses a second call")]
+pub fn load_state(optimizer: Handle, names: Vec<String>, arguments: Vec<JsValue>) -> Promise {
+    promise(async move {
+        let tensors: Vec<Tensor> = Arguments::new("loadState", arguments).next()?;
+        let state: Vec<_> = names.into_iter().zip(tensors).collect();
+        idle(&*handles::get(optimizer)?)?.load_state(&state).await.map(|()| JsValue::UNDEFINED)
+    })
+}
+
+/// Named tensors as pairs of a name and a handle.
+pub(super) fn hand_over(tensors: Vec<(String, Tensor)>) -> Array {
+    tensors.into_iter().map(|(name, tensor)| Array::of2(&name.into(), &hold(tensor).into())).collect()
+}

@@ -1,0 +1,41 @@
+//! Benchmarks and diagnosis. Each resolves to a report.
+
+use wasm_bindgen::prelude::*;
+use web_sys::js_sys::Promise;
+
+use super::arguments::Arguments;
+use crate::wasm::{from_json, promise, to_json};
+use crate::{Device, bench};
+
+/// The arguments are the device, M, K and N.
+#[wasm_bindgen(js_name = benchMatmul)]
+pub fn bench_matmul(arguments: Vec<JsValue>) -> Promise {
+    promise(async move {
+        let mut rest = Arguments::new("benchMatmul", arguments);
+        let device: Device = rest.next()?;
+        Ok(to_json(&bench::matmul(&device, [rest.next()?, rest.next()?, rest.next()?]).await?))
+    })
+}
+
+/// The one argument is the device.
+#[wasm_bindgen(js_name = benchKernels)]
+pub fn bench_kernels(arguments: Vec<JsValue>) -> Promise {
+    promise(
+        async move { Ok(to_json(&bench::kernels(&Arguments::new("benchKernels", arguments).next()?).await?)) },
+    )
+}
+
+/// The arguments are the device and the options.
+#[wasm_bindgen]
+pub fn compare(arguments: Vec<JsValue>) -> Promise {
+    promise(async move {
+        let mut rest = Arguments::new("compare", arguments);
+        Ok(to_json(&bench::compare(&rest.next()?, &rest.options()?).await?))
+    })
+}
+
+/// Opens a device of its own.
+#[wasm_bindgen]
+pub fn doctor(options: String) -> Promise {
+    promise(async move { Ok(to_json(&bench::doctor(&from_json("doctor", &options)?).await?)) })
+}

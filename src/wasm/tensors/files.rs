@@ -1,0 +1,80 @@
+//! Reads and writes tensor files through JavaScript.
+
+use wasm_bindgen::prelude::*;
+use web_sys::js_sys::{Function, Promise, Uint8Array};
+
+use super::arguments::Arguments;
+use super::autograd::hand_over;
+use crate::formats::Sink;
+use crate::formats::write::save_to;
+use crate::wasm::handles::{self, Handle, hold};
+use crate::wasm::reader::{Bytes, Reader};
+use crate::wasm::{promise, thrown, to_json};
+use crate::{Device, Result, Tensor, TensorFile};
+
+/// Hands each piece of a file to `put(offset, bytes)`.
+struct Writer {
+    name: String,
+    put: Function,
+}
+
+impl Sink for Writer {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let (offset, bytes) = (offset as f64, Uint8Array::from(bytes));
+        self.put.call2(&JsValue::NULL, &offset.into(), &bytes).map(drop).map_err(thrown)
+    }
+}
+
+/// Resolves to a tensor file's handle.
+#[wasm_bindgen(js_name = openFile)]
+pub fn open_file(bytes: Bytes) -> Promise {
+    promise(async { TensorFile::new(Box::new(Reader::from(bytes))).await.map(hold) })
+}
+
+/// A file's names and metadata, as JSON.
+#[wasm_bindgen(js_name = fileHeader)]
+pub fn file_header(file: Handle) -> Result<String> {
+    let file = handles::get::<TensorFile>(file)?;
+    Ok(to_json(&(file.names().collect::<Vec<_>>(), file.metadata())))
+}
+
+/// Resolves to pairs of a name and a handle: of the tensor that is named, or else of all.
+#[wasm_bindgen]
+pub fn load(file: Handle, device: Handle, name: Option<String>) -> Promise {
+    promise(async move {
+        let (file, device) = (handles::get::<TensorFile>(file)?, handles::get::<Device>(device)?);
+        Ok(hand_over(match name {
+            Some(name) => vec![(name.clone(), file.load(&device, &name).await?)],
+            None => file.load_all(&device).await?,
+        }))
+    })
+}
+
+/// The arguments are the array of the named tensors, and the metadata.
+#[wasm_bindgen]
+pub fn save(name: String, put: Function, names: Vec<String>, arguments: Vec<JsValue>) -> Promise {
+    promise(async move {
+        let mut rest = Arguments::new("save", arguments);
+        let tensors: Vec<_> = names.into_iter().zip(rest.next::<Vec<Tensor>>()?).collect();
+        save_to(&mut Writer { name, put }, &tensors, &rest.options()?).await.map(|()| JsValue::UNDEFINED)
+    })
+}
+
+/// Resolves to a report.
+#[wasm_bindgen]
+pub fn inspect(file: Handle) -> Promise {
+    promise(async move { Ok(to_json(&handles::get::<TensorFile>(file)?.inspect().await?)) })
+}
+
+/// Resolves to a report. The one argument is the type, if any.
+#[wasm_bindgen]
+pub fn convert(file: Handle, name: String, put: Function, arguments: Vec<JsValue>) -> Promise {
+    promise(async move {
+        let (file, dtype) = (handles::get::<TensorFile>(file)?, Arguments::new("convert", arguments).next()?);
+        Ok(to_json(&file.convert(&mut Writer { name, put }, dtype).await?))
+    })
+}

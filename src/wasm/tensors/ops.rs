@@ -1,0 +1,153 @@
+//! Every op that gives a tensor, by its JavaScript name.
+
+use wasm_bindgen::prelude::*;
+
+use super::arguments::Arguments;
+use crate::wasm::handles::{self, Handle, hold};
+use crate::{DType, Device, Error, Operand, Result, Tensor};
+
+/// Declares a function that reads the named op's arguments in order, by their types, and runs it.
+macro_rules! ops {
+    ($(#[$doc:meta])* $function:ident($subject:ident: $type:ty, $rest:ident) {
+        $($name:literal ($($argument:ident: $kind:ty),*) => $call:expr,)*
+    }) => {
+        $(#[$doc])*
+        #[wasm_bindgen]
+        pub fn $function(op: &str, arguments: Vec<JsValue>) -> Result<Handle> {
+            let unknown = || Error::argument("call", "an op", op);
+            let op = [$($name),*].into_iter().find(|&name| name == op).ok_or_else(unknown)?;
+            let mut $rest = Arguments::new(op, arguments);
+            let $subject: $type = $rest.next()?;
+            let result = match op {
+                $($name => {
+                    $(let $argument: $kind = $rest.next()?;)*
+                    $call
+                })*
+                _ => Err(unknown()),
+            };
+            result.map(hold)
+        }
+    };
+}
+
+type Axis = Option<isize>;
+
+ops! {
+    /// Runs a method of the tensor that is the first argument.
+    apply(x: Tensor, rest) {
+        "add"(other: Operand) => x.add(other),
+        "sub"(other: Operand) => x.sub(other),
+        "mul"(other: Operand) => x.mul(other),
+        "div"(other: Operand) => x.div(other),
+        "pow"(other: Operand) => x.pow(other),
+        "neg"() => x.neg(),
+        "abs"() => x.abs(),
+        "sign"() => x.sign(),
+        "floor"() => x.floor(),
+        "ceil"() => x.ceil(),
+        "round"() => x.round(),
+        "reciprocal"() => x.reciprocal(),
+        "exp"() => x.exp(),
+        "log"() => x.log(),
+        "sqrt"() => x.sqrt(),
+        "rsqrt"() => x.rsqrt(),
+        "sin"() => x.sin(),
+        "cos"() => x.cos(),
+
+        "eq"(other: Operand) => x.eq(other),
+        "ne"(other: Operand) => x.ne(other),
+        "lt"(other: Operand) => x.lt(other),
+        "le"(other: Operand) => x.le(other),
+        "gt"(other: Operand) => x.gt(other),
+        "ge"(other: Operand) => x.ge(other),
+        "isnan"() => x.isnan(),
+        "isfinite"() => x.isfinite(),
+        "where"(condition: Tensor, other: Operand) => x.where_(&condition, other),
+        "maskedFill"(mask: Tensor, value: f64) => x.masked_fill(&mask, value),
+        "maximum"(other: Operand) => x.maximum(other),
+        "minimum"(other: Operand) => x.minimum(other),
+        "clamp"(min: Option<f64>, max: Option<f64>) => x.clamp(min, max),
+
+        "relu"() => x.relu(),
+        "leakyRelu"(slope: f64) => x.leaky_relu(slope),
+        "tanh"() => x.tanh(),
+        "sigmoid"() => x.sigmoid(),
+        "silu"() => x.silu(),
+        "gelu"(approximate: crate::Gelu) => x.gelu(approximate),
+        "swiglu"(up: Tensor) => x.swiglu(&up),
+        "dropout"(p: f64, seed: u64) => x.dropout(p, seed),
+
+        "sum"(axis: Axis) => x.sum(axis),
+        "mean"(axis: Axis) => x.mean(axis),
+        "var"(axis: Axis, correction: usize) => x.var(axis, correction),
+        "max"(axis: Axis) => x.max(axis),
+        "min"(axis: Axis) => x.min(axis),
+        "argmax"(axis: Axis) => x.argmax(axis),
+        "argmin"(axis: Axis) => x.argmin(axis),
+
+        "matmul"(other: Tensor) => x.matmul(&other),
+        "linear"(weight: Tensor, bias: Option<Tensor>) => x.linear(&weight, bias.as_ref()),
+        "softmax"(axis: isize) => x.softmax(axis),
+        "logSoftmax"(axis: isize) => x.log_softmax(axis),
+        "crossEntropy"(labels: Tensor, ignored: Option<u32>) => x.cross_entropy(&labels, ignored),
+        "rmsNorm"(weight: Tensor, eps: f64) => x.rms_norm(&weight, eps),
+        "layerNorm"(weight: Option<Tensor>, bias: Option<Tensor>, eps: f64) =>
+            x.layer_norm(weight.as_ref(), bias.as_ref(), eps),
+        "scaledDotProductAttention"(keys: Tensor, values: Tensor, mask: Option<Tensor>) =>
+            x.scaled_dot_product_attention(&keys, &values, mask.as_ref(), &rest.options()?),
+        "rope"(cos: Tensor, sin: Tensor) => x.rope(&cos, &sin),
+        "conv2d"(weight: Tensor, bias: Option<Tensor>) => x.conv2d(&weight, bias.as_ref(), &rest.options()?),
+        "maxPool2d"(size: [usize; 2]) => x.max_pool2d(size, &rest.options()?),
+        "avgPool2d"(size: [usize; 2]) => x.avg_pool2d(size, &rest.options()?),
+
+        "indexSelect"(axis: isize, indices: Tensor) => x.index_select(axis, &indices),
+        "embedding"(ids: Tensor) => x.embedding(&ids),
+        "gather"(axis: isize, indices: Tensor) => x.gather(axis, &indices),
+
+        "to"(dtype: DType) => x.to(dtype),
+        "contiguous"() => x.contiguous(),
+        "reshape"(shape: Vec<isize>) => x.reshape(&shape),
+        "flatten"(start: isize) => x.flatten(start),
+        "unsqueeze"(axis: isize) => x.unsqueeze(axis),
+        "squeeze"(axis: isize) => x.squeeze(axis),
+        "expand"(shape: Vec<usize>) => x.expand(&shape),
+        "transpose"(a: isize, b: isize) => x.transpose(a, b),
+        "permute"(axes: Vec<isize>) => x.permute(&axes),
+        "slice"(axis: isize, start: isize, end: isize) => x.slice(axis, start, end),
+        "cat"(others: Vec<Tensor>, axis: isize) => x.cat(&others.iter().collect::<Vec<_>>(), axis),
+
+        "withGrad"() => x.with_grad(),
+        "detach"() => Ok(x.detach()),
+    }
+}
+
+ops! {
+    /// Makes a tensor on the device that is the first argument.
+    create(device: Device, rest) {
+        "zeros"(dtype: DType, shape: Vec<usize>) => device.with_dtype(dtype).zeros(&shape),
+        "ones"(dtype: DType, shape: Vec<usize>) => device.with_dtype(dtype).ones(&shape),
+        "full"(dtype: DType, shape: Vec<usize>, value: f64) => device.with_dtype(dtype).full(&shape, value),
+        "arange"(dtype: DType, start: f64, end: f64, step: f64) =>
+            device.with_dtype(dtype).arange(start, end, step),
+        "uniform"(dtype: DType, shape: Vec<usize>, low: f64, high: f64, seed: u64) =>
+            device.with_dtype(dtype).uniform(&shape, low, high, seed),
+        "normal"(dtype: DType, shape: Vec<usize>, mean: f64, std: f64, seed: u64) =>
+            device.with_dtype(dtype).normal(&shape, mean, std, seed),
+    }
+}
+
+/// The one op that gives two tensors.
+#[wasm_bindgen(js_name = ropeTables)]
+pub fn rope_tables(arguments: Vec<JsValue>) -> Result<Vec<Handle>> {
+    let mut rest = Arguments::new("ropeTables", arguments);
+    let (device, positions): (Device, Vec<u32>) = (rest.next()?, rest.next()?);
+    let (cos, sin) = device.rope_tables(&positions, rest.next()?, rest.next()?)?;
+    Ok(vec![hold(cos), hold(sin)])
+}
+
+/// A tensor's type as its place in `DType::ALL`, whether it needs a gradient, and then its shape.
+#[wasm_bindgen]
+pub fn describe(tensor: Handle) -> Result<Vec<usize>> {
+    let tensor = handles::get::<Tensor>(tensor)?;
+    Ok([&[tensor.dtype() as usize, tensor.requires_grad().into()], tensor.shape()].concat())
+}

@@ -1,0 +1,71 @@
+// Between JavaScript's arrays and flat values.
+
+import { MemoryError, ShapeError } from "./errors.js";
+import { messageOf, refuse } from "./failure.js";
+
+/** A number, or arrays of numbers to any depth. */
+export type Nested = number | Nested[];
+
+/** A number, a typed array, or arrays of those to any depth. */
+export type TensorData = number | ArrayLike<number> | readonly TensorData[];
+
+const MAX_RANK = 8;
+
+function isList(value: unknown): value is ArrayLike<unknown> {
+  return Array.isArray(value) || (ArrayBuffer.isView(value) && "length" in value);
+}
+
+export function bytesOf(array: ArrayBufferView): Uint8Array {
+  return new Uint8Array(array.buffer, array.byteOffset, array.byteLength);
+}
+
+export function allocate<T>(Type: new (length: number) => T, length: number): T {
+  try {
+    return new Type(length);
+  } catch (cause) {
+    throw new MemoryError("out-of-memory", `no room for ${length} values: ${messageOf(cause)}`, { cause });
+  }
+}
+
+/** The values of `data` in row-major order, and its shape. */
+export function flatten(data: TensorData, integers: boolean): [Float32Array | Uint32Array, number[]] {
+  const Type = integers ? Uint32Array : Float32Array;
+  if (data instanceof Type) return [data, [data.length]];
+
+  const shape: number[] = [];
+  for (let first: unknown = data; isList(first); first = first[0]) {
+    if (shape.push(first.length) > MAX_RANK) {
+      throw new ShapeError("shape", `tensor: expected at most ${MAX_RANK} axes, got more`);
+    }
+  }
+  const count = shape.reduce((a, b) => a * b, 1);
+  const values = allocate<Float32Array | Uint32Array>(Type, count);
+  let filled = 0;
+  const visit = (item: unknown, axis: number) => {
+    const length = isList(item) ? item.length : undefined;
+    if (length !== shape[axis]) {
+      throw new ShapeError(
+        "shape",
+        `tensor: expected arrays of shape [${shape.join(", ")}], got ragged ones`,
+      );
+    }
+    if (isList(item)) {
+      for (let i = 0; i < item.length; i++) visit(item[i], axis + 1);
+    } else if (typeof item === "number" && (!integers || item === item >>> 0)) {
+      values[filled++] = item;
+    } else {
+      throw refuse("tensor", integers ? "whole numbers from 0 on, for u32" : "numbers", item);
+    }
+  };
+  visit(data, 0);
+  return [values, shape];
+}
+
+export function nest(values: Float32Array | Uint32Array, shape: readonly number[]): Nested {
+  let taken = 0;
+  const build = (axis: number): Nested => {
+    const length = shape[axis];
+    return length === undefined ? (values[taken++] ?? NaN) : Array.from({ length }, () => build(axis + 1));
+  };
+  return build(0);
+}

@@ -1,0 +1,37 @@
+import { call } from "./bridge.js";
+import { refuse } from "./failure.js";
+import * as wasm from "./generated/tensors.js";
+import { expectSynchronous, lower, Resource } from "./resource.js";
+import { started } from "./start.js";
+import { Tensor } from "./tensor.js";
+
+/** Runs `work` without recording gradients. */
+export function noGrad<T>(work: () => T): T {
+  expectSynchronous("noGrad", work);
+  return started() ? (call(() => wasm.noGrad(work) as unknown) as T) : work();
+}
+
+/**
+ * Runs `forward` without keeping what it computes on the way, and runs it again when its gradient is needed.
+ *
+ * `forward` runs in a scope of its own. It must be repeatable, and must get every tensor that needs a
+ * gradient through `inputs`.
+ */
+export function checkpoint<const Inputs extends readonly [Tensor, ...Tensor[]]>(
+  inputs: Inputs,
+  forward: (...inputs: Inputs) => Tensor,
+): Tensor {
+  const op = "checkpoint";
+  expectSynchronous(op, forward);
+  const first: unknown = Array.isArray(inputs) ? inputs[0] : undefined;
+  if (!(first instanceof Tensor)) throw refuse(op, "an array of tensors", inputs);
+  const { device } = first;
+  const run = (handles: number[]) =>
+    Resource.scope(op, () => {
+      const tensors = handles.map((handle) => new Tensor(device, handle)) as readonly Tensor[] as Inputs;
+      const output = forward(...tensors);
+      return call(() => wasm.share(lower(op, [output])));
+    });
+  const handle = call(() => wasm.checkpoint(run, lower(op, [inputs])));
+  return new Tensor(device, handle);
+}

@@ -1,0 +1,133 @@
+// Benchmarks and diagnosis. The reports are the command line's, with their keys in camelCase.
+
+import { callAsync, fromJson, optionsOf, toJson } from "./bridge.js";
+import type { Device } from "./device.js";
+import { refuse } from "./failure.js";
+import * as wasm from "./generated/tensors.js";
+import { lower, Resource } from "./resource.js";
+import { start } from "./start.js";
+import type { DeviceInfo, DeviceOptions, FloatType } from "./types.js";
+
+/** The speed of one matrix product. */
+export interface MatmulSpeed {
+  size: [m: number, k: number, n: number];
+  /** The variant that ran. */
+  kernel: string;
+  /** The time of one product. */
+  seconds: number;
+  gflops: number;
+  /** The three matrices' bytes over the time, in billions. */
+  gbPerS: number;
+}
+
+/** The speed of one op in one type. */
+export interface KernelSpeed {
+  /** The op and its shape. */
+  name: string;
+  dtype: FloatType;
+  /** The time of one run. */
+  seconds: number;
+  /** The bytes of its inputs and its result over the time, in billions. */
+  gbPerS: number;
+  /** That, over a plain copy's in the same type. */
+  shareOfCopy: number;
+  /** For matrix products. */
+  gflops: number | null;
+}
+
+/** The size of a {@link compare}. */
+export interface CompareOptions {
+  /** The side of the matmul, from 16 to 4,096; the other computations grow with it. The default is 1,024. */
+  size?: number;
+  /** Multiplies the size of the values. The default is 1. */
+  magnitude?: number;
+}
+
+/** One computation in one format. */
+export interface Comparison {
+  computation: string;
+  dtype: FloatType;
+  /** The bytes of its inputs. */
+  bytes: number;
+  /** The time of one run. */
+  seconds: number;
+  /** ‖result − f64's‖ / ‖f64's‖, or `null` if the result is not finite. */
+  error: number | null;
+  /** How many finite values were rounded to infinity. */
+  overflows: number;
+}
+
+/** The limits that matter for compute. */
+export interface Limits {
+  maxBindingBytes: number;
+  maxWorkgroupBytes: number;
+  maxWorkgroupInvocations: number;
+  maxStorageBuffers: number;
+}
+
+/** What to paste into a bug report. */
+export interface Diagnosis {
+  version: string;
+  platform: string;
+  /** What was chosen. */
+  device: DeviceInfo;
+  /** Why it was. */
+  reason: string;
+  /** Whether the GPU, or else the CPU, gave the known answers. */
+  selfTest: "passed" | "failed";
+  /** The time to open the device and test it, shader compilation included. */
+  openSeconds: number;
+  /** The adapter that the browser offers, if any. */
+  adapters: {
+    name: string;
+    backend: string;
+    kind: string;
+    driver: string;
+    features: string[];
+    limits: Limits;
+  }[];
+  /** The limits in force on a GPU. */
+  limits: Limits | null;
+  kernels: string[];
+  /** How fast memory is read, in billions of bytes a second. It caps decoding. */
+  readGbPerS: number;
+  /** The speed of a 256×1024×1024 product. */
+  matmulGflops: number;
+  /** The `memoryLimit` that was given: a browser does not tell its memory. */
+  memoryBytes: number | null;
+  /** The most weights that fit in two thirds of that. */
+  largestModelParameters: number | null;
+}
+
+/** Times `[m, k]` by `[k, n]` in the device's type. The right side lies as `[n, k]`, as a model's weights do. */
+export async function benchMatmul(
+  device: Device,
+  size: readonly [m: number, k: number, n: number],
+): Promise<MatmulSpeed> {
+  if (!Array.isArray(size) || (size as unknown[]).length !== 3)
+    throw refuse("benchMatmul", "[m, k, n]", size);
+  return report("benchMatmul", device, ...(size as number[]));
+}
+
+/** Times elementwise ops, reductions and matrix products, in the device's type and then in f32. */
+export function benchKernels(device: Device): Promise<KernelSpeed[]> {
+  return report("benchKernels", device);
+}
+
+/** Runs a large matmul, a long sum and a deep residual network with large activations in bf16, f16 and f32. */
+export async function compare(device: Device, options: CompareOptions = {}): Promise<Comparison[]> {
+  return report("compare", device, toJson("compare", options));
+}
+
+/** Opens a device as `options` say, and examines it. */
+export async function doctor(options: DeviceOptions = {}): Promise<Diagnosis> {
+  const { wasmUrl, ...rest } = optionsOf("doctor", options);
+  await start("doctor", wasmUrl);
+  return fromJson(await callAsync(() => wasm.doctor(toJson("doctor", rest)))) as Diagnosis;
+}
+
+async function report<T>(op: "benchMatmul" | "benchKernels" | "compare", device: Device, ...rest: unknown[]) {
+  if (!(device instanceof Resource)) throw refuse(op, "a device", device);
+  const run = { benchMatmul: wasm.benchMatmul, benchKernels: wasm.benchKernels, compare: wasm.compare }[op];
+  return fromJson(await callAsync(() => run(lower(op, [device, ...rest])))) as T;
+}

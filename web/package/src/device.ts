@@ -1,0 +1,222 @@
+import { bytesOf, flatten, type TensorData } from "./arrays.js";
+import { call, callAsync, fromJson, noMoreOptions, optionsOf, toJson } from "./bridge.js";
+import { refuse } from "./failure.js";
+import { type FileSource, TensorFile } from "./files.js";
+import * as wasm from "./generated/tensors.js";
+import { randomSeed } from "./options.js";
+import { lower, Resource } from "./resource.js";
+import { start } from "./start.js";
+import { Tensor } from "./tensor.js";
+import type { DeviceInfo, DeviceOptions, DType } from "./types.js";
+
+/** What every new tensor takes. */
+export interface CreateOptions {
+  /** The default is the device's. */
+  dtype?: DType;
+  /** Makes it a leaf of the graph: `backward` finds its gradient, and an optimiser can update it. */
+  requiresGrad?: boolean;
+}
+
+/** What a tensor from data takes. */
+export interface TensorOptions extends CreateOptions {
+  /** The shape that the values fill, in row-major order. The default is the data's own. */
+  shape?: readonly number[];
+}
+
+/** What a random tensor takes. */
+export interface RandomOptions extends CreateOptions {
+  /** A seed gives the same numbers on every back end, up to rounding. The default is a new one each time. */
+  seed?: number;
+}
+
+interface Status {
+  info: DeviceInfo;
+  kernels: string[];
+  maxTensorBytes: number;
+  liveBytes: number;
+  peakBytes: number;
+  overflows: number;
+  skippedSteps: number;
+}
+
+/**
+ * Opens a device, and checks its kernels against known answers. The first call fetches the wasm.
+ *
+ * @example
+ * ```ts
+ * const device = await createDevice();
+ * using a = device.tensor([[1, 2], [3, 4]]);
+ * using b = a.matmul(a);
+ * await b.toArray(); // [[7, 10], [15, 22]]
+ * ```
+ */
+export async function createDevice(options: DeviceOptions = {}): Promise<Device> {
+  const { wasmUrl, ...rest } = optionsOf("createDevice", options);
+  const json = toJson("createDevice", rest);
+  await start("createDevice", wasmUrl);
+  return new Device(await callAsync(() => wasm.openDevice(json)));
+}
+
+/** A GPU or the CPU, on which tensors live. Ops queue their work, and only reading back waits for it. */
+export class Device extends Resource {
+  /** What this device runs on, and why. */
+  readonly info: DeviceInfo;
+  /** What the `kernel` option may name on this device. */
+  readonly kernels: readonly string[];
+  /** The size limit of one tensor. */
+  readonly maxTensorBytes: number;
+
+  /** @internal */
+  constructor(handle: number) {
+    super("Device", handle);
+    const { info, kernels, maxTensorBytes } = this.#status("createDevice");
+    this.info = Object.freeze(info);
+    this.kernels = kernels;
+    this.maxTensorBytes = maxTensorBytes;
+  }
+
+  /** A tensor of nested arrays, or of flat data and a `shape`. Each value is rounded to nearest even. */
+  tensor(data: TensorData, options: TensorOptions = {}): Tensor {
+    const { shape, ...rest } = optionsOf("tensor", options);
+    return this.#make("tensor", rest, (dtype) => {
+      const [values, found] = flatten(data, dtype === "u32");
+      const given = dtype === "u32" ? dtype : "f32";
+      return wasm.upload(bytesOf(values), lower("tensor", [this, dtype, shape ?? found, given]));
+    });
+  }
+
+  /** A tensor with exactly these stored bits. By default 16 bits are bf16, and 32 bits are f32. */
+  fromBits(bits: Uint16Array | Uint32Array, options: TensorOptions = {}): Tensor {
+    const op = "fromBits";
+    const width = bits instanceof Uint16Array ? "16" : "32";
+    const { shape, dtype = width === "16" ? "bf16" : "f32", ...rest } = optionsOf(op, options);
+    const Type = dtype === "bf16" || dtype === "f16" ? Uint16Array : Uint32Array;
+    if (!(bits instanceof Type))
+      throw refuse(op, "a Uint16Array for 16-bit types, or else a Uint32Array", bits);
+    const upload = () => wasm.upload(bytesOf(bits), lower(op, [this, dtype, shape ?? [bits.length], dtype]));
+    return this.#make(op, rest, upload);
+  }
+
+  /** All zeros. */
+  zeros(shape: readonly number[], options: CreateOptions = {}): Tensor {
+    return this.#create("zeros", options, shape);
+  }
+
+  /** All ones. */
+  ones(shape: readonly number[], options: CreateOptions = {}): Tensor {
+    return this.#create("ones", options, shape);
+  }
+
+  /** All `value`. */
+  full(shape: readonly number[], value: number, options: CreateOptions = {}): Tensor {
+    return this.#create("full", options, shape, value);
+  }
+
+  /** `start`, `start + step`, … up to but without `end`. */
+  arange(start: number, end: number, step = 1, options: CreateOptions = {}): Tensor {
+    return this.#create("arange", options, start, end, step);
+  }
+
+  /** Uniform random numbers from `low` up to but without `high`. */
+  uniform(shape: readonly number[], low = 0, high = 1, options: RandomOptions = {}): Tensor {
+    const { seed = randomSeed(), ...rest } = optionsOf("uniform", options);
+    return this.#create("uniform", rest, shape, low, high, seed);
+  }
+
+  /** Normal random numbers. */
+  normal(shape: readonly number[], mean = 0, std = 1, options: RandomOptions = {}): Tensor {
+    const { seed = randomSeed(), ...rest } = optionsOf("normal", options);
+    return this.#create("normal", rest, shape, mean, std, seed);
+  }
+
+  /** The cosines and sines for `rope`, each f32 `[positions, headDim / 2]`, with base `theta`. */
+  ropeTables(positions: ArrayLike<number>, headDim: number, theta = 10_000): [cos: Tensor, sin: Tensor] {
+    const handles = call(() => wasm.ropeTables(lower("ropeTables", [this, positions, headDim, theta])));
+    return Array.from(handles, (handle) => new Tensor(this, handle)) as [Tensor, Tensor];
+  }
+
+  /** Every tensor of a safetensors or `.npy` file, by name. {@link TensorFile} loads just some. */
+  async load(source: FileSource): Promise<Record<string, Tensor>> {
+    const file = await TensorFile.open(source);
+    try {
+      return await file.loadAll(this);
+    } finally {
+      file.dispose();
+    }
+  }
+
+  /**
+   * Runs `work`, then disposes every tensor, gradient and optimiser that it made, on any device, except those
+   * that it returns (also inside arrays and objects) or marks with `keep`. It may not be `async`.
+   *
+   * @example
+   * ```ts
+   * const total = await device.scope(() => a.mul(b).sum().item());
+   * ```
+   */
+  scope<T>(work: () => T): T {
+    return Resource.scope("scope", work);
+  }
+
+  /** Waits until all queued work is done. This counts as a read. */
+  synchronize(): Promise<void> {
+    return callAsync(() => wasm.synchronize(this.handle("synchronize")));
+  }
+
+  /** The bytes held by live tensors. */
+  get liveBytes(): number {
+    return this.#status("liveBytes").liveBytes;
+  }
+
+  /** The most bytes that were ever allocated at once, idle pooled buffers included. */
+  get peakBytes(): number {
+    return this.#status("peakBytes").peakBytes;
+  }
+
+  /** How many finite results had been rounded to infinity by the latest read. */
+  get overflows(): number {
+    return this.#status("overflows").overflows;
+  }
+
+  /** How many optimiser steps had been skipped by the latest read, for a gradient that was not finite. */
+  get skippedSteps(): number {
+    return this.#status("skippedSteps").skippedSteps;
+  }
+
+  /** Destroys the idle buffers that the device keeps for reuse. */
+  emptyCache(): void {
+    call(() => {
+      wasm.emptyCache(this.handle("emptyCache"));
+    });
+  }
+
+  /** Gives up the device and its GPU memory now. Ops and reads of its tensors then fail as `device-lost`. */
+  override dispose(): void {
+    if (this.disposed) return;
+    call(() => {
+      wasm.destroy(this.handle("dispose"));
+    });
+    super.dispose();
+  }
+
+  #status(op: string): Status {
+    return fromJson(call(() => wasm.deviceStatus(this.handle(op)))) as Status;
+  }
+
+  #create(op: string, options: CreateOptions, ...rest: unknown[]): Tensor {
+    return this.#make(op, options, (dtype) => wasm.create(op, lower(op, [this, dtype, ...rest])));
+  }
+
+  #make(op: string, options: CreateOptions, make: (dtype: DType) => number): Tensor {
+    const { dtype = this.info.dtype, requiresGrad = false, ...rest } = optionsOf(op, options);
+    noMoreOptions(op, rest);
+    const handle = call(() => make(dtype));
+    const tensor = new Tensor(this, handle);
+    if (!requiresGrad) return tensor;
+    try {
+      return tensor.withGrad();
+    } finally {
+      tensor.dispose();
+    }
+  }
+}

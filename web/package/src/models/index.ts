@@ -1,0 +1,13 @@
+/**
+ * Language models in a worker, on WebGPU or wasm SIMD.
+ *
+ * @packageDocumentation
+ */
+
+export * from "../errors.js";
+export type { DeviceInfo, DeviceOptions, FloatType } from "../types.js";
+export type { CachedModel } from "./cache.js";
+export { Generation } from "./generation.js";
+export { clearCache, listCache, loadModel } from "./load.js";
+export { Model } from "./model.js";
+export type * from "./types.js";

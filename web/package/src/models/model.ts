@@ -1,0 +1,114 @@
+import { optionsOf, toJson } from "../bridge.js";
+import { Owner } from "../disposable.js";
+import { DisposedError } from "../errors.js";
+import { refuse } from "../failure.js";
+import type { DeviceInfo } from "../types.js";
+import { checkSignal } from "./abort.js";
+import type { Connection } from "./connection.js";
+import { Generation } from "./generation.js";
+import type { ModelInfo } from "./protocol.js";
+import type { Audit, BenchOptions, GenerateOptions, Memory, ModelSpeed, Prompt, Score } from "./types.js";
+
+const disposed = () => new DisposedError("disposed", "this model was disposed; load it again");
+
+// Requests are answered in order, so this one waits for any that are pending.
+const forgotten = new FinalizationRegistry<Connection>((connection) => {
+  const close = () => connection.close(disposed);
+  connection.request("memory").then(close, close);
+});
+
+/** A language model in a worker of its own. Several answers may run at once, and take turns by the token. */
+export class Model extends Owner {
+  /** What it runs on, and why. */
+  readonly device: DeviceInfo;
+  /** The bytes that its weights take on the device. */
+  readonly weightBytes: number;
+  /** The most tokens in a prompt and its answer together. */
+  readonly context: number;
+  /** How many token ids there are. */
+  readonly vocabularySize: number;
+  /** The class's name. It also stops Vue and its like from wrapping this object in a proxy. */
+  readonly [Symbol.toStringTag] = "Model";
+  /** @internal */
+  readonly connection: Connection;
+
+  /** @internal */
+  constructor(connection: Connection, info: ModelInfo) {
+    super();
+    this.connection = connection;
+    this.device = Object.freeze(info.device);
+    this.weightBytes = info.weightBytes;
+    this.context = info.context;
+    this.vocabularySize = info.vocabularySize;
+    forgotten.register(this, connection);
+  }
+
+  /**
+   * Starts an answer. The work is done as the result is looped over.
+   *
+   * @example
+   * ```ts
+   * for await (const { text } of model.generate("Why is the sky blue?")) output.append(text);
+   * ```
+   */
+  generate(prompt: Prompt, options: GenerateOptions = {}): Generation {
+    const { signal, ...rest } = optionsOf("generate", options);
+    checkSignal("generate", signal);
+    return new Generation(this, promptJson("generate", prompt), toJson("generate", rest), signal);
+  }
+
+  /** The ids of plain text, with the start or end token that the tokenizer adds. */
+  async encode(text: string): Promise<number[]> {
+    return this.connection.request("encode", promptJson("encode", text));
+  }
+
+  /** The text of ids, without special tokens. */
+  async decode(tokens: readonly number[]): Promise<string> {
+    return this.connection.request("decode", promptJson("decode", tokens));
+  }
+
+  /** How well the model predicts a plain text, or its ids. */
+  async score(text: string | readonly number[]): Promise<Score> {
+    return this.connection.request("score", promptJson("score", text));
+  }
+
+  /** Finds each layer's largest activation over a prompt and a greedy answer, by default of 16 tokens. */
+  async audit(
+    prompt: Prompt,
+    options: Pick<GenerateOptions, "maxTokens" | "raw" | "system"> = {},
+  ): Promise<Audit> {
+    return this.connection.request("audit", promptJson("audit", prompt), toJson("audit", options));
+  }
+
+  /** Times a prompt and the decoding after it, once a first run has compiled the shaders. */
+  async bench(options: BenchOptions = {}): Promise<ModelSpeed> {
+    return this.connection.request("bench", toJson("bench", options));
+  }
+
+  /** What the model holds now. */
+  memory(): Promise<Memory> {
+    return this.connection.request("memory");
+  }
+
+  /** Destroys the device and ends the worker. Pending and later calls fail as `disposed`. */
+  dispose(): void {
+    this.connection.close(disposed);
+  }
+}
+
+function promptJson(op: string, prompt: Prompt | Uint32Array): string {
+  if (typeof prompt !== "string" && !Array.isArray(prompt) && !(prompt instanceof Uint32Array)) {
+    throw refuse(op, "a string or an array", prompt);
+  }
+  // Messages often carry an app's own fields. Half a surrogate pair is no UTF-8, so it becomes U+FFFD.
+  const wellFormed = (_: string, value: unknown) =>
+    typeof value === "string" ? value.replace(/\p{Surrogate}/gu, "\uFFFD") : value;
+  const own = (item: unknown) => {
+    const { role, content } = Object(item) as Record<string, unknown>;
+    return typeof item === "number" ? item : { role, content };
+  };
+  return JSON.stringify(
+    typeof prompt === "string" ? prompt : Array.from<unknown, unknown>(prompt, own),
+    wellFormed,
+  );
+}

@@ -1,0 +1,47 @@
+// Where the worker finds a model's files.
+
+import { type Bytes, fromBlob, fromDisk } from "../bytes.js";
+import { FileError } from "../errors.js";
+
+/** What `src/wasm/source.rs` calls. */
+export interface Source {
+  /** How messages name `file`. */
+  describe(file: string): string;
+  /** `undefined` means that there is no such file. */
+  open(file: string): Promise<Bytes | undefined>;
+  contains(file: string): Promise<boolean>;
+  /** What to say of a file that `open` did not find, where there is more to say. */
+  whyMissing(file: string): string | undefined;
+}
+
+/** A file's URL. It keeps the folder's query, which may hold a signature. */
+export function fileIn(folder: URL, file: string): URL {
+  return new URL(file.split("/").map(encodeURIComponent).join("/") + folder.search, folder);
+}
+
+export function fromFiles(files: Map<string, Blob>): Source {
+  return {
+    describe: (file) => file,
+    open(file) {
+      const blob = files.get(file);
+      return Promise.resolve(blob && fromBlob(file, blob));
+    },
+    contains: (file) => Promise.resolve(files.has(file)),
+    whyMissing: () => "it is not among the files that were given",
+  };
+}
+
+/** A folder on disk, in Node. */
+export function fromFolder(folder: URL): Source {
+  const open = (file: string) =>
+    fromDisk(fileIn(folder, file)).catch((error: unknown) => {
+      if (error instanceof FileError && error.code === "not-found") return undefined;
+      throw error;
+    });
+  return {
+    describe: (file) => decodeURIComponent(fileIn(folder, file).pathname),
+    open,
+    contains: async (file) => !!(await open(file)),
+    whyMissing: () => undefined,
+  };
+}

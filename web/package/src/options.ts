@@ -1,0 +1,49 @@
+// The options of ops.
+
+import { optionsOf, toJson } from "./bridge.js";
+import type { Tensor } from "./tensor.js";
+
+/** A height and a width, or one number for both. */
+export type Pair = number | readonly [height: number, width: number];
+
+/** How `scaledDotProductAttention` attends. A query that sees no key gives zeros. */
+export interface AttentionOptions {
+  /** Broadcasts to `[…, queries, keys]`. A u32 mask is zero where a key is hidden; a float one is added. */
+  mask?: Tensor;
+  /** Lets query `i` see only the keys up to `i`. */
+  isCausal?: boolean;
+  /** Multiplies the scores. The default is 1 / √dim. */
+  scale?: number;
+}
+
+/** How `conv2d` slides its kernel. */
+export interface Conv2dOptions {
+  /** The step between windows. The default is 1. */
+  stride?: Pair;
+  /** The zeros added on each side. The default is none. */
+  padding?: Pair;
+  /** The step between a window's taps. The default is 1. */
+  dilation?: Pair;
+  /** How many groups the channels fall into. The default is 1. */
+  groups?: number;
+}
+
+/** How pooling slides its window. */
+export interface Pool2dOptions {
+  /** The step between windows. The default is the window's size. */
+  stride?: Pair;
+  /** The padding on each side, at most half a window. The default is none. */
+  padding?: Pair;
+}
+
+/** @internal */
+export function windowJson(op: string, options: Conv2dOptions): string {
+  const { stride, padding, dilation } = optionsOf(op, options);
+  const pair = (value?: Pair) => (typeof value === "number" ? [value, value] : value);
+  return toJson(op, { ...options, stride: pair(stride), padding: pair(padding), dilation: pair(dilation) });
+}
+
+/** @internal */
+export function randomSeed(): number {
+  return Math.floor(Math.random() * Number.MAX_SAFE_INTEGER);
+}

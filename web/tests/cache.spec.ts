@@ -1,0 +1,173 @@
+// Downloads and the cache. They are the same on every back end, so they run on one.
+
+import { cpSync, readFileSync, utimesSync, writeFileSync } from "node:fs";
+import { expect, type Page } from "@playwright/test";
+import type { LoadOptions } from "../package/dist/types/models/index.js";
+import { chat, error, inRepository, test as base, TINY, visit } from "./page";
+
+const MIB = 1 << 20;
+const WEIGHTS = "/model/model.safetensors";
+
+/** The tiny model at /model, its header padded so that its weights take four parts. */
+const test = base.extend<{ weights: string }>({
+  weights: [
+    async ({ server }, use, { outputDir }) => {
+      cpSync(inRepository(`tests${TINY}`), (server.mounts["/model/"] = outputDir), { recursive: true });
+      const path = `${outputDir}/model.safetensors`;
+      const file = readFileSync(path);
+      const end = 8 + file.readUInt32LE();
+      file.writeUInt32LE(end - 8 + 14 * MIB);
+      writeFileSync(
+        path,
+        Buffer.concat([file.subarray(0, end), Buffer.alloc(14 * MIB, " "), file.subarray(end)]),
+      );
+      await use(path);
+    },
+    { auto: true },
+  ],
+});
+
+/** Loads a model, and gives its answer or the error, and what is then cached. */
+function load(page: Page, source = "/model", options: LoadOptions & { abortAt?: number } = {}) {
+  return page.evaluate(
+    async ({ source, options: { abortAt = Infinity, ...options }, prompt }) => {
+      const [warnings, controller] = [[] as string[], new AbortController()];
+      let text = undefined as string | undefined;
+      const failure = await caught(async () => {
+        const model = await openModel(source, {
+          ...options,
+          signal: controller.signal,
+          onWarning: (warning) => warnings.push(warning),
+          onProgress: ({ done }) => done >= abortAt && controller.abort("aborted"),
+        });
+        text = await model.generate(prompt, { maxTokens: 12, temperature: 0 }).finish();
+        model.dispose();
+      });
+      const cached = (await models.listCache()).map(({ complete }) => (complete ? "complete" : "unfinished"));
+      return { outcome: text ?? failure, warnings, cached };
+    },
+    { source, options, prompt: chat.prompt },
+  );
+}
+
+const LOADED = { outcome: chat.text, warnings: [], cached: ["complete"] };
+
+test.describe("downloads", { tag: "@no-webgpu" }, () => {
+  test("a second load needs no network, until the cache is cleared", async ({ page, server }) => {
+    expect(await load(page)).toEqual(LOADED);
+    await visit(page, server, false);
+    server.requests.length = 0;
+    expect(await load(page, `${server.origin}/model/`)).toEqual(LOADED);
+    expect(server.requests.filter((path) => !path.startsWith("/dist/"))).toEqual([]);
+
+    const [listed] = await page.evaluate(() => models.listCache());
+    expect(listed?.source).toBe(`${server.origin}/model/`);
+    expect((listed?.bytes ?? NaN) / MIB).toBeCloseTo(14.1, 1);
+    expect(await page.evaluate(() => models.clearCache("/other").then(models.listCache))).toHaveLength(1);
+    expect(await page.evaluate(() => models.clearCache("/model").then(models.listCache))).toEqual([]);
+    expect(await load(page, "/model", { cache: false })).toEqual({ ...LOADED, cached: [] });
+    expect(server.requests).toContain("/model/config.json");
+  });
+
+  test("a Hub id is fetched from the Hub, and cached by that id", async ({ page, context, server }) => {
+    await context.route("https://huggingface.co/**", async (route) => {
+      const url = route
+        .request()
+        .url()
+        .replace("https://huggingface.co/some/model/resolve/main", server.origin + TINY);
+      await route.fulfill({
+        response: await route.fetch({ url: url.startsWith(server.origin) ? url : server.origin }),
+      });
+    });
+    server.headers["access-control-allow-origin"] = "*";
+    expect(await load(page, "some/model")).toEqual(LOADED);
+    expect(await page.evaluate(() => models.listCache())).toMatchObject([{ source: "some/model" }]);
+  });
+
+  test("two loads at once download once", async ({ page, server }) => {
+    expect(await Promise.all([load(page), load(page)])).toEqual([LOADED, LOADED]);
+    expect(server.requests.filter((path) => path.startsWith(WEIGHTS))).toHaveLength(1);
+  });
+
+  test("a dropped connection is resumed", async ({ page, server }) => {
+    server.interrupt = { after: 9 * MIB, then: "drop" };
+    expect(await load(page)).toEqual(LOADED);
+    const ranges = server.requests.filter((path) => path.startsWith(WEIGHTS));
+    expect(ranges).toEqual([`${WEIGHTS} bytes=0-`, expect.stringMatching(/bytes=(4194304|8388608)-$/)]);
+  });
+
+  for (const changed of [false, true]) {
+    const title = changed ? "starts again if the file has changed" : "is resumed by the next";
+    test(`an aborted load ${title}`, async ({ page, server, weights }) => {
+      server.interrupt = { after: 14 * MIB, then: "stall" };
+      const aborted = await load(page, "/model", { abortAt: 9 * MIB });
+      expect(aborted).toEqual({ outcome: { name: "aborted" }, warnings: [], cached: ["unfinished"] });
+      if (changed) utimesSync(weights, 1, 1);
+      server.requests.length = 0;
+      expect(await load(page)).toEqual(LOADED);
+      const ranges = server.requests.filter((path) => path.startsWith(WEIGHTS));
+      expect(ranges).toEqual([
+        expect.stringMatching(/bytes=[1-9]\d+-$/),
+        ...(changed ? [`${WEIGHTS} bytes=0-`] : []),
+      ]);
+    });
+  }
+
+  test("bad answers are named and not cached, and a retry works", async ({ page, server, weights }) => {
+    const html = "<!DOCTYPE html><title>My app</title>";
+    for (const [file, status, body, failure] of [
+      ["config.json", 200, html, error("FileError", "not-found", /config\.json: .*HTML page/)],
+      ["model.safetensors", 200, html, error("FileError", "not-found", /model\.safetensors: .*HTML page/)],
+      ["config.json", 404, "", error("FileError", "not-found", /config\.json: no such file \(HTTP 404\)/)],
+      ["config.json", 401, "", error("FileError", "not-found", /sign-in/)],
+      ["tokenizer.json", 503, "", error("FileError", "network", /tokenizer\.json: .*HTTP 503/)],
+      ["tokenizer.json", 200, '{"version": ', error("FileError", "format", /tokenizer\.json/)],
+      [
+        "model.safetensors",
+        200,
+        readFileSync(weights).subarray(0, -1),
+        error("FileError", "format", /cut off/),
+      ],
+    ] as const) {
+      server.intercept = (path, response) =>
+        path === `/model/${file}` && !!response.writeHead(status).end(body);
+      expect(await load(page)).toEqual({ outcome: failure, warnings: [], cached: [] });
+    }
+    server.intercept = undefined;
+    [server.ranges, server.interrupt] = [false, { after: MIB, then: "drop" }];
+    expect((await load(page)).outcome).toEqual(
+      error("FileError", "network", /model\.safetensors: the download failed/),
+    );
+
+    // An optional file that is absent, on a server that answers for it with its page; then offline.
+    server.intercept = (path, response) => path.endsWith(".jinja") && !!response.end(html);
+    expect(await load(page)).toEqual(LOADED);
+    server.intercept = (path, response) => path.startsWith("/model/") && !!response.destroy();
+    expect(await load(page)).toEqual(LOADED);
+  });
+
+  for (const ranges of [true, false]) {
+    test(`a full cache warns once, ${ranges ? "with" : "without"} ranges`, async ({ page, server }) => {
+      server.ranges = ranges;
+      const browser = await page.context().newCDPSession(page);
+      await browser.send("Storage.overrideQuotaForOrigin", { origin: server.origin, quotaSize: 6 * MIB });
+      const warnings = [expect.stringMatching(/not cached.*storage is full/)];
+      expect(await load(page)).toEqual({ outcome: chat.text, warnings, cached: [] });
+    });
+  }
+
+  test("the cache's first format is still read", async ({ page, server }) => {
+    await page.evaluate(async (source) => {
+      const cache = await caches.open(`brainfloat-v1 ${location.origin}/old/`);
+      const files: Record<string, number> = {};
+      for (const file of ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]) {
+        const blob = await (await fetch(`${source}/${file}`)).blob();
+        await cache.put(`https://brainfloat.invalid/${file}/0`, new Response(blob));
+        files[file] = blob.size;
+      }
+      await cache.put("https://brainfloat.invalid/manifest", Response.json({ files, absent: {} }));
+    }, TINY);
+    expect(await load(page, "/old")).toEqual(LOADED);
+    expect(server.requests).not.toContain("/old/config.json");
+  });
+});

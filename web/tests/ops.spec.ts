@@ -1,0 +1,189 @@
+// Every op through its JavaScript method, against PyTorch's values and gradients.
+
+import { readdirSync, readFileSync } from "node:fs";
+import { expect } from "@playwright/test";
+import type { Tensor } from "../package/dist/types/index.js";
+import { inRepository, test } from "./page";
+
+interface Data {
+  shape: number[];
+  float: boolean;
+  /** `null` stands for minus infinity. */
+  values: (number | null)[];
+}
+
+interface Case {
+  op: string;
+  args: Record<string, unknown>;
+  inputs: Data[];
+  output: Data;
+  gradients: (Data | null)[];
+}
+
+interface Run {
+  kind: "sgd" | "adamw";
+  options: object;
+  start: Data[];
+  steps: { rate: number; gradients: Data[] }[];
+  end: Data[];
+}
+
+const FOLDER = inRepository("tests/fixtures/ops");
+
+function read<T>(file: string): T[] {
+  return readFileSync(`${FOLDER}/${file}`, "utf8")
+    .trim()
+    .split("\n")
+    .map((line) => JSON.parse(line) as T);
+}
+
+/** Within f32 rounding and a GPU's elementary functions, relative to the largest value. */
+function expectClose(
+  got: { shape: readonly number[]; values: number[] } | undefined,
+  wanted: Data,
+  what: string,
+) {
+  const values = wanted.values.map((value) => value ?? -Infinity);
+  const tolerance = 1e-4 * Math.max(1, ...values.map(Math.abs).filter(Number.isFinite));
+  const close = (value: number, i: number) =>
+    value === values[i] || Math.abs(value - (values[i] ?? NaN)) <= tolerance;
+  expect(
+    { shape: got?.shape, values: got?.values.map((value, i) => (close(value, i) ? values[i] : value)) },
+    what,
+  ).toEqual({
+    shape: wanted.shape,
+    values,
+  });
+}
+
+for (const file of readdirSync(FOLDER).filter((file) => file !== "optimizers.jsonl")) {
+  test(`the ops of ${file}`, async ({ page }) => {
+    const cases = read<Case>(file);
+    const results = await page.evaluate(async (cases) => {
+      const device = await openDevice({ dtype: "f32" });
+      const apply = ({ op, args }: Case, x: Tensor, ...rest: Tensor[]) => {
+        const [y, z, mask] = rest as [Tensor, Tensor, Tensor?];
+        const given = Object.fromEntries(
+          Object.entries(args).map(([key, value]) => [key, value ?? undefined]),
+        );
+        const { size, causal, ...options } = given;
+        if (op === "checkpoint") return bf.checkpoint([x, y], (x, w) => x.matmul(w).tanh().mul(x));
+        const unusual: Record<string, unknown[]> = {
+          cat: [rest, given.axis],
+          index_select: [given.axis, y],
+          gather: [given.axis, y],
+          layer_norm: [y, z, given.eps],
+          conv2d: [y, z, options],
+          max_pool2d: [size, options],
+          avg_pool2d: [size, options],
+          attention: [y, z, { mask, isCausal: causal, ...options }],
+        };
+        const camelCase = op.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase());
+        const method = Reflect.get(
+          x,
+          op === "attention" ? "scaledDotProductAttention" : camelCase,
+        ) as () => Tensor;
+        return Reflect.apply(method, x, unusual[op] ?? [...rest, ...Object.values(given)]) as Tensor;
+      };
+      const read = async (tensor: Tensor) => ({
+        shape: tensor.shape,
+        values: [...(await tensor.toFloat32Array())],
+      });
+      const results = [];
+      for (const one of cases) {
+        const inputs = one.inputs.map(({ shape, float, values }) => {
+          const data = values.map((value) => value ?? -Infinity);
+          return device.tensor(data, { shape, dtype: float ? "f32" : "u32", requiresGrad: float });
+        });
+        const output = apply(one, ...(inputs as [Tensor]));
+        const upstream = Array.from({ length: output.numel() }, (_, i) => (((i * 7) % 11) - 4.5) / 4);
+        const loss = () => output.mul(device.tensor(upstream, { shape: output.shape })).sum();
+        const found = one.gradients.some(Boolean) ? loss().backward() : undefined;
+        const gradients = inputs.map(async (x, i) =>
+          found && one.gradients[i] ? read(found.get(x)) : undefined,
+        );
+        results.push({ output: await read(output), gradients: await Promise.all(gradients) });
+      }
+      return results;
+    }, cases);
+
+    expect(cases.length).toBeGreaterThan(0);
+    for (const [index, { op, args, output, gradients }] of cases.entries()) {
+      const what = `${op} ${JSON.stringify(args)}`;
+      expectClose(results[index]?.output, output, what);
+      for (const [i, gradient] of gradients.entries()) {
+        if (gradient) expectClose(results[index]?.gradients[i], gradient, `gradient ${i} of ${what}`);
+      }
+    }
+  });
+}
+
+test("the optimisers follow PyTorch's", async ({ page }) => {
+  const runs = read<Run>("optimizers.jsonl");
+  const results = await page.evaluate(async (runs) => {
+    const device = await openDevice({ dtype: "f32" });
+    const tensor = ({ values, shape }: Data) => device.tensor(values as number[], { shape });
+    const train = async ({ kind, options, start, steps }: Run) => {
+      const weights = start.map((data) => tensor(data).withGrad());
+      const optimizer = bf.Optimizer[kind](weights, options);
+      const rates = steps.map(({ gradients }) => {
+        const rate = optimizer.learningRate;
+        const terms = gradients.map((gradient, i) =>
+          tensor(gradient)
+            .mul(weights[i] ?? NaN)
+            .sum(),
+        );
+        optimizer.step(terms.reduce((a, b) => a.add(b)).backward());
+        return rate;
+      });
+      const read = weights.map(async (w) => ({ shape: w.shape, values: [...(await w.toFloat32Array())] }));
+      return { rates, end: await Promise.all(read), skipped: await optimizer.skippedSteps() };
+    };
+    return Promise.all(runs.map(train));
+  }, runs);
+
+  expect(runs.length).toBeGreaterThan(0);
+  for (const [index, { options, steps, end }] of runs.entries()) {
+    expect(results[index]).toMatchObject({
+      rates: steps.map(({ rate }) => expect.closeTo(rate, 9)),
+      skipped: 0,
+    });
+    end.forEach((weight, i) => expectClose(results[index]?.end[i], weight, JSON.stringify(options)));
+  }
+});
+
+test("tensors are made, described and read", async ({ page }) => {
+  const got = await page.evaluate(async () => {
+    const device = await openDevice();
+    const f32 = { dtype: "f32", seed: 1 } as const;
+    const [uniform, normal] = [device.uniform([4096], 2, 4, f32), device.normal([4096], 1, 3, f32)];
+    const w = device.ones([1], { requiresGrad: true });
+    const long = Float32Array.from({ length: 2 ** 21 + 3 }, (_, i) => i % 251);
+    const back = await device.tensor(long).toFloat32Array();
+    return {
+      rows: await device.tensor([Float32Array.of(1, 2), Uint8Array.of(3, 4)]).toArray(),
+      scalar: await device.tensor(2.5).toArray(),
+      index: await device.tensor([2 ** 32 - 1], { dtype: "u32" }).item(),
+      view: [...(await device.fromBits(Uint16Array.of(0, 0x3f80, 0x4000).subarray(1)).toFloat32Array())],
+      long: back.length === long.length && back.every((value, i) => value === long[i]),
+      moments: await Promise.all([uniform.mean(), normal.mean(), normal.var().sqrt()].map((x) => x.item())),
+      dropped: await device.ones([4096]).dropout(0.25, 1).eq(0).to("f32").mean().item(),
+      graph: [w.neg(), w.detach(), bf.noGrad(() => w.neg())].map((x) => x.requiresGrad),
+      text: [String(w), await device.tensor([1, 2.5]).format()],
+    };
+  });
+  expect(got).toEqual({
+    rows: [
+      [1, 2],
+      [3, 4],
+    ],
+    scalar: 2.5,
+    index: 2 ** 32 - 1,
+    view: [1, 2],
+    long: true,
+    moments: [expect.closeTo(3, 1), expect.closeTo(1, 0.5), expect.closeTo(3, 0.5)],
+    dropped: expect.closeTo(0.25, 1),
+    graph: [true, false, false],
+    text: ["tensor(shape=[1], dtype=bf16)", "tensor([1.0, 2.5], shape=[2], dtype=bf16)"],
+  });
+});
