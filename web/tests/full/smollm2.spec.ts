@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
-import { homedir } from "node:os";
 import { expect } from "@playwright/test";
 import { type Chat, inRepository, test, visit } from "../page";
+import { snapshot } from "./snapshot";
 
 const NEW_TOKENS = 24;
 /** Logits closer than this may swap places once the KV cache is rounded to bf16. */
@@ -12,20 +12,12 @@ const expected = JSON.parse(
   margins: number[];
 };
 
-/** The copy that the Rust tests have downloaded. */
-function snapshot(): string {
-  const { HF_HUB_CACHE, HF_HOME, XDG_CACHE_HOME = `${homedir()}/.cache` } = process.env;
-  const hub = HF_HUB_CACHE ?? `${HF_HOME ?? `${XDG_CACHE_HOME}/huggingface`}/hub`;
-  const model = `${hub}/models--HuggingFaceTB--SmolLM2-135M-Instruct`;
-  return `${model}/snapshots/${readFileSync(`${model}/refs/main`, "utf8").trim()}`;
-}
-
 test("SmolLM2-135M gives transformers' tokens, and loads again without the network", async ({
   page,
   server,
   webgpu,
 }) => {
-  server.mounts["/smollm2/"] = snapshot();
+  server.mounts["/smollm2/"] = snapshot("HuggingFaceTB/SmolLM2-135M-Instruct");
   const got = await page.evaluate(
     async ({ prompt, maxTokens }) => {
       let [longestPause, last] = [0, performance.now()];
