@@ -36,7 +36,8 @@ conda_install() {
 }
 
 make_venv() {
-  have python3 || die "install Python 3.11 or later"
+  python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null ||
+    die "install Python 3.11 or later, as python3"
   python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
   python3 -m venv "$1"
 }

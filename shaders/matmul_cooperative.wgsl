@@ -74,7 +74,8 @@ fn multiply_in_f32(tile: Tile, local: u32) {
         let column = tile.column + i % (COLUMNS / 4u) * 4u;
         var sums = mat4x4f();
         for (var k = 0u; k < p.k; k += 4u) {
-            sums += transpose(b_block(tile.batch, column, p.n, k)) * a_block(tile.batch, row, p.m, k);
+            let columns = transpose(b_block(b_starts(tile.batch, column, p.n), k));
+            sums += columns * a_block(a_starts(tile.batch, row, p.m), k);
         }
         finish_block(tile.batch, row, column, sums);
     }

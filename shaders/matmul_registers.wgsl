@@ -13,20 +13,25 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
     let column = (tile / row_tiles % column_tiles * THREADS + local) * COLUMN_BLOCKS * 4u;
     let batch = tile / (row_tiles * column_tiles);
 
+    var row_starts: array<vec4u, ROW_BLOCKS>;
+    var column_starts: array<vec4u, COLUMN_BLOCKS>;
+#unroll r ROW_BLOCKS
+    row_starts[r] = a_starts(batch, row + r * 4u, p.m);
+#end
+#unroll c COLUMN_BLOCKS
+    column_starts[c] = b_starts(batch, column + c * 4u, p.n);
+#end
+
     var sums: array<mat4x4f, ROW_BLOCKS * COLUMN_BLOCKS>;
     for (var k = 0u; k < p.k; k += 4u) {
         var columns: array<mat4x4f, COLUMN_BLOCKS>;
 #unroll c COLUMN_BLOCKS
-        columns[c] = transpose(b_block(batch, column + c * 4u, p.n, k));
+        columns[c] = transpose(b_block(column_starts[c], k));
 #end
 #unroll r ROW_BLOCKS
-        let rows = transpose(a_block(batch, row + r * 4u, p.m, k));
+        let rows = a_block(row_starts[r], k);
 #unroll c COLUMN_BLOCKS
-        var block = sums[r * COLUMN_BLOCKS + c];
-#unroll depth 4
-        block = add_outer(block, rows[depth], columns[c][depth]);
-#end
-        sums[r * COLUMN_BLOCKS + c] = block;
+        sums[r * COLUMN_BLOCKS + c] += columns[c] * rows;
 #end
 #end
     }

@@ -4,6 +4,8 @@
 //   matvec_workgroup  a team of LANES, summed through workgroup memory
 //   matvec_subgroup   a subgroup, summed without a barrier
 //
+// With PAIRED, where `b` lies as [k, n], a team owns eight, so that it reads more of each cache line.
+//
 // Two fusions save dispatches. With `norm`, `a` is RMS-normalised first: the scale is one number, so it is
 // applied to the sums. With GATED, `b` has 2n rows and the result is silu(first half) · second half.
 
@@ -11,43 +13,36 @@
 #import activations
 #input norm   // [k]
 
+const OWNED = 4u << PAIRED;
+
 struct Sums {
     values: vec4f,
-    ups: vec4f,
+    others: vec4f,   // with GATED or PAIRED
     squares: f32,
 }
 
 fn partial_sums(batch: u32, row: u32, column: u32, lane: u32, lanes: u32) -> Sums {
     var sums = Sums();
     let start = p.a.x + batch * p.a.y + row * p.a.z;
-    var k = lane * 4u;
-#if b_ALONG_ROWS
-#if norm
-#else
-    // Whole blocks need neither the clamps nor the transpose of `b_block`. SwiftShader would also load `p`
-    // again in every turn.
-    let whole = p.k & ~3u;
-    let stride = p.b.w / 4u;
-    var at = (p.b.x + batch * p.b.y + min(column, p.n - 4u)) / 4u + k * stride;
-    var values = vec4f();
-    for (; k < whole; k += lanes * 4u) {
-        let x = a_run(start, k);
-        values += x.x * b_vector(at) + x.y * b_vector(at + stride) + x.z * b_vector(at + 2u * stride)
-            + x.w * b_vector(at + 3u * stride);
-        at += lanes * 4u * stride;
-    }
-    sums.values = values;
+    let first = b_starts(batch, column, p.n);
+#if GATED
+    let second = b_starts(batch, p.n + column, 2u * p.n);
 #end
+#if PAIRED
+    let second = b_starts(batch, column + 4u, p.n);
 #end
-    for (; k < p.k; k += lanes * 4u) {
+    for (var k = lane * 4u; k < p.k; k += lanes * 4u) {
         var x = a_run(start, k);
 #if norm
         sums.squares += dot(x, x);
         x *= norm_head(k, p.k - k);
 #end
-        sums.values += x * b_block(batch, column, p.n, k);
+        sums.values += x * b_block(first, k);
 #if GATED
-        sums.ups += x * b_block(batch, p.n + column, 2u * p.n, k);
+        sums.others += x * b_block(second, k);
+#end
+#if PAIRED
+        sums.others += x * b_block(second, k);
 #end
     }
     return sums;
@@ -63,9 +58,14 @@ fn finish_sums(batch: u32, row: u32, column: u32, sums: Sums) {
 #end
     var values = with_bias(sums.values * scale, column);
 #if GATED
-    values = silu(values) * with_bias(sums.ups * scale, p.n + column);
+    values = silu(values) * with_bias(sums.others * scale, p.n + column);
 #end
     finish(batch, row, column, values);
+#if PAIRED
+    if column + 4u < p.n {
+        finish(batch, row, column + 4u, with_bias(sums.others * scale, column + 4u));
+    }
+#end
 }
 
 #if SHARED
@@ -81,9 +81,9 @@ fn main(
     @builtin(subgroup_size) lanes: u32,
 #end
 ) {
-    let tiles = ceil_div(p.n, TEAMS * 4u);
+    let tiles = ceil_div(p.n, TEAMS * OWNED);
     let tile = group_index(group);
-    let first = tile % tiles * TEAMS * 4u;
+    let first = tile % tiles * TEAMS * OWNED;
     let row = tile / tiles % p.m;
     let batch = tile / (tiles * p.m);
 
@@ -91,10 +91,10 @@ fn main(
     // Whatever their size, the subgroups share out the workgroup's teams. The self-test checks that they are
     // runs of neighbouring invocations.
     for (var team = local / lanes; team < TEAMS; team += THREADS / lanes) {
-        let mine = partial_sums(batch, row, first + team * 4u, lane, lanes);
-        let sums = Sums(subgroupAdd(mine.values), subgroupAdd(mine.ups), subgroupAdd(mine.squares));
+        let mine = partial_sums(batch, row, first + team * OWNED, lane, lanes);
+        let sums = Sums(subgroupAdd(mine.values), subgroupAdd(mine.others), subgroupAdd(mine.squares));
         if lane == 0u {
-            finish_sums(batch, row, first + team * 4u, sums);
+            finish_sums(batch, row, first + team * OWNED, sums);
         }
     }
 #else
@@ -102,7 +102,7 @@ fn main(
     const LANES = THREADS / TEAMS;
     let team = select(local / LANES, local % TEAMS, b_ALONG_ROWS != 0u);
     let lane = select(local % LANES, local / TEAMS, b_ALONG_ROWS != 0u);
-    var sums = partial_sums(batch, row, first + team * 4u, lane, LANES);
+    var sums = partial_sums(batch, row, first + team * OWNED, lane, LANES);
 #if SHARED
     let slot = team * LANES + lane;
     for (var reach = LANES / 2u; reach > 0u; reach /= 2u) {
@@ -112,12 +112,12 @@ fn main(
         workgroupBarrier();
         if lane < reach {
             let other = partials[slot + reach];
-            sums = Sums(sums.values + other.values, sums.ups + other.ups, sums.squares + other.squares);
+            sums = Sums(sums.values + other.values, sums.others + other.others, sums.squares + other.squares);
         }
     }
 #end
     if lane == 0u {
-        finish_sums(batch, row, first + team * 4u, sums);
+        finish_sums(batch, row, first + team * OWNED, sums);
     }
 #end
 }

@@ -29,21 +29,9 @@ mod platform {
 mod platform {
     use std::fmt::{Debug, Display, Formatter, LowerExp, Result};
 
-    use wasm_bindgen::prelude::*;
-
     use super::Decimal;
-
-    #[wasm_bindgen]
-    extern "C" {
-        #[wasm_bindgen(js_name = String)]
-        fn to_string(value: f64) -> String;
-
-        #[wasm_bindgen(js_namespace = ["Number", "prototype", "toFixed"], js_name = call)]
-        fn to_fixed(value: f64, digits: usize) -> String;
-
-        #[wasm_bindgen(js_namespace = ["Number", "prototype", "toExponential"], js_name = call)]
-        fn to_exponential(value: f64) -> String;
-    }
+    pub use crate::browser::parse_number as parse;
+    use crate::browser::{to_exponential, to_fixed, to_string};
 
     impl Display for Decimal {
         fn fmt(&self, f: &mut Formatter<'_>) -> Result {
@@ -72,10 +60,6 @@ mod platform {
                 _ => LowerExp::fmt(self, f),
             }
         }
-    }
-
-    pub fn parse(text: &str) -> Option<f64> {
-        web_sys::js_sys::JSON::parse(text).ok()?.as_f64()
     }
 }
 

@@ -36,6 +36,10 @@ impl DType {
         !matches!(self, Self::U32)
     }
 
+    pub(crate) fn expect_float(self, op: &'static str) -> Result<()> {
+        if self.is_float() { Ok(()) } else { Err(Error::dtype(op, "bf16, f16 or f32", self)) }
+    }
+
     pub(crate) const fn is_packed(self) -> bool {
         matches!(self, Self::BF16 | Self::F16)
     }

@@ -28,6 +28,8 @@
 #[cfg_attr(not(feature = "models"), allow(dead_code, unused_imports, reason = "a part serves only models"))]
 mod backend;
 pub mod bench;
+#[cfg(target_arch = "wasm32")]
+mod browser;
 mod decimal;
 mod device;
 mod dtype;
@@ -48,6 +50,7 @@ mod ops;
 mod optim;
 mod options;
 mod poll;
+mod slots;
 #[cfg(feature = "models")]
 mod sources;
 mod tensor;
@@ -55,6 +58,7 @@ mod tensor;
 mod tests;
 #[cfg(feature = "models")]
 mod text;
+mod threefry;
 #[cfg(feature = "models")]
 mod train;
 #[cfg(all(feature = "js", target_arch = "wasm32"))]

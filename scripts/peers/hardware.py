@@ -19,35 +19,40 @@ MATMUL = "4096,4096,4096"
 MATVEC = "1,4096,8192"
 
 
-def torch_gpu() -> torch.device:
-    device = torch.accelerator.current_accelerator(check_available=True)
-    if device is None:
-        raise SystemExit("this PyTorch sees no GPU; set REFERENCE_PYTHON to a Python whose does")
-    return device
-
-
 def measure(ours: Ours, rounds: int) -> list[Row]:
     if fallback := ours.device("auto")["fallback"]:
         raise SystemExit(f"there is no hardware GPU to measure: {fallback}")
-    device = torch_gpu()
+    device = torch.accelerator.current_accelerator(check_available=True)
+    if device is None:
+        print("\nNo model is compared: this PyTorch sees no GPU. REFERENCE_PYTHON selects another.")
+        return kernels(ours)
+    return kernels(ours) + model(ours, device, rounds)
+
+
+def kernels(ours: Ours) -> list[Row]:
     matmul = ours.matmul("bf16", MATMUL)
     matvec, matvec_f32 = ours.matmul("bf16", MATVEC), ours.matmul("f32", MATVEC)
-    with tempfile.TemporaryDirectory() as parent:
-        model = replace(ours, model=write_config(MODEL, Path(parent)))
-        work = (PROMPT_TOKENS, NEW_TOKENS, "--random-weights")
-        us, peer = interleave(
-            rounds,
-            {
-                "brainfloat": lambda: speed_of(model.bench("gpu", "bf16", *work)),
-                "PyTorch": PyTorch.random(model.model, device).bench,
-            },
-        )
     peak, copy = matmul["ceilings"]["gflops"], matvec["ceilings"]["copy_gb_per_s"]
     rates = [1 / run["seconds"] for run in (matvec, matvec_f32)]
     return [
         Row(f"matmul {MATMUL}, GFLOP/s", matmul["gflops"], "fp32 peak", peak, ("≥", 0.5)),
         Row(f"matvec {MATVEC}, GB/s", matvec["gb_per_s"], "copy", copy, ("≥", 0.75)),
         Row(f"matvec {MATVEC}, a second", rates[0], "brainfloat f32", rates[1], ("≥", 1.7)),
+    ]
+
+
+def model(ours: Ours, device: torch.device, rounds: int) -> list[Row]:
+    with tempfile.TemporaryDirectory() as parent:
+        large = replace(ours, model=write_config(MODEL, Path(parent)))
+        work = (PROMPT_TOKENS, NEW_TOKENS, "--random-weights")
+        us, peer = interleave(
+            rounds,
+            {
+                "brainfloat": lambda: speed_of(large.bench("gpu", "bf16", *work)),
+                "PyTorch": PyTorch.random(large.model, device).bench,
+            },
+        )
+    return [
         Row(PROMPT, us.prompt, f"PyTorch eager, {device}", peer.prompt),
         Row(DECODE, us.decode, f"PyTorch eager, {device}", peer.decode, ("≥", 2)),
     ]

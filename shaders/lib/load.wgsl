@@ -70,7 +70,7 @@ fn $_vector(i: u32) -> vec4f {
 // The four values from `i` on.
 fn $_quad(i: u32) -> vec4f {
 #if $_ALIGNED
-    return $_vector(i / 4u);
+    return $_vector(i >> 2u);
 #else
     return bitcast<vec4f>($_bits(i + IOTA));
 #end

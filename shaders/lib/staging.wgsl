@@ -35,12 +35,12 @@ fn a_staged(tile: Tile, k: u32, part: vec2u) -> mat4x4f {
     if k + part.y >= p.k {
         return mat4x4f();
     }
-    return a_block(tile.batch, tile.row + part.x * 4u, p.m, k + part.y);
+    return a_block(a_starts(tile.batch, tile.row + part.x * 4u, p.m), k + part.y);
 }
 
 fn b_staged(tile: Tile, k: u32, part: vec2u) -> mat4x4f {
     if k + part.y >= p.k {
         return mat4x4f();
     }
-    return b_block(tile.batch, tile.column + part.x * 4u, p.n, k + part.y);
+    return b_block(b_starts(tile.batch, tile.column + part.x * 4u, p.n), k + part.y);
 }

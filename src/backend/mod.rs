@@ -2,7 +2,6 @@
 
 pub(crate) mod cpu;
 pub(crate) mod gpu;
-pub(crate) mod slots;
 
 use std::pin::Pin;
 

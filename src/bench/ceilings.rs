@@ -56,7 +56,7 @@ pub async fn ceilings(device: &Device) -> Result<Ceilings> {
 /// In billions of bytes a second.
 pub(super) async fn read_speed(device: &Device) -> Result<f64> {
     // Server processors have caches of hundreds of megabytes.
-    let large_caches = device.limits().is_none() && cfg!(not(target_arch = "wasm32"));
+    let large_caches = !device.is_gpu() && cfg!(not(target_arch = "wasm32"));
     let x = stream(device, if large_caches { 4 * STREAM_BYTES } else { STREAM_BYTES })?;
     let len = x.numel() / CEILING_READS;
     Ok(4.0 * (x.numel() + len) as f64 / time(device, &|| ceiling(device, Some(&x), len, 0)).await? / 1e9)

@@ -4,7 +4,6 @@ use serde::Serialize;
 
 use super::ceilings::read_speed;
 use super::kernels::time_matmul;
-use crate::backend::gpu::Adapter;
 use crate::{AdapterInfo, Backend, Device, DeviceInfo, DeviceOptions, Limits, Result, SelfTest};
 
 /// What to paste into a bug report.
@@ -44,7 +43,7 @@ pub async fn doctor(options: &DeviceOptions) -> Result<Diagnosis> {
     let start = web_time::Instant::now();
     let device = Device::new(options).await?;
     let (info, open_seconds) = (device.info(), start.elapsed().as_secs_f64());
-    let adapters = if options.backend == Backend::Cpu { Vec::new() } else { Adapter::all().await };
+    let adapters = if options.backend == Backend::Cpu { Vec::new() } else { Device::adapters().await };
     let reason = info.fallback.clone().unwrap_or_else(|| match options.backend {
         Backend::Cpu => "the CPU was asked for".to_owned(),
         Backend::Gpu => "a GPU was asked for, and the best adapter passed the self-test".to_owned(),
@@ -55,7 +54,7 @@ pub async fn doctor(options: &DeviceOptions) -> Result<Diagnosis> {
         version: env!("CARGO_PKG_VERSION"),
         platform: format!("{} {}", std::env::consts::OS, std::env::consts::ARCH).trim_ascii().to_owned(),
         self_test: device.self_test(),
-        adapters: adapters.into_iter().map(|adapter| adapter.info).collect(),
+        adapters,
         limits: device.limits().cloned(),
         kernels: device.kernels().to_vec(),
         matmul_gflops: time_matmul(&device, [256, 1024, 1024], false).await?.gflops,

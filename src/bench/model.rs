@@ -100,7 +100,7 @@ pub async fn model(model: &Model, options: &ModelOptions) -> Result<ModelSpeed> 
         decode_share_of_ceiling: share(&middle, &end),
         profile: None,
     };
-    if device.limits().is_some() {
+    if device.is_gpu() {
         speed.host_seconds_per_token = Some(host_seconds(&mut decoding).await?);
     }
     if options.profile {
@@ -135,7 +135,7 @@ async fn host_seconds(decoding: &mut Decoding) -> Result<f64> {
     let (device, mut best) = (decoding.runner.model.device().clone(), f64::INFINITY);
     for _ in 0..5 {
         let (before, start) = (device.counters().submit_seconds, Instant::now());
-        let reading = decoding.repeat_step().await?.read()?;
+        let reading = decoding.repeat_step().await?;
         best = best.min(start.elapsed().as_secs_f64() - (device.counters().submit_seconds - before));
         reading.await?;
     }
@@ -144,6 +144,13 @@ async fn host_seconds(decoding: &mut Decoding) -> Result<f64> {
 
 /// A model of SmolLM2-135M's shape with random weights, which needs no file and no download.
 pub async fn standard_model(device: &Device, options: &LoadOptions) -> Result<Model> {
+    if let Some(lora) = &options.lora {
+        return Err(Error::argument(
+            "bench",
+            "no adapter for the standard model; `bench model` takes one",
+            lora,
+        ));
+    }
     let config = Config { file: "the standard model".into(), values: Default::default() }.with_defaults(
         serde_json::json!({
             "model_type": "llama", "vocab_size": 49_152, "hidden_size": 576, "intermediate_size": 1536,

@@ -4,7 +4,8 @@ use brainfloat::GenerateOptions;
 
 use crate::Outcome;
 use crate::generate::PromptArgs;
-use crate::shared::{Shared, print_report};
+use crate::report::print_report;
+use crate::shared::Shared;
 use crate::terminal::{print, print_table};
 
 const F16_MAX: f32 = 65_504.0;

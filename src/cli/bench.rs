@@ -5,7 +5,8 @@ use brainfloat::{DType, Device};
 use serde_json::json;
 
 use crate::Outcome;
-use crate::shared::{Shared, count, megabytes, print_device, print_report};
+use crate::report::{megabytes, print_device, print_report};
+use crate::shared::{Shared, count};
 use crate::terminal::{print, print_table};
 
 #[derive(clap::Args)]

@@ -8,7 +8,8 @@ use brainfloat::Error;
 use rustyline::error::ReadlineError;
 
 use crate::generate::{Sampling, announce};
-use crate::shared::{Shared, print_model_report};
+use crate::report::print_model_report;
+use crate::shared::Shared;
 use crate::terminal::{print, tell};
 use crate::{Failure, Outcome};
 

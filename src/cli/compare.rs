@@ -4,7 +4,8 @@ use brainfloat::bench::{self, CompareOptions};
 use serde_json::json;
 
 use crate::Outcome;
-use crate::shared::{Shared, count, megabytes, number, print_device, print_report};
+use crate::report::{megabytes, print_device, print_report};
+use crate::shared::{Shared, count, number};
 use crate::terminal::{print, print_table};
 
 #[derive(clap::Args)]

@@ -10,7 +10,9 @@ use brainfloat::{Dataset, Error, FinetuneOptions, ScheduleKind, Training, Traini
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::shared::{Shared, is_occupied, number, print_model_report, sweep};
+use crate::folder::{is_occupied, sweep};
+use crate::report::print_model_report;
+use crate::shared::{Shared, number};
 use crate::terminal::{escaped, print, tell};
 use crate::{Failure, Outcome};
 

@@ -5,7 +5,8 @@ use std::io::IsTerminal;
 use brainfloat::{GenerateOptions, StopReason};
 
 use crate::input::read_text;
-use crate::shared::{Shared, number, print_model_report};
+use crate::report::print_model_report;
+use crate::shared::{Shared, number};
 use crate::terminal::{print, tell};
 use crate::{Failure, Outcome};
 

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use brainfloat::DType;
 
-use crate::shared::{Shared, is_occupied, sweep};
+use crate::folder::{is_occupied, sweep};
+use crate::shared::Shared;
 use crate::terminal::{escaped, print, print_json, progress_bars, tell};
 use crate::{Failure, Outcome};
 

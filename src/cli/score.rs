@@ -6,7 +6,8 @@ use brainfloat::{DType, TensorWriter};
 
 use crate::Outcome;
 use crate::input::read_text;
-use crate::shared::{Shared, print_model_report};
+use crate::report::print_model_report;
+use crate::shared::Shared;
 use crate::terminal::print;
 
 #[derive(clap::Args)]

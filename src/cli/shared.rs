@@ -1,13 +1,9 @@
 //! The flags that every command has, and what they open.
 
-use std::io::ErrorKind;
-use std::path::{Component, Path};
-
 use brainfloat::{Backend, DType, Device, DeviceOptions, LoadOptions, Model};
 use clap::builder::{BoolishValueParser, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
-use serde::Serialize;
 
-use crate::{Failure, Outcome, terminal};
+use crate::{Outcome, terminal};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Shared options")]
@@ -102,50 +98,4 @@ impl Shared {
         Ok(Model::load_with_progress(&self.device().await?, &self.model, options, terminal::progress_bars())
             .await?)
     }
-}
-
-/// Whether an output folder holds anything but hidden files.
-pub fn is_occupied(folder: &Path) -> Outcome<bool> {
-    // `missing/../old` leads nowhere until `missing` is made, and then to `old`.
-    let detour = folder.components().any(|part| part == Component::ParentDir);
-    let made = if detour { std::fs::create_dir_all(folder) } else { Ok(()) };
-    match made.and_then(|()| folder.read_dir()) {
-        Ok(entries) => {
-            Ok(entries.flatten().any(|entry| !entry.file_name().to_string_lossy().starts_with('.')))
-        }
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-        Err(error) => Err(Failure::Error(format!("{}: {error}", folder.display()))),
-    }
-}
-
-/// Removes the unfinished files that a killed run left in an output folder.
-pub fn sweep(folder: &Path) {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(".brainfloat-")) {
-        _ = std::fs::remove_file(entry.path());
-    }
-}
-
-pub fn megabytes(bytes: u64) -> String {
-    format!("{:.1}", bytes as f64 / 1e6)
-}
-
-pub fn print_device(device: &Device) -> Outcome {
-    let info = device.info();
-    terminal::print(&format!("{} on {}\n\n", info.adapter, info.backend))
-}
-
-/// Prints `report`, an object, with the device that it was computed on.
-pub fn print_report(device: &Device, report: impl Serialize) -> Outcome {
-    let mut object = serde_json::json!(report);
-    object["device"] = serde_json::json!(device.info());
-    terminal::print_json(&object)
-}
-
-/// Prints `report` with the model's device and memory.
-pub fn print_model_report(model: &Model, report: impl Serialize) -> Outcome {
-    let mut object = serde_json::json!(report);
-    object["weight_bytes"] = model.weight_bytes().into();
-    object["peak_device_bytes"] = model.device().peak_bytes().into();
-    print_report(model.device(), object)
 }

@@ -57,10 +57,10 @@ pub fn progress_bars() -> impl Fn(Progress<'_>) + Send + Sync {
     let current: Mutex<Option<ProgressBar>> = Mutex::new(None);
     move |progress| {
         let (label, done, total) = match progress {
-            Progress::Download { file, done, total } => {
+            Progress::Download { file, done, total, .. } => {
                 (format!("downloading {}", escaped(file, &[])), done, total)
             }
-            Progress::Load { done, total } => ("loading".to_owned(), done, total),
+            Progress::Load { done, total, .. } => ("loading".to_owned(), done, total),
             _ => return,
         };
         let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);

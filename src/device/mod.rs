@@ -203,6 +203,10 @@ impl Device {
         &self.shared.tuning
     }
 
+    pub(crate) fn is_gpu(&self) -> bool {
+        self.shared.limits.is_some()
+    }
+
     pub(crate) fn limits(&self) -> Option<&Limits> {
         self.shared.limits.as_ref()
     }

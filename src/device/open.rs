@@ -22,14 +22,19 @@ struct Opened {
     tuner: Option<Tuner>,
     kernels: Vec<&'static str>,
     limits: Option<Limits>,
-    /// Whether its memory is the system's.
-    shares_memory: bool,
+    /// The most that it can allocate, where that is known.
+    memory: Option<u64>,
     /// Whether 16-bit types are stored as such.
     packs: bool,
     self_test: SelfTest,
 }
 
 impl Device {
+    /// Every adapter, best first.
+    pub(crate) async fn adapters() -> Vec<crate::AdapterInfo> {
+        Adapter::all().await.into_iter().map(|adapter| adapter.info).collect()
+    }
+
     /// Opens a device, and checks its kernels against known answers.
     ///
     /// | when | what runs | [`DeviceInfo::fallback`] |
@@ -46,9 +51,7 @@ impl Device {
 
     /// `store` keeps the tuner's choices, in place of the user's cache folder.
     pub(crate) async fn with_store(options: &DeviceOptions, store: Option<Box<dyn Store>>) -> Result<Self> {
-        if !options.dtype.is_float() {
-            return Err(Error::dtype("device", "bf16, f16 or f32", options.dtype));
-        }
+        options.dtype.expect_float("device")?;
         if let Some(bytes @ ..64) = options.max_tensor_bytes {
             return Err(Error::argument("device", "a limit of at least 64 bytes for a tensor", bytes));
         }
@@ -65,12 +68,11 @@ impl Device {
     }
 
     async fn assemble(opened: Opened, options: &DeviceOptions) -> Result<Self> {
-        let Opened { mut backend, info, tuning, tuner, kernels, limits, shares_memory, packs, self_test } =
-            opened;
+        let Opened { mut backend, info, tuning, tuner, kernels, limits, memory, packs, self_test } = opened;
         let max_bytes = [limits.as_ref().map(|limits| limits.max_binding_bytes), options.max_tensor_bytes];
         let pool = Pool::new(
             max_bytes.into_iter().flatten().fold(MAX_TENSOR_BYTES, u64::min),
-            options.memory_limit.or_else(|| system_memory().filter(|_| shares_memory)),
+            options.memory_limit.or(memory),
         );
         // The self-test overflows on purpose.
         let (baseline, _) = backend.read(None)?.await?;
@@ -128,13 +130,15 @@ async fn open_gpu(options: &DeviceOptions, store: Option<Box<dyn Store>>) -> Res
         true => Some(Tuner::new(&gpu, adapter, options.default_limits, store).await),
         false => None,
     };
+    let shares_memory =
+        cfg!(not(target_arch = "wasm32")) && matches!(adapter.info.kind, "integrated" | "software");
     Ok(Opened {
         info,
         tuner,
         tuning: gpu.tuning(),
         kernels: gpu.traits().names(),
         limits: Some(gpu.limits()),
-        shares_memory: matches!(adapter.info.kind, "integrated" | "software"),
+        memory: if shares_memory { system_memory() } else { None },
         packs,
         self_test,
         backend: Box::new(gpu),
@@ -152,7 +156,7 @@ async fn open_cpu(options: &DeviceOptions, reason: Option<Error>) -> Result<Open
         tuner: None,
         kernels: Cpu::kernels(),
         limits: None,
-        shares_memory: true,
+        memory: system_memory(),
         packs: true,
         self_test: if gpu_failed { SelfTest::Failed } else { SelfTest::Passed },
         backend: Box::new(cpu),
@@ -168,7 +172,8 @@ fn system_memory() -> Option<u64> {
     (total > 0).then_some(total)
 }
 
+/// Wasm's 4 GiB, less room for the allocations that cannot be refused.
 #[cfg(target_arch = "wasm32")]
 fn system_memory() -> Option<u64> {
-    None
+    Some((4 << 30) - (256 << 20))
 }

@@ -9,7 +9,7 @@ use super::safetensors::Entry;
 use super::values::{Kind, PIECE_BYTES, cast, decode, file_type, kind};
 use super::write::{Format, begin};
 use super::{Metadata, SLICE, Sink, TensorFile};
-use crate::{DType, Error, Result};
+use crate::{DType, Result};
 
 /// What a conversion did, and what it lost.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -30,8 +30,8 @@ pub struct Conversion {
 impl TensorFile {
     /// Writes this file to `sink`, with its floats as `dtype` if there is one.
     pub(crate) async fn convert(&self, sink: &mut dyn Sink, dtype: Option<DType>) -> Result<Conversion> {
-        if let Some(dtype) = dtype.filter(|dtype| !dtype.is_float()) {
-            return Err(Error::argument("convert", "bf16, f16 or f32", dtype));
+        if let Some(dtype) = dtype {
+            dtype.expect_float("convert")?;
         }
         let change = |from| dtype.filter(|&to| kind(from) == Kind::Float && file_type(to) != from);
         let declared: Vec<_> = (self.entries.iter())

@@ -80,7 +80,7 @@ impl AtomicFile {
     /// Waits for the disk, then replaces whatever was at the path.
     pub(crate) fn finish(self) -> Result<()> {
         let Self { name, path, temporary } = self;
-        let synced = temporary.as_file().sync_all();
+        let synced = sync(temporary.as_file());
         synced.and_then(|()| Ok(temporary.persist(path)?)).map(drop).map_err(Error::io(name.as_ref()))
     }
 }
@@ -94,6 +94,32 @@ impl Sink for AtomicFile {
         let file = self.temporary.as_file_mut();
         let written = file.seek(SeekFrom::Start(offset)).and_then(|_| file.write_all(bytes));
         written.map_err(Error::io(self.name.as_ref()))
+    }
+}
+
+/// Waits for the disk, on a file system that can. On macOS an SMB share cannot, and says ENOTSUP.
+pub(crate) fn sync(file: &std::fs::File) -> std::io::Result<()> {
+    const APPLE_ENOTSUP: i32 = 45;
+    match file.sync_all() {
+        Err(error) if cfg!(target_vendor = "apple") && error.raw_os_error() == Some(APPLE_ENOTSUP) => Ok(()),
+        other => other,
+    }
+}
+
+/// Replaces a file whole or not at all.
+#[cfg(feature = "models")]
+pub(crate) fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    let mut file = AtomicFile::create(path)?;
+    file.write_at(0, bytes)?;
+    file.finish()
+}
+
+/// Removes a file, if it is there.
+#[cfg(feature = "models")]
+pub(crate) fn remove_file(path: &Path) -> Result<()> {
+    match std::fs::remove_file(path) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::io(path)(error)),
+        _ => Ok(()),
     }
 }
 

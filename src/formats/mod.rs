@@ -15,15 +15,19 @@ pub(crate) mod safetensors;
 #[cfg(feature = "models")]
 mod text;
 mod values;
+#[cfg(feature = "models")]
+mod weights;
 pub(crate) mod write;
 
 use std::collections::BTreeMap;
 
 pub use convert::Conversion;
-#[cfg(all(feature = "models", not(target_arch = "wasm32")))]
-pub(crate) use disk::AtomicFile;
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) use disk::DiskFile;
+#[cfg(all(feature = "hub", not(target_arch = "wasm32")))]
+pub(crate) use disk::sync;
+#[cfg(all(feature = "models", not(target_arch = "wasm32")))]
+pub(crate) use disk::{AtomicFile, remove_file, write_file};
 pub use inspect::{Inspection, TensorSummary};
 #[cfg(not(target_arch = "wasm32"))]
 pub use paths::{TensorWriter, convert, inspect, save, save_with_metadata};
@@ -31,7 +35,7 @@ pub use read::TensorFile;
 #[cfg(feature = "models")]
 pub(crate) use text::{read_json, read_text};
 #[cfg(feature = "models")]
-pub(crate) use {read::cast_within_range, values::storage_type};
+pub(crate) use weights::{FLOATS, read_as, read_bytes};
 
 use crate::{BoxFuture, Result};
 

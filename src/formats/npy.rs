@@ -72,7 +72,9 @@ pub(super) async fn read(file: &dyn File) -> Result<(Entry, Order)> {
         Some(extra) => return Err(damaged(format!("there are trailing bytes after the array ({extra})"))),
         None => return Err(damaged(cut_off(file.size(), offset + bytes))),
     }
-    let base = file.name().rsplit(std::path::is_separator).next().unwrap_or_default();
+    let is_url = file.name().starts_with("http://") || file.name().starts_with("https://");
+    let path = file.name().split(|letter| is_url && matches!(letter, '?' | '#')).next().unwrap_or_default();
+    let base = path.rsplit(std::path::is_separator).next().unwrap_or_default();
     let name =
         base.rsplit_once('.').map(|(stem, _)| stem).filter(|stem| !stem.is_empty()).unwrap_or(base).into();
     let order = Order { big_endian, fortran: fortran && shape.len() > 1 && bytes > 0 };

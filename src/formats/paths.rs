@@ -128,9 +128,7 @@ pub struct TensorWriter {
 impl TensorWriter {
     /// Starts a safetensors or `.npy` file, by the path's extension. `dtype` is a float type.
     pub fn create(path: impl AsRef<Path>, name: &str, shape: &[usize], dtype: DType) -> Result<Self> {
-        if !dtype.is_float() {
-            return Err(Error::dtype("TensorWriter", "bf16, f16 or f32", dtype));
-        }
+        dtype.expect_float("TensorWriter")?;
         let mut file = AtomicFile::create(path.as_ref())?;
         let data_start = begin(&mut file, &[(name, file_type(dtype), shape)], &Metadata::new())?[0];
         Ok(Self { file, dtype, data_start, len: shape.iter().map(|&len| len as u64).product(), written: 0 })

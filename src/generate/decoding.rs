@@ -1,16 +1,16 @@
 //! The loop from one token to the next. On a GPU it stays a step ahead of the host.
 
 use super::{GenerateOptions, Runner, Sampler};
-use crate::Result;
-use crate::ops::Picked;
+use crate::ops::{Picked, TokenReading};
+use crate::{Result, Tensor};
 
 pub(crate) struct Decoding {
     pub runner: Runner,
     sampler: Sampler,
     /// The latest token that the caller got, on the device and on the host.
     last: Option<(Picked, u32)>,
-    /// The token after it, if its step is already queued.
-    ahead: Option<Picked>,
+    /// The token after it, if its step is already submitted.
+    ahead: Option<(Picked, TokenReading)>,
 }
 
 impl Decoding {
@@ -24,12 +24,10 @@ impl Decoding {
     pub async fn next(&mut self, prompt: &[u32], more: bool) -> Result<u32> {
         let model = &self.runner.model;
         // The CPU has nothing to overlap, and the first token should not wait for decoding's shaders to compile.
-        let overlaps =
-            model.device().limits().is_some() && self.sampler.stays_on_device(model.vocabulary_size());
+        let overlaps = model.device().is_gpu() && self.sampler.stays_on_device(model.vocabulary_size());
         // An audit would count the wasted step.
-        let overlaps = overlaps && more && self.last.is_some() && self.runner.probe.peaks.is_empty();
-        let picked = self.queue(prompt).await?;
-        let reading = picked.read()?;
+        let overlaps = overlaps && more && self.last.is_some() && !self.runner.probe.is_on();
+        let (picked, reading) = self.submit(prompt).await?;
         if overlaps {
             self.ahead = Some(self.step(&picked).await?);
         }
@@ -39,23 +37,29 @@ impl Decoding {
         Ok(token)
     }
 
-    /// Queues the step that gives the next token, unless it is already.
-    async fn queue(&mut self, prompt: &[u32]) -> Result<Picked> {
+    /// Submits the step that gives the next token, unless it is already.
+    async fn submit(&mut self, prompt: &[u32]) -> Result<(Picked, TokenReading)> {
         let Some((last, token)) = self.last.take() else {
             let logits = self.runner.prompt(prompt).await?;
-            return self.sampler.pick(&logits).await;
+            return self.pick(&logits).await;
         };
-        let picked = match self.ahead.take() {
-            Some(picked) => picked,
+        let step = match self.ahead.take() {
+            Some(step) => step,
             None => self.step(&last).await?,
         };
         self.runner.note_fed(token);
-        Ok(picked)
+        Ok(step)
     }
 
-    async fn step(&mut self, after: &Picked) -> Result<Picked> {
+    async fn step(&mut self, after: &Picked) -> Result<(Picked, TokenReading)> {
         let logits = self.runner.step_on_device(&after.token())?;
-        self.sampler.pick(&logits).await
+        self.pick(&logits).await
+    }
+
+    /// The read goes in the same submission as the step.
+    async fn pick(&mut self, logits: &Tensor) -> Result<(Picked, TokenReading)> {
+        let picked = self.sampler.pick(logits).await?;
+        picked.read().map(|reading| (picked, reading))
     }
 
     /// For benchmarks: forgets the prompt and the answer, and keeps the KV cache's memory.
@@ -64,11 +68,11 @@ impl Decoding {
         self.runner.forget();
     }
 
-    /// For benchmarks: queues a step in place of the latest one, and gives its token.
-    pub async fn repeat_step(&mut self) -> Result<Picked> {
+    /// For benchmarks: submits a step in place of the latest one.
+    pub async fn repeat_step(&mut self) -> Result<TokenReading> {
         let last = self.last.clone().expect("a token was decoded").0;
         let fed = self.runner.session.rewind(usize::MAX);
         self.runner.session.rewind(fed - 1);
-        self.step(&last).await
+        Ok(self.step(&last).await?.1)
     }
 }

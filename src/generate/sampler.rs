@@ -1,10 +1,10 @@
 //! Picks the next token on the device, in transformers' order: repetition penalty, temperature, top-k, top-p.
 
 use super::GenerateOptions;
-use crate::backend::cpu::{random_bits, unit_interval};
 use crate::kernels::Pick;
 use crate::models::Defaults;
 use crate::ops::Picked;
+use crate::threefry::{random_bits, unit_interval};
 use crate::{DType, Error, Model, Result, Tensor};
 
 pub(super) struct Sampler {

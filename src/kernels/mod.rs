@@ -4,6 +4,7 @@
 //! Kernels trust their parameters; the ops have checked them.
 
 mod declare;
+mod draw;
 mod params;
 #[cfg(feature = "models")]
 mod work;
@@ -75,7 +76,19 @@ impl Kernel {
 
 /// Names a back end's buffer. An id is reused only after its buffer is freed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct BufferId(pub u32);
+pub(crate) struct BufferId(u32);
+
+impl From<u32> for BufferId {
+    fn from(id: u32) -> Self {
+        Self(id)
+    }
+}
+
+impl From<BufferId> for u32 {
+    fn from(id: BufferId) -> Self {
+        id.0
+    }
+}
 
 /// A buffer, and the type to read it as.
 #[derive(Clone, Copy, Debug)]

@@ -66,6 +66,10 @@ impl Probe {
         Self { on: true, peaks: Vec::new() }
     }
 
+    pub fn is_on(&self) -> bool {
+        self.on
+    }
+
     pub fn see(&mut self, layer: &str, activations: &[&Tensor]) -> Result<()> {
         for tensor in activations.iter().filter(|_| self.on) {
             let peak = tensor.abs()?.max(None)?;

@@ -5,18 +5,13 @@
 
 use std::collections::HashSet;
 
-use safetensors::Dtype;
-
-use crate::backend::cpu::{random_bits, unit_interval};
 use crate::device::Lifetime;
-use crate::formats::safetensors::Entry;
-use crate::formats::{File, cast_within_range, storage_type};
+use crate::formats::{FLOATS, read_as, read_bytes};
 use crate::nn::{Linear, RmsNorm};
 use crate::sources::{Checkpoint, OnProgress, Progress};
+use crate::threefry::{random_bits, unit_interval};
 use crate::{DType, Device, Error, Result, Tensor};
 
-/// The types that stored weights may have.
-pub(crate) const FLOATS: [Dtype; 4] = [Dtype::BF16, Dtype::F16, Dtype::F32, Dtype::F64];
 /// Values read at a time.
 const SLICE: usize = 1 << 20;
 /// Bytes uploaded between waits for the device. A browser would otherwise queue the whole model.
@@ -134,7 +129,7 @@ impl<'a> Weights<'a> {
         }
         for start in (0..a.0.bytes).step_by(SLICE) {
             let range = start..a.0.bytes.min(start + SLICE as u64);
-            if read(a, range.clone()).await? != read(b, range).await? {
+            if read_bytes(a, range.clone()).await? != read_bytes(b, range).await? {
                 return Ok(true);
             }
         }
@@ -212,34 +207,6 @@ impl<'a> Weights<'a> {
         self.uploads.push(Upload { tensor: tensor.clone(), pieces, shift });
         Ok(tensor)
     }
-}
-
-async fn read((entry, file): (&Entry, &dyn File), range: std::ops::Range<u64>) -> Result<Vec<u8>> {
-    let mut bytes = vec![0; (range.end - range.start) as usize];
-    file.read_at(entry.offset + range.start, &mut bytes).await.map(|()| bytes)
-}
-
-/// `count` values from `start` on, plus `shift`, rounded once to `dtype`.
-pub(crate) async fn read_as(
-    found: (&Entry, &dyn File),
-    start: u64,
-    count: usize,
-    dtype: DType,
-    shift: f32,
-) -> Result<Vec<u8>> {
-    let (entry, file) = found;
-    let size = entry.dtype.bitsize() as u64 / 8;
-    let mut bytes = read(found, start * size..(start + count as u64) * size).await?;
-    if storage_type(entry.dtype) != Some(dtype) {
-        bytes = cast_within_range(entry.dtype, &bytes, dtype).map_err(|cause| Error::Overflow {
-            message: format!("{}: in tensor {:?}, {cause}; use bf16 or f32", file.name(), entry.name),
-        })?;
-    }
-    if shift != 0.0 {
-        bytes =
-            dtype.encode_all(&dtype.decode_all(&bytes).iter().map(|value| value + shift).collect::<Vec<_>>());
-    }
-    Ok(bytes)
 }
 
 /// A slice of values of a trained weight's size, twice over. Repeating them is as good for timing as fresh ones.

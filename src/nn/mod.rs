@@ -100,10 +100,3 @@ impl Activation {
         }
     }
 }
-
-impl<'a> Fusion<'a> {
-    /// Only the addition of `residual`, which must be contiguous.
-    pub fn adding(residual: &'a Tensor) -> Self {
-        Self { residual: Some(residual), ..Self::default() }
-    }
-}

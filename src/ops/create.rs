@@ -67,9 +67,7 @@ impl Device {
     }
 
     fn seeded(&self, op: &'static str, offset: f64, scale: f64, seed: u64) -> Result<Fill> {
-        if !self.dtype().is_float() {
-            return Err(Error::dtype(op, "bf16, f16 or f32", self.dtype()));
-        }
+        self.dtype().expect_float(op)?;
         let [a, b] = [offset, scale].map(|value| (value as f32).to_bits());
         Ok(Fill { a, b, seed_low: seed as u32, seed_high: (seed >> 32) as u32, ..Fill::default() })
     }

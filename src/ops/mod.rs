@@ -13,6 +13,7 @@ mod map;
 mod matmul;
 mod norm;
 mod reduce;
+mod rope;
 mod softmax;
 mod view;
 
@@ -20,11 +21,11 @@ mod view;
 mod decode;
 #[cfg(feature = "models")]
 mod pick;
+#[cfg(feature = "models")]
+mod project;
 
 pub use activation::Gelu;
 pub use attention::AttentionOptions;
-#[cfg(feature = "models")]
-pub(crate) use attention::{rope_frequencies, rope_table};
 pub use conv::{Conv2dOptions, Pool2dOptions};
 #[cfg(feature = "models")]
 pub(crate) use decode::{Heads, LayerCache};
@@ -32,4 +33,6 @@ pub use map::Operand;
 #[cfg(feature = "models")]
 pub(crate) use matmul::Fusion;
 #[cfg(feature = "models")]
-pub(crate) use pick::Picked;
+pub(crate) use pick::{Picked, TokenReading};
+#[cfg(feature = "models")]
+pub(crate) use rope::{rope_frequencies, rope_table};

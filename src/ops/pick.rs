@@ -1,15 +1,17 @@
 //! Picks a token from logits, without leaving the device.
 
 use super::reduce::Reduction;
-use crate::backend::cpu::pick_from;
 use crate::kernels::{Kernel, MAX_TOP_K, MAX_TOP_K_LEN, Pick, ReduceOp, TopK};
-use crate::{DType, Result, Tensor};
+use crate::{BoxFuture, DType, Result, Tensor};
 
 const OP: &str = "pick";
 
 /// A token on the device: its id, then the bits of the largest and the smallest logit that it was drawn from.
 #[derive(Clone)]
 pub(crate) struct Picked(Tensor);
+
+/// A [`Picked`] on its way to the host.
+pub(crate) type TokenReading = BoxFuture<'static, Result<(u32, [f32; 2])>>;
 
 impl Picked {
     /// Its id, as [1].
@@ -18,12 +20,12 @@ impl Picked {
     }
 
     /// Starts to read it back, so that work queued from now on does not hold it up.
-    pub fn read(&self) -> Result<impl Future<Output = Result<(u32, [f32; 2])>> + use<>> {
+    pub fn read(&self) -> Result<TokenReading> {
         let reading = self.0.begin_read()?;
-        Ok(async {
+        Ok(Box::pin(async {
             let [token, largest, smallest] = bytemuck::pod_read_unaligned::<[u32; 3]>(&reading.await?);
             Ok((token, [largest, smallest].map(f32::from_bits)))
-        })
+        }))
     }
 }
 
@@ -39,7 +41,7 @@ impl Tensor {
             let mut all: Vec<_> = (0..).zip(self.to_vec().await?).collect();
             all.sort_by_key(|&(_, value)| std::cmp::Reverse(crate::dtype::ordered(value)));
             let values: Vec<_> = all[..p.k as usize].iter().map(|candidate| candidate.1).collect();
-            return self.home().indices(&pick_from(&p, &values, |rank| all[rank].0), &[3]).map(Picked);
+            return self.home().indices(&p.draw(&values, |rank| all[rank].0), &[3]).map(Picked);
         }
         let [values, indices] = self.top_k(p.k as usize)?;
         let y = Self::empty(OP, self.home(), &[3], DType::U32)?;

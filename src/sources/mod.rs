@@ -39,6 +39,7 @@ pub(crate) trait Source: Send + Sync {
 #[non_exhaustive]
 pub enum Progress<'a> {
     /// A file is being downloaded. A file that is already in the cache reports nothing.
+    #[non_exhaustive]
     Download {
         /// The file's name within the model.
         file: &'a str,
@@ -48,6 +49,7 @@ pub enum Progress<'a> {
         total: u64,
     },
     /// The weights are being copied to the device.
+    #[non_exhaustive]
     Load {
         /// Bytes copied so far.
         done: u64,

@@ -6,13 +6,13 @@ use crate::layout::checked_len;
 use crate::{DType, Device, Error, Result};
 
 /// The integer that holds a stored value: `u16` for bf16 and f16, `u32` for f32 and u32.
-pub trait Bits: bytemuck::Pod + sealed::Sealed {}
+pub trait Bits: sealed::Sealed {}
 
 impl Bits for u16 {}
 impl Bits for u32 {}
 
 mod sealed {
-    pub trait Sealed {}
+    pub trait Sealed: bytemuck::Pod {}
     impl Sealed for u16 {}
     impl Sealed for u32 {}
 }

@@ -12,7 +12,7 @@ fn launches(dtype: DType, wide: bool) -> Vec<Launch> {
     let (n, float, f32, u32) = (if wide { 64 } else { 6 }, Some(dtype), Some(DType::F32), Some(DType::U32));
     let mut all = Vec::new();
     let mut add = |kernel, inputs: &[Option<DType>], outputs: &[Option<DType>]| {
-        let bind = |dtype: &Option<DType>| dtype.map(|dtype| Binding { buffer: BufferId(0), dtype });
+        let bind = |dtype: &Option<DType>| dtype.map(|dtype| Binding { buffer: 0.into(), dtype });
         all.push(Launch::new(kernel, inputs.iter().map(bind), outputs.iter().map(bind)));
     };
     // Optional operands are bound in one of the two rounds.

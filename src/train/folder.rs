@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Examples, Training, ValidationLoss};
-use crate::formats::{AtomicFile, Sink};
+use crate::formats::{AtomicFile, remove_file, write_file};
 use crate::models::{CONFIG_FILE, WEIGHTS_FILE};
 use crate::{Error, Result, TensorFile, save_with_metadata};
 
@@ -53,7 +53,7 @@ impl Training {
             return weights.finish();
         }
         // Another run's config may never stand beside these weights, not even for a moment.
-        remove(&path)?;
+        remove_file(&path)?;
         weights.finish()?;
         write_file(&path, config.as_bytes())
     }
@@ -160,18 +160,4 @@ impl Training {
 fn digest(words: impl Iterator<Item = u32>) -> String {
     let mix = |hash: u64, word| (hash ^ u64::from(word)).wrapping_mul(0x100_0000_01b3);
     format!("{:016x}", words.fold(0xcbf2_9ce4_8422_2325, mix))
-}
-
-pub(super) fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
-    let mut file = AtomicFile::create(path)?;
-    file.write_at(0, bytes)?;
-    file.finish()
-}
-
-/// Removes a file, if it is there.
-pub(super) fn remove(path: &Path) -> Result<()> {
-    match std::fs::remove_file(path) {
-        Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(Error::io(path)(error)),
-        _ => Ok(()),
-    }
 }

@@ -7,10 +7,9 @@ use safetensors::Dtype;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::folder::{remove, write_file};
 use crate::formats::safetensors::Entry;
-use crate::formats::{AtomicFile, File, Sink, write};
-use crate::models::{AdapterFiles, CONFIG_FILE, Config, FLOATS, Module, check_architecture, read_as};
+use crate::formats::{AtomicFile, FLOATS, File, Sink, read_as, remove_file, write, write_file};
+use crate::models::{AdapterFiles, CONFIG_FILE, Config, Module, check_architecture};
 use crate::nn::Factors;
 use crate::sources::{Checkpoint, OnProgress, Source, locate, require};
 use crate::{DType, Error, Progress, Result};
@@ -88,7 +87,7 @@ pub async fn merge(
     }
 
     // The config goes first and comes last, so that a folder that is not whole is no model.
-    remove(&out.join("config.json"))?;
+    remove_file(&out.join("config.json"))?;
     sink.finish()?;
     copy_companions(&*source, out).await?;
     set_dtype(&mut config.values, torch_name);
@@ -175,7 +174,7 @@ impl Sum {
 async fn copy_companions(source: &dyn Source, out: &Path) -> Result<()> {
     for name in COMPANIONS.split(' ') {
         let Some(file) = source.open(name).await? else {
-            remove(&out.join(name))?;
+            remove_file(&out.join(name))?;
             continue;
         };
         let mut copy = AtomicFile::create(&out.join(name))?;

@@ -7,6 +7,7 @@ mod folder;
 #[cfg(not(target_arch = "wasm32"))]
 mod merge;
 mod options;
+mod order;
 mod start;
 
 pub use data::Dataset;
@@ -15,6 +16,7 @@ use examples::{Examples, Text};
 pub use merge::{Merge, merge};
 use options::OP;
 pub use options::{FinetuneOptions, ScheduleKind};
+use order::Order;
 use serde::Serialize;
 use web_time::Instant;
 
@@ -77,6 +79,7 @@ pub struct Training {
     model: Model,
     options: FinetuneOptions,
     data: Examples,
+    order: Order,
     validation: Option<Examples>,
     /// Without factors: those are in `weights`.
     settings: Adapter,
@@ -143,6 +146,7 @@ impl Model {
             model: self.clone(),
             options: options.clone(),
             data,
+            order: Order::default(),
             validation,
             settings,
             weights,
@@ -173,7 +177,9 @@ impl Training {
             self.validate().await?;
         }
         let (start, step) = (Instant::now(), done + 1);
-        let batch = self.batch(done);
+        let examples = self.order.batch(self.data.all.len(), done, &self.options);
+        let batch: Vec<_> = examples.iter().flat_map(|&example| &self.data.all[example]).collect();
+        let first = examples[0];
         let tokens: u64 = batch.iter().map(|text| text.ids.len() as u64).sum();
         let (loss, gradients) = self.measure(&batch, true).await?;
         self.approve(loss)?;
@@ -191,7 +197,7 @@ impl Training {
         let validation_loss = if due { self.validate().await? } else { None };
         if step == steps && validation_loss.is_none() {
             // No later step would notice that this one has ruined the adapter.
-            let (loss, _) = self.measure(&self.batch(done)[..1], false).await?;
+            let (loss, _) = self.measure(&[&self.data.all[first][0]], false).await?;
             self.approve(loss)?;
         }
         self.report.peak_device_bytes = self.model.device().peak_bytes();
@@ -227,18 +233,6 @@ impl Training {
     /// The text of `adapter`'s config, for a model that goes by the name of `base`.
     pub(crate) fn config(&self, adapter: &Adapter, base: Option<&str>) -> String {
         adapter.config(&self.model.modules(), base)
-    }
-
-    /// The texts of the step after `done` others. They depend on nothing else, so a run resumes exactly.
-    fn batch(&self, done: u32) -> Vec<&Text> {
-        let (count, size) = (self.data.all.len(), self.options.batch_size);
-        let (pass, batch) = (done as usize / count.div_ceil(size), done as usize % count.div_ceil(size));
-        let mut order: Vec<_> = (0..count).collect();
-        for last in (1..count).rev().filter(|_| self.options.shuffle) {
-            let random = u64::from(self.options.random(pass as u32, last));
-            order.swap(last, ((random * (last as u64 + 1)) >> 32) as usize);
-        }
-        order[batch * size..].iter().take(size).flat_map(|&example| &self.data.all[example]).collect()
     }
 
     /// The mean loss of the counted tokens, and its gradients if `learn`. As many texts run together as fit.

@@ -1,8 +1,8 @@
 //! The settings of a training run.
 
-use crate::backend::cpu::random_bits;
 use crate::models::MAX_RANK;
 use crate::options::options;
+use crate::threefry::random_bits;
 use crate::{AdamWOptions, Error, Result, Schedule};
 
 pub(super) const OP: &str = "finetune";

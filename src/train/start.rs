@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{FinetuneOptions, OP};
-use crate::backend::cpu::unit_interval;
 use crate::models::{Adapter, Module};
 use crate::nn::Factors;
+use crate::threefry::unit_interval;
 use crate::{Error, Model, Result};
 
 impl FinetuneOptions {

@@ -6,19 +6,18 @@ use std::rc::Rc;
 
 use wasm_bindgen::prelude::*;
 
-use crate::backend::slots::Slots;
-use crate::kernels::BufferId;
+use crate::slots::Slots;
 use crate::{Error, Result};
 
 pub(super) type Handle = u32;
 
 thread_local! {
-    static TABLE: RefCell<Slots<Rc<dyn Any>>> = RefCell::new(Slots::new());
+    static TABLE: RefCell<Slots<Handle, Rc<dyn Any>>> = RefCell::new(Slots::new());
 }
 
 pub(super) fn hold(object: impl Any) -> Handle {
     fn insert(object: Rc<dyn Any>) -> Handle {
-        TABLE.with_borrow_mut(|table| table.insert(object)).0
+        TABLE.with_borrow_mut(|table| table.insert(object))
     }
     insert(Rc::new(object))
 }
@@ -29,13 +28,13 @@ pub(super) fn get<T: Any>(handle: Handle) -> Result<Rc<T>> {
 }
 
 fn find(handle: Handle) -> Option<Rc<dyn Any>> {
-    TABLE.with_borrow(|table| table.get(BufferId(handle)).cloned())
+    TABLE.with_borrow(|table| table.get(handle).cloned())
 }
 
 /// Gives up JavaScript's share of an object.
 #[wasm_bindgen]
 pub fn release(handle: Handle) {
     if find(handle).is_some() {
-        TABLE.with_borrow_mut(|table| table.remove(BufferId(handle)));
+        TABLE.with_borrow_mut(|table| table.remove(handle));
     }
 }

@@ -115,14 +115,27 @@ fn bench_reports_speeds() {
     );
 }
 
+fn has_timestamps() -> bool {
+    let diagnosis = run_json(&["doctor", "--backend", "gpu"]);
+    diagnosis["adapters"][0]["features"].as_array().unwrap().contains(&"timestamp-query".into())
+}
+
 #[test]
 fn a_profile_counts_every_dispatch() {
     let scratch = Scratch::of("llama/tied").set("config.json", "num_hidden_layers", 3);
     for backend in ["gpu", "cpu"] {
         let work = ["--random-weights", "--prompt-tokens", "9", "--new-tokens", "4", "--profile"];
-        let report = run_json(
-            &[&["bench", "model", "--model", scratch.path(), "--backend", backend], &work[..]].concat(),
-        );
+        let words =
+            [&["bench", "model", "--model", scratch.path(), "--backend", backend], &work[..]].concat();
+        // A virtual Mac has no such clock, and must then say so.
+        if backend == "gpu" && !has_timestamps() {
+            let stderr = brainfloat(&words).output().unwrap().stderr;
+            assert!(String::from_utf8(stderr).unwrap().contains("a GPU with timestamp queries"));
+            std::io::Write::write_all(&mut std::io::stderr(), b"NOT TESTED: this GPU has no timestamps\n")
+                .unwrap();
+            continue;
+        }
+        let report = run_json(&words);
         let times = report["profile"].as_array().unwrap();
         let count = |kernel: &str| &times.iter().find(|time| time["kernel"] == kernel).unwrap()["dispatches"];
         assert_eq!([count("attention"), count("rope_attention"), count("pick")], [3, 12, 5], "{report}");

@@ -146,6 +146,44 @@ test.describe("downloads", { tag: "@no-webgpu" }, () => {
     expect(await load(page)).toEqual(LOADED);
   });
 
+  test("no page is taken for a chat template, and the real one is once it exists", async ({
+    page,
+    server,
+  }) => {
+    const answerWith = (body: string) => {
+      server.intercept = (path, response) => path.endsWith(".jinja") && !!response.end(body);
+    };
+    for (const html of ["<!-- licence -->\n<html>", "\uFEFF<HEAD>", '<meta charset="utf-8">']) {
+      answerWith(html);
+      expect(await load(page)).toEqual(LOADED);
+    }
+    answerWith("<s>{{ raise_exception('the real one') }}");
+    expect((await load(page)).outcome).toMatchObject({ message: expect.stringContaining("the real one") });
+  });
+
+  test("without a cache, a dropped range is asked for again", async ({ page, server }) => {
+    let dropped = 0;
+    server.intercept = (path, response, { headers }) => {
+      if (path !== WEIGHTS || !/-\d+$/.test(headers.range ?? "") || dropped++ > 0) return false;
+      return !!response.writeHead(503).end();
+    };
+    expect(await load(page, "/model", { cache: false })).toEqual({ ...LOADED, cached: [] });
+    expect(dropped).toBeGreaterThan(1);
+  });
+
+  test("a load that is cancelled on a full cache leaves nothing", async ({ page, server }) => {
+    const browser = await page.context().newCDPSession(page);
+    await browser.send("Storage.overrideQuotaForOrigin", { origin: server.origin, quotaSize: 6 * MIB });
+    server.intercept = (path, _, { headers }) => path === WEIGHTS && /-\d+$/.test(headers.range ?? "");
+    const failure = await page.evaluate(() => {
+      const controller = new AbortController();
+      const onWarning = () => controller.abort("full");
+      return caught(() => openModel("/model", { signal: controller.signal, onWarning }));
+    });
+    expect(failure).toEqual({ name: "full" });
+    await expect.poll(() => page.evaluate(() => models.listCache())).toEqual([]);
+  });
+
   for (const ranges of [true, false]) {
     test(`a full cache warns once, ${ranges ? "with" : "without"} ranges`, async ({ page, server }) => {
       server.ranges = ranges;

@@ -22,6 +22,10 @@ test("errors have a class and a code, and name the cause", async ({ page }) => {
       option: await caught(() => device.ones([1], { dtpye: "f32" } as never)),
       unknown: await caught(() => bf.createDevice({ backned: "cpu" } as never)),
       value: await caught(() => bf.createDevice({ dtype: "bf16", backend: "cuda" as never })),
+      circle: await caught(() => {
+        const options = { dtype: {} };
+        return device.ones([1], (options.dtype = options) as never);
+      }),
       async: await caught(() => device.scope(async () => x.item())),
       afterwards: await x.sum().item(),
     };
@@ -42,6 +46,7 @@ test("errors have a class and a code, and name the cause", async ({ page }) => {
     option: error("ArgumentError", "argument", /dtpye/),
     unknown: error("ArgumentError", "argument", /backned/),
     value: error("ArgumentError", "argument", /`backend`.*cuda/),
+    circle: error("ArgumentError", "argument", /plain data/),
     async: error("ArgumentError", "argument", /not async/),
     afterwards: 6,
   });

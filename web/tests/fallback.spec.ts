@@ -81,6 +81,30 @@ test("a missing wasm file is named, and another address then works", async ({ pa
   });
 });
 
+test("a wasm file or a worker that stalls is an error", { tag: "@no-webgpu" }, async ({ page, server }) => {
+  server.intercept = (path, response) => {
+    if (!path.startsWith("/stalls")) return false;
+    response.writeHead(200, { "content-type": "text/javascript" }).write(" ");
+    return true;
+  };
+  await page.clock.install();
+  const failures = page.evaluate(() =>
+    Promise.all([
+      caught(() => bf.createDevice({ wasmUrl: "/stalls.wasm" })),
+      caught(() => models.loadModel("/fixtures/llama/tied", { workerUrl: "/stalls.js" })),
+    ]),
+  );
+  await page.waitForResponse("**/stalls.wasm");
+  let settled = false;
+  void failures.finally(() => (settled = true));
+  await expect.poll(() => page.clock.fastForward(61_000).then(() => settled)).toBe(true);
+  expect(await failures).toEqual([
+    error("InternalError", "wasm", /stalls\.wasm.*download failed/),
+    error("InternalError", "worker", /stalls\.js did not start in 60 s/),
+  ]);
+  expect(await page.evaluate(async () => (await openDevice()).ones([]).item())).toBe(1);
+});
+
 test("a page that uses only tensors never loads the larger build", async ({ page, server }) => {
   await page.evaluate(() => openDevice().then(() => undefined));
   expect(server.requests.filter((path) => /wasm|worker/.test(path))).toEqual(["/dist/tensors.wasm"]);

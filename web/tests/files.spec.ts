@@ -93,6 +93,18 @@ test("files are saved, inspected and converted", async ({ page }) => {
   });
 });
 
+test("an array at a signed address keeps its name", async ({ page, server }) => {
+  const bytes = await page.evaluate(async () => {
+    const file = await bf.save("w.npy", { w: (await openDevice()).ones([1], { dtype: "f32" }) });
+    return [...new Uint8Array(await file.arrayBuffer())];
+  });
+  server.intercept = (path, response) => path === "/w.npy" && !!response.end(Buffer.from(bytes));
+  const names = await page.evaluate(async () =>
+    Object.keys(await (await openDevice()).load("/w.npy?v=1.2/3")),
+  );
+  expect(names).toEqual(["w"]);
+});
+
 test("a file that is absent or something else is named", async ({ page }) => {
   const got = await page.evaluate(async () => {
     const device = await openDevice();

@@ -49,6 +49,41 @@ test("a read sees the values at its call, whatever follows", async ({ page }) =>
   expect(got).toEqual([[1, 1, 1], [0.5, 0.5, 0.5], 0]);
 });
 
+test("so does a read of a parameter's view that takes several slices", async ({ page }) => {
+  const ends = await page.evaluate(async () => {
+    const device = await openDevice();
+    const w = device.ones([2 ** 20 + 4], { requiresGrad: true });
+    const before = w.detach().toFloat32Array();
+    bf.Optimizer.sgd([w], { learningRate: 0.5 }).step(w.sum().backward());
+    return [await before, await w.toFloat32Array()].map((values) => [values[0], values.at(-1)]);
+  });
+  expect(ends).toEqual([
+    [1, 1],
+    [0.5, 0.5],
+  ]);
+});
+
+test(
+  "filling wasm's memory is an error that the device survives",
+  { tag: "@no-webgpu" },
+  async ({ page }) => {
+    const got = await page.evaluate(async () => {
+      const device = await openDevice();
+      const kept = [device.ones([2 ** 21])];
+      const failure = await caught(() => {
+        for (;;) kept.push(device.ones([2 ** 21]));
+      });
+      const last = (await kept.at(-1)?.toFloat32Array())?.at(-1);
+      return { failure, last, gibibytes: device.liveBytes / 2 ** 30 };
+    });
+    expect(got).toEqual({
+      failure: error("MemoryError", "out-of-memory", /MB is left/),
+      last: 1,
+      gibibytes: 3.75,
+    });
+  },
+);
+
 test("live bytes are flat over 200 training steps", async ({ page }) => {
   const { live, slope } = await page.evaluate(async () => {
     const device = await openDevice();

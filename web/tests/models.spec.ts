@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { cpSync, readFileSync } from "node:fs";
 import { expect } from "@playwright/test";
 import { chat, error, inRepository, test, TINY } from "./page";
 
@@ -86,6 +86,27 @@ test("chosen files load, and are audited and timed", async ({ page }) => {
   });
   const file = readFileSync(inRepository(`tests${TINY}/model.safetensors`));
   expect(got.weightBytes).toBe(file.length - 8 - file.readUInt32LE());
+});
+
+test("a chosen folder's checkpoints are not mixed in", async ({ page }, { outputDir }) => {
+  cpSync(inRepository("tests/fixtures/llama/odd"), `${outputDir}/run/sharded`, { recursive: true });
+  cpSync(inRepository(`tests${TINY}`), `${outputDir}/run/sharded/checkpoint-1`, { recursive: true });
+  cpSync(inRepository(`tests${TINY}`), `${outputDir}/run/other`, { recursive: true });
+  await page.setContent('<input type="file" webkitdirectory>');
+  const choose = async (folder: string) => {
+    await page.locator("input").setInputFiles(`${outputDir}/${folder}`);
+    return page.evaluateHandle(() => [...(document.querySelector("input")?.files ?? [])]);
+  };
+  const [chosen, alone] = await (
+    await choose("run/sharded")
+  ).evaluate(async (files) => {
+    const both = await Promise.all([openModel(files), openModel("/fixtures/llama/odd")]);
+    return Promise.all(both.map((model) => model.score([1, 2, 3])));
+  });
+  expect(chosen).toEqual(alone);
+  expect(await (await choose("run")).evaluate((files) => caught(() => openModel(files)))).toEqual(
+    error("ArgumentError", "argument", /one folder with a config\.json, got "run\/.* and run\//),
+  );
 });
 
 test("live bytes are flat over 200 generations, half of them cancelled", async ({ page }) => {

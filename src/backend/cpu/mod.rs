@@ -19,7 +19,6 @@ mod rms_norm;
 mod rope;
 mod step;
 mod threads;
-mod threefry;
 mod top_k;
 mod view;
 
@@ -27,20 +26,18 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use fearless_simd::Level;
 use memory::Memory;
-pub(crate) use pick::pick_from;
-pub(crate) use threefry::{random_bits, unit_interval};
 use view::{Input, Output};
 
-use super::slots::Slots;
 use super::{Backend, Counters, Range, Reading, Tuning};
 use crate::kernels::{BufferId, Kernel, Launch, MAX_INPUTS, MAX_OUTPUTS, Status};
+use crate::slots::Slots;
 use crate::{Error, Result};
 
 const BATCH_LAUNCHES: usize = 256;
 
 pub(crate) struct Cpu {
     level: (&'static str, Level),
-    buffers: Slots<Memory>,
+    buffers: Slots<BufferId, Memory>,
     queue: Vec<Launch>,
     status: Status,
     counters: Counters,

@@ -3,10 +3,10 @@
 use fearless_simd::dispatch;
 
 use super::threads::{self, grain};
-use super::threefry::{random_bits, unit_interval};
 use super::view::{BLOCK, Input, Output};
 use crate::DType;
 use crate::kernels::{Status, Step};
+use crate::threefry::{random_bits, unit_interval};
 
 pub(super) fn begin_step(p: &Step, squares: Input, mut clock: Output, status: &mut Status) {
     let [_, skipped, first, second] = std::array::from_fn(|i| clock.as_input().get(i));

@@ -4,6 +4,8 @@ use serde::Serialize;
 
 use super::tiles::{MatrixUnits, Vendor};
 use super::variants::Traits;
+#[cfg(target_arch = "wasm32")]
+use crate::browser;
 use crate::{Error, Result};
 
 /// A GPU, or a software stand-in for one, as its driver describes it.
@@ -38,8 +40,8 @@ pub struct Limits {
     pub max_storage_buffers: u32,
 }
 
-impl From<&wgpu::Limits> for Limits {
-    fn from(limits: &wgpu::Limits) -> Self {
+impl Limits {
+    pub(super) fn of(limits: &wgpu::Limits) -> Self {
         Self {
             max_binding_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size),
             max_workgroup_bytes: limits.max_compute_workgroup_storage_size,
@@ -64,7 +66,7 @@ impl Adapter {
     pub async fn all() -> Vec<Self> {
         // Outside a page and its workers, as in Node, wgpu would panic.
         #[cfg(target_arch = "wasm32")]
-        if !has_webgpu() {
+        if !browser::has_webgpu() {
             return Vec::new();
         }
         let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
@@ -141,8 +143,7 @@ impl Adapter {
         {
             return None;
         }
-        // wgpu gives Metal a range, but every GPU that has these matrices there has 32 lanes.
-        let lanes = if self.info.backend == "metal" { 32 } else { self.inner.get_info().subgroup_max_size };
+        let lanes = lanes_of_units(&self.info, self.inner.get_info().subgroup_max_size)?;
         let offered = self.inner.cooperative_matrix_properties();
         let (input, side) =
             [(F32, 16), (F32, 8), (F16, 16), (F16, 8)].into_iter().find(|&(input, side)| {
@@ -152,7 +153,7 @@ impl Adapter {
                 });
                 found && (input == F32 || features.contains(wgpu::Features::SHADER_F16))
             })?;
-        (lanes <= 64).then_some(MatrixUnits { side, half: input == F16, lanes })
+        Some(MatrixUnits { side, half: input == F16, lanes })
     }
 
     fn describe(inner: wgpu::Adapter) -> Self {
@@ -177,10 +178,19 @@ impl Adapter {
             kind,
             driver: format!("{} {}", info.driver, info.driver_info).trim_ascii().to_owned(),
             features: features.into_iter().filter(|f| inner.features().contains(f.1)).map(|f| f.0).collect(),
-            limits: Limits::from(&inner.limits()),
+            limits: Limits::of(&inner.limits()),
         };
         Self { inner, info }
     }
+}
+
+/// The subgroup size of an adapter that offers cooperative matrices, if they are of use.
+fn lanes_of_units(info: &AdapterInfo, most: u32) -> Option<u32> {
+    if info.backend != "metal" {
+        return (most <= 64).then_some(most);
+    }
+    // wgpu also offers them on Intel Macs, whose compilers refuse them, and gives only a range of sizes.
+    ["Apple M", "Apple A"].iter().any(|chip| info.name.starts_with(chip)).then_some(32)
 }
 
 #[cfg(not(target_arch = "wasm32"))]
@@ -198,8 +208,7 @@ fn vendor(adapter: &wgpu::Adapter, _: &wgpu::Device) -> Vendor {
 /// wgpu does not pass on what the browser tells.
 #[cfg(target_arch = "wasm32")]
 fn vendor(_: &wgpu::Adapter, device: &wgpu::Device) -> Vendor {
-    let name = device.as_webgpu().map(|device| property(device.into(), &["adapterInfo", "vendor"]));
-    Vendor::named(&name.and_then(|name| name.as_string()).unwrap_or_default())
+    Vendor::named(&device.as_webgpu().and_then(browser::vendor).unwrap_or_default())
 }
 
 #[cfg(not(target_arch = "wasm32"))]
@@ -213,31 +222,27 @@ fn why_none() -> &'static str {
     }
 }
 
-/// A property of an object, or one further down.
-#[cfg(target_arch = "wasm32")]
-fn property(object: wasm_bindgen::JsValue, path: &[&str]) -> wasm_bindgen::JsValue {
-    let get = |from, &name: &&str| web_sys::js_sys::Reflect::get(&from, &name.into()).unwrap_or_default();
-    path.iter().fold(object, get)
-}
-
-#[cfg(target_arch = "wasm32")]
-fn global(path: &[&str]) -> wasm_bindgen::JsValue {
-    property(web_sys::js_sys::global().into(), path)
-}
-
-#[cfg(target_arch = "wasm32")]
-fn has_webgpu() -> bool {
-    let in_browser = ["Window", "WorkerGlobalScope"].iter().any(|class| global(&[class]).is_function());
-    in_browser && global(&["navigator", "gpu"]).is_object()
-}
-
 #[cfg(target_arch = "wasm32")]
 fn why_none() -> &'static str {
-    if global(&["isSecureContext"]).as_bool() == Some(false) {
+    if browser::is_insecure() {
         "browsers hide WebGPU on an insecure page; serve it over HTTPS or from localhost"
-    } else if !has_webgpu() {
+    } else if !browser::has_webgpu() {
         "there is no WebGPU here; it needs Chrome 113, Safari 26 or Firefox 141, or later"
     } else {
         "the browser has WebGPU but offers no adapter; turn on hardware acceleration or update the driver"
     }
+}
+
+#[test]
+fn on_a_mac_only_apple_silicon_has_matrix_units() {
+    let lanes = |backend, name: &str, most| {
+        let limits = Limits::of(&wgpu::Limits::default());
+        let (name, driver, features) = (name.into(), String::new(), Vec::new());
+        lanes_of_units(&AdapterInfo { name, backend, kind: "integrated", driver, features, limits }, most)
+    };
+    assert_eq!(lanes("metal", "Apple M2 Pro", 64), Some(32));
+    for name in ["AMD Radeon Pro 5500M", "Intel(R) UHD Graphics 630", "Apple Paravirtual device"] {
+        assert_eq!(lanes("metal", name, 64), None);
+    }
+    assert_eq!([64, 128].map(|most| lanes("vulkan", "AMD Radeon", most)), [Some(64), None]);
 }

@@ -26,13 +26,14 @@ use variants::Variants;
 #[cfg(test)]
 pub(crate) use {pipelines::PATCH, shader::Shader};
 
-use super::slots::Slots;
 use super::{Backend, Counters, Range, Reading, Tuning};
 use crate::Result;
 use crate::kernels::{BufferId, Kernel, Launch};
+use crate::slots::Slots;
 
-/// A batch ends at this many dispatches, so that the GPU starts while the host still records.
-const BATCH_DISPATCHES: usize = 64;
+/// A batch ends at this many dispatches, so that the GPU starts while the host still records. A decoded token
+/// of up to about forty layers is one batch.
+const BATCH_DISPATCHES: usize = 256;
 /// A batch ends at this many uploaded bytes. With `MAX_IN_FLIGHT` it bounds wgpu's staging memory.
 const BATCH_UPLOAD: u64 = 4 << 20;
 /// Natively, the host waits rather than run further ahead than this many submissions.
@@ -75,7 +76,7 @@ pub(crate) struct Gpu {
     timestamps: Option<Timestamps>,
     pipelines: Pipelines,
     readback: Readback,
-    buffers: Slots<Buffer>,
+    buffers: Slots<BufferId, Buffer>,
     params: wgpu::Buffer,
     status: wgpu::Buffer,
     batch: Batch,
@@ -135,7 +136,7 @@ impl Gpu {
     }
 
     pub fn limits(&self) -> Limits {
-        Limits::from(&self.device.limits())
+        Limits::of(&self.device.limits())
     }
 
     fn current_batch(&self) -> u64 {
@@ -338,12 +339,14 @@ pub(crate) fn plans(launches: &[Launch]) -> Vec<Shader> {
     let units = [(8, false, 32), (8, true, 8), (16, true, 32)];
     let units = units.map(|(side, half, lanes)| Some(MatrixUnits { side, half, lanes }));
     let tiles = TILES.iter().flat_map(|&tile| units.map(|units| set(false, true, units, Some(tile))));
-    // Each tile with the second four products, which are in bf16 and have both layouts.
-    let is_product = |launch: &&Launch| matches!(launch.kernel, Kernel::Matmul(_) | Kernel::Matvec(_));
-    let products = || launches.iter().filter(is_product);
+    // Each tile only in bf16 and with vector loads, or there would be thousands.
+    let takes_tiles = |launch: &&Launch| {
+        matches!(launch.kernel, Kernel::Matmul(p) | Kernel::Matvec(p) if p.k.is_multiple_of(4))
+            && launch.inputs[1].is_some_and(|b| b.dtype == crate::DType::BF16)
+    };
     let plans = sets.iter().flat_map(|&set| launches.iter().map(move |launch| (launch, set)));
-    let plans =
-        plans.chain(tiles.flat_map(|set| products().skip(4).take(4).map(move |launch| (launch, set))));
+    let plans = plans
+        .chain(tiles.flat_map(|set| launches.iter().filter(takes_tiles).map(move |launch| (launch, set))));
     let shaders = plans.map(|(launch, set)| plan::plan(launch, &set, &Choices::default()).shader);
     shaders.chain([plan::mark()]).collect()
 }

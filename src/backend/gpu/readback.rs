@@ -83,7 +83,7 @@ impl Readback {
 
             faults.check()?;
             if status.submissions != count as u32 {
-                return Err(faults.lose("the system dropped queued work"));
+                return Err(faults.lose("the system dropped queued work, perhaps for lack of memory"));
             }
             Ok((status, data))
         })

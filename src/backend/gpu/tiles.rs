@@ -38,6 +38,7 @@ impl Product {
 pub(crate) struct Tile {
     pub product: Product,
     pub rows: u16,
+    /// `matvec_rows` takes twice as many where `b` lies as [k, n].
     pub columns: u16,
     /// Zero where the matrix units decide it.
     pub threads: u16,

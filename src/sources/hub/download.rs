@@ -144,6 +144,6 @@ impl Part {
 
     /// Syncs before renaming, or a power cut could leave the name without the content.
     fn finish(self, blob: &Path) -> Result<()> {
-        self.file.sync_all().and_then(|()| fs::rename(&self.path, blob)).map_err(Error::io(blob))
+        crate::formats::sync(&self.file).and_then(|()| fs::rename(&self.path, blob)).map_err(Error::io(blob))
     }
 }

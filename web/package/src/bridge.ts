@@ -1,5 +1,6 @@
 // Starts either wasm build, and carries options in and errors and reports out.
 
+import { bodyOf } from "./bytes.js";
 import { node, overNetwork } from "./environment.js";
 import { BrainfloatError, InternalError } from "./errors.js";
 import { camelCase, type Failure, messageOf, refuse, toError } from "./failure.js";
@@ -33,7 +34,7 @@ async function fetchWasm(url: URL): Promise<BufferSource> {
   if (builtIn && url.protocol === "file:") return builtIn.fs.promises.readFile(url);
   const response = await overNetwork(url, fetch(url));
   if (!response.ok) throw new Error(`HTTP ${response.status}`);
-  const bytes = await response.arrayBuffer();
+  const bytes = await bodyOf(url, response, "arrayBuffer");
   if (/^\s*</.test(new TextDecoder().decode(bytes.slice(0, 64)))) throw new Error("this is an HTML page");
   return bytes;
 }
@@ -88,11 +89,24 @@ export function noMoreOptions(op: string, rest: object): void {
 
 /** Options as JSON, for the core to check. Refuses here what JSON would drop or change. */
 export function toJson(op: string, options: object): string {
-  return JSON.stringify(optionsOf(op, options), (key, value: unknown) => {
+  return stringify(op, optionsOf(op, options), (key, value) => {
     const kept = ["string", "boolean", "object", "undefined"].includes(typeof value);
     if (kept || Number.isFinite(value)) return value;
     throw refuse(op, `a valid \`${key}\``, value);
   });
+}
+
+/** `JSON.stringify`, with an error of ours for a circle or a bigint. */
+export function stringify(
+  op: string,
+  data: unknown,
+  check?: (key: string, value: unknown) => unknown,
+): string {
+  try {
+    return JSON.stringify(data, check);
+  } catch (error) {
+    throw error instanceof TypeError ? refuse(op, "plain data", error.message.split("\n")[0]) : error;
+  }
 }
 
 /** A report, with the command line's keys in camelCase. */

@@ -1,6 +1,6 @@
 // Files that wasm reads in slices, wherever they are.
 
-import { node, overNetwork } from "./environment.js";
+import { networkError, node, overNetwork } from "./environment.js";
 import { FileError } from "./errors.js";
 import { messageOf } from "./failure.js";
 
@@ -59,7 +59,7 @@ export async function fromUrl(url: URL): Promise<Bytes> {
     discard(response);
     return byRanges(url, size, versionOf(response));
   }
-  return fromBlob(url.href, await new Response(paced(url, response)).blob().catch(rethrowAs(url)));
+  return fromBlob(url.href, await bodyOf(url, response, "blob"));
 }
 
 export function byRanges(url: URL, size: number, version: string | null): Bytes {
@@ -67,8 +67,7 @@ export function byRanges(url: URL, size: number, version: string | null): Bytes 
   const fetchRange = async (start: number, end: number) => {
     const response = await request(url, `${start}-${end - 1}`);
     if (response.status === 206 && versionOf(response) === version) {
-      const buffer = await new Response(paced(url, response)).arrayBuffer().catch(rethrowAs(url));
-      return { start, bytes: new Uint8Array(buffer) };
+      return { start, bytes: new Uint8Array(await bodyOf(url, response, "arrayBuffer")) };
     }
     if (!response.ok) throw refusal(url, response);
     discard(response);
@@ -77,7 +76,12 @@ export function byRanges(url: URL, size: number, version: string | null): Bytes 
   const read = async (offset: number, length: number) => {
     let block = last;
     if (offset < block.start || offset + length > block.start + block.bytes.length) {
-      block = last = await fetchRange(offset, Math.min(size, offset + Math.max(length, READ_AHEAD)));
+      const attempt = () => fetchRange(offset, Math.min(size, offset + Math.max(length, READ_AHEAD)));
+      // A model takes hundreds of requests, and one that drops should not waste the others.
+      block = last = await attempt().catch((error: unknown) => {
+        if (error instanceof FileError && error.code === "network") return attempt();
+        throw error;
+      });
     }
     return block.bytes.subarray(offset - block.start, offset - block.start + length);
   };
@@ -105,9 +109,14 @@ export function paced(url: URL, response: Response): ReadableStream<Uint8Array<A
   });
 }
 
-/** Browsers replace the error of a body's stream with their own. */
-function rethrowAs(url: URL) {
-  return (error: Error) => overNetwork<never>(url, Promise.reject(error));
+/** The whole of a `paced` body. */
+export async function bodyOf<As extends "blob" | "arrayBuffer">(url: URL, response: Response, as: As) {
+  try {
+    return (await new Response(paced(url, response))[as]()) as Awaited<ReturnType<Response[As]>>;
+  } catch (cause) {
+    // Browsers replace the error of a body's stream with their own.
+    throw networkError(url, cause);
+  }
 }
 
 export function discard(response: Response): void {

@@ -38,7 +38,7 @@ export function asset({ href }: URL): URL {
 }
 
 /** How long a server may stay silent before a request counts as failed. */
-const PATIENCE_MS = 60_000;
+export const PATIENCE_MS = 60_000;
 
 /** Waits for one step of a request to `url`. */
 export async function overNetwork<T>(url: URL, step: Promise<T>): Promise<T> {
@@ -49,12 +49,16 @@ export async function overNetwork<T>(url: URL, step: Promise<T>): Promise<T> {
   try {
     return await Promise.race([step, silence]);
   } catch (cause) {
-    if (cause instanceof FileError) throw cause;
-    const hint = "check the connection, and that the server allows this origin (CORS)";
-    throw new FileError("network", `${url.href}: the download failed (${messageOf(cause)}); ${hint}`, {
-      cause,
-    });
+    throw networkError(url, cause);
   } finally {
     clearTimeout(timer);
   }
+}
+
+export function networkError(url: URL, cause: unknown): FileError {
+  if (cause instanceof FileError) return cause;
+  const hint = "check the connection, and that the server allows this origin (CORS)";
+  return new FileError("network", `${url.href}: the download failed (${messageOf(cause)}); ${hint}`, {
+    cause,
+  });
 }

@@ -183,7 +183,7 @@ impl<'a> Plan<'a> {
             |binding: Option<Binding>| binding.map(|Binding { dtype, .. }| Slot { dtype, aligned: false });
         let shader = Shader {
             file,
-            constants: Vec::with_capacity(8),
+            constants: Vec::with_capacity(12),
             inputs: launch.inputs.map(slot),
             outputs: launch.outputs.map(slot),
             declarations: Declarations { params: P::FIELDS, ops: &[] },

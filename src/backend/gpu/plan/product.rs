@@ -31,6 +31,7 @@ pub(super) fn product<'a>(
     let [rows, columns, mut threads] = [tile.rows, tile.columns, tile.threads].map(u32::from);
     let staged =
         |plan: Plan<'a>, depth: u32| plan.with("ROWS", rows).with("COLUMNS", columns).with("DEPTH", depth);
+    let paired = tile.product == Product::Rows && along_rows;
     let mut plan = match tile.product {
         Product::Registers => plan.with("ROW_BLOCKS", rows / 4).with("COLUMN_BLOCKS", columns / threads / 4),
         Product::Tiled => {
@@ -51,6 +52,7 @@ pub(super) fn product<'a>(
         }
         Product::Rows | Product::Workgroup | Product::Subgroup => plan
             .with("TEAMS", columns / 4)
+            .with("PAIRED", paired)
             .with("GATED", p.gated)
             .with("SUBGROUPS", tile.product == Product::Subgroup)
             .with("SHARED", tile.product == Product::Workgroup),
@@ -59,6 +61,7 @@ pub(super) fn product<'a>(
         plan.shader.file = tile.product.name();
     }
     plan.tile = Some(tile);
+    let columns = columns << u32::from(paired);
     let tiles = u64::from(p.batch * p.m.div_ceil(rows)) * u64::from(p.n.div_ceil(columns));
     plan.groups(threads, tiles, u64::from(rows * columns) * result_cost)
 }
@@ -80,5 +83,6 @@ fn loads<'a>(launch: &'a Launch, p: &'a Matmul, matvec: bool) -> Plan<'a> {
     if [p.n, p.y_offset, p.y_stride].iter().all(|value| value.is_multiple_of(4)) {
         plan = plan.aligned(&[2, 3], &[0]);
     }
-    plan.aligned(if p.k.is_multiple_of(4) { &[4] } else { &[] }, &[])
+    let ragged = !p.k.is_multiple_of(4);
+    plan.with("RAGGED", ragged).aligned(if ragged { &[] } else { &[4] }, &[])
 }

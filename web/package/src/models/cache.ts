@@ -133,6 +133,11 @@ export class ModelCache {
     if (damaged || this.#failed || !useful) await this.#clear();
   }
 
+  /** Ends a load that was cancelled. What it stored stays for the next, unless that is all the room there is. */
+  async abort(): Promise<void> {
+    if (this.#failed) await this.#clear();
+  }
+
   async #parts(file: string): Promise<Blob[]> {
     const parts: Blob[] = [];
     for (let part; (part = await this.#get(key(file, parts.length)));) parts.push(part);

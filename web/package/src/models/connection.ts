@@ -1,6 +1,6 @@
 // The page's end of a model's worker. Every request settles, whatever becomes of the worker.
 
-import { asset, node } from "../environment.js";
+import { asset, node, PATIENCE_MS } from "../environment.js";
 import { InternalError } from "../errors.js";
 import { messageOf, toError } from "../failure.js";
 import type { Methods, Notice, Reply, Request } from "./protocol.js";
@@ -33,7 +33,11 @@ function spawn(url: URL, receive: (reply: Reply) => void, die: (cause: string) =
   const loader = new Blob([`import ${JSON.stringify(url.href)};`], { type: "text/javascript" });
   const proxy = url.origin === location.origin ? undefined : URL.createObjectURL(loader);
   const worker = new Worker(proxy ?? url, { type: "module", name: "brainfloat" });
-  worker.onmessage = ({ data }: MessageEvent<Reply>) => receive(data);
+  const silence = setTimeout(die, PATIENCE_MS, `${url.href} did not start in ${PATIENCE_MS / 1000} s`);
+  worker.onmessage = ({ data }: MessageEvent<Reply>) => {
+    clearTimeout(silence);
+    receive(data);
+  };
   worker.onerror = (event) => {
     event.preventDefault();
     die(event.message || `${url.href} did not load; check that it is served, and allowed by worker-src`);
@@ -42,6 +46,7 @@ function spawn(url: URL, receive: (reply: Reply) => void, die: (cause: string) =
     post: (request) => worker.postMessage(request),
     setBusy: () => undefined,
     terminate() {
+      clearTimeout(silence);
       worker.terminate();
       if (proxy) URL.revokeObjectURL(proxy);
     },
@@ -92,6 +97,7 @@ export class Connection {
   }
 
   #receive(reply: Reply): void {
+    if ("started" in reply) return;
     if ("lock" in reply) {
       // A browser has no event for the end of a worker, but it does free the worker's locks.
       navigator.locks.request(reply.lock, () => this.#die("it ended")).catch(() => undefined);

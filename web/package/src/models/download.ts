@@ -11,6 +11,12 @@ import type { Progress } from "./types.js";
 /** A model loads without these, but whoever forgot to upload one will add it and reload. */
 const ALWAYS_ASKED_FOR = ["tokenizer.json", "tokenizer_config.json"];
 
+/**
+ * Dev servers and single-page hosts answer for any missing file with their page. The content type does not
+ * tell, since some give HTML's to all that they do not know; and a chat template may start with `<s>`.
+ */
+const PAGE = /^\s*<(!doctype|!--|\?xml|(html|head|meta|title|link|script|style|body|div)[\s/>])/i;
+
 export class Download implements Source {
   /** What this load has found so far. */
   readonly manifest: Manifest = { files: {}, absent: {} };
@@ -97,8 +103,7 @@ export class Download implements Source {
     };
     for await (const part of inParts(paced(url, response), report)) {
       if (state.parts.length === 0) {
-        // Dev servers and single-page hosts answer for any missing file with their page.
-        if (/^\s*<(!doctype html|html)/i.test(await part.slice(0, 256).text())) {
+        if (PAGE.test(await part.slice(0, 256).text())) {
           throw new FileError(
             "not-found",
             `${url.href}: the server sent an HTML page, not the file; check the address`,

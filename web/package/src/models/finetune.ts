@@ -1,7 +1,7 @@
 // The page's side of a training run. The worker makes one step for each request, so a run can be cancelled
 // and lets answers take turns with it.
 
-import { optionsOf, toJson } from "../bridge.js";
+import { optionsOf, stringify, toJson } from "../bridge.js";
 import { ModelError } from "../errors.js";
 import { refuse } from "../failure.js";
 import { abortable, checkSignal } from "./abort.js";
@@ -59,6 +59,6 @@ function fileOf(name: string, data: TrainingData): DataFile {
   if (typeof data === "string") return { name, content: new Blob([data]) };
   if (data instanceof Blob) return { name: data instanceof File ? data.name : name, content: data };
   if (!Array.isArray(data)) throw refuse(OP, `a string, a Blob or an array as \`${name}\``, data);
-  const lines = Array.from(data, (example) => `${JSON.stringify(example)}\n`);
+  const lines = Array.from(data, (example) => `${stringify(OP, example)}\n`);
   return { name, content: new Blob(lines) };
 }

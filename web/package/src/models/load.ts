@@ -5,7 +5,7 @@ import { abortable, checkSignal } from "./abort.js";
 import { type CachedModel, clear, list } from "./cache.js";
 import { Connection } from "./connection.js";
 import { Model } from "./model.js";
-import { folderOf, placeOf } from "./place.js";
+import { adapterPlaceOf, folderOf, placeOf } from "./place.js";
 import type { LoadOptions, ModelSource } from "./types.js";
 
 /**
@@ -39,7 +39,7 @@ export async function loadModel(source: ModelSource, options: LoadOptions = {}):
     wasmUrl: (wasmUrl === undefined ? asset(new URL("./models.wasm", import.meta.url)) : locate(op, wasmUrl))
       .href,
     place: placeOf(op, source),
-    lora: lora === undefined ? undefined : placeOf(op, lora),
+    lora: lora === undefined ? undefined : adapterPlaceOf(op, lora),
     // Without weights, a load checks too little to count as cached.
     cache: cache && !randomWeights,
     deviceOptions: toJson(op, device),

@@ -7,7 +7,7 @@ import { checkSignal } from "./abort.js";
 import type { Connection } from "./connection.js";
 import { finetune } from "./finetune.js";
 import { Generation } from "./generation.js";
-import { placeOf } from "./place.js";
+import { adapterPlaceOf } from "./place.js";
 import type { ModelInfo } from "./protocol.js";
 import type {
   Audit,
@@ -115,7 +115,7 @@ export class Model extends Owner {
 
   /** Swaps the adapter without loading the weights again; `null` removes it. Running answers keep theirs. */
   async setLora(lora: ModelSource | null): Promise<void> {
-    return this.connection.request("setLora", lora === null ? undefined : placeOf("setLora", lora));
+    return this.connection.request("setLora", lora === null ? undefined : adapterPlaceOf("setLora", lora));
   }
 
   /** What the model holds now. */

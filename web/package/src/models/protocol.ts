@@ -68,4 +68,8 @@ export type Request = { id: number; method: keyof Methods; parameters: unknown[]
 export type Notice = { device: DeviceInfo } | { progress: Progress } | { warning: string };
 
 export type Reply =
-  { id: number; result: unknown } | { id: number; failure: Failure } | { notice: Notice } | { lock: string };
+  | { id: number; result: unknown }
+  | { id: number; failure: Failure }
+  | { notice: Notice }
+  | { started: true }
+  | { lock: string };

@@ -29,6 +29,8 @@ export class Session implements Methods {
   #base = NONE;
   #model = NONE;
   #hubId: string | undefined;
+  /** The cache of a load that is under way. */
+  #filling: ModelCache | undefined;
   #lastReport = { about: "", time: 0 };
 
   constructor(notify: (notice: Notice) => void) {
@@ -127,8 +129,9 @@ export class Session implements Methods {
   }
 
   /** Frees the GPU's memory now, and not when the browser gets round to collecting the worker. */
-  close(): void {
+  async close(): Promise<void> {
     if (this.#device !== NONE) wasm.destroy(this.#device);
+    await this.#filling?.abort();
   }
 
   #open(place: Place, cache: boolean, loadFrom: (source: Source) => Promise<number>): Promise<number> {
@@ -157,6 +160,7 @@ export class Session implements Methods {
     const unlock = await lock(`brainfloat download ${name}`);
     try {
       await cache.open();
+      this.#filling = cache;
       const model = await loadFrom(download);
       await cache.commit(download.manifest);
       return model;
@@ -164,6 +168,7 @@ export class Session implements Methods {
       await cache.abandon(error instanceof FileError && error.code === "format");
       throw error;
     } finally {
+      this.#filling = undefined;
       unlock();
     }
   }

@@ -12,8 +12,7 @@ let queue = Promise.resolve();
 
 port.addEventListener("message", ({ data }: MessageEvent<Request>) => {
   if ("close" in data) {
-    session.close();
-    port.close();
+    void session.close().finally(() => port.close());
     return;
   }
   const { id, method, parameters } = data;
@@ -26,6 +25,7 @@ port.addEventListener("message", ({ data }: MessageEvent<Request>) => {
   });
 });
 
+post({ started: true });
 // Held for life, so that the page learns of this worker's end by getting it.
 if (!node() && "locks" in navigator) {
   const lock = `brainfloat worker ${crypto.randomUUID()}`;

@@ -1,0 +1,45 @@
+//! All that the layers below `wasm` ask of JavaScript: what wgpu does not tell, and floats as text.
+
+use wasm_bindgen::prelude::*;
+use web_sys::js_sys;
+
+#[wasm_bindgen]
+extern "C" {
+    #[wasm_bindgen(js_name = String)]
+    pub fn to_string(value: f64) -> String;
+
+    #[wasm_bindgen(js_namespace = ["Number", "prototype", "toFixed"], js_name = call)]
+    pub fn to_fixed(value: f64, digits: usize) -> String;
+
+    #[wasm_bindgen(js_namespace = ["Number", "prototype", "toExponential"], js_name = call)]
+    pub fn to_exponential(value: f64) -> String;
+}
+
+/// The value of a number that is spelled as in JSON.
+pub fn parse_number(text: &str) -> Option<f64> {
+    js_sys::JSON::parse(text).ok()?.as_f64()
+}
+
+/// Whether this is a page or one of its workers, with WebGPU.
+pub fn has_webgpu() -> bool {
+    let in_browser = ["Window", "WorkerGlobalScope"].iter().any(|class| global(&[class]).is_function());
+    in_browser && global(&["navigator", "gpu"]).is_object()
+}
+
+pub fn is_insecure() -> bool {
+    global(&["isSecureContext"]).as_bool() == Some(false)
+}
+
+/// The maker of a `GPUDevice`, in lower case.
+pub fn vendor(device: impl Into<JsValue>) -> Option<String> {
+    property(device.into(), &["adapterInfo", "vendor"]).as_string()
+}
+
+/// A property of an object, or one further down.
+fn property(object: JsValue, path: &[&str]) -> JsValue {
+    path.iter().fold(object, |from, &name| js_sys::Reflect::get(&from, &name.into()).unwrap_or_default())
+}
+
+fn global(path: &[&str]) -> JsValue {
+    property(js_sys::global().into(), path)
+}

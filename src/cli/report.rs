@@ -1,0 +1,30 @@
+//! Prints results with the device that computed them.
+
+use brainfloat::{Device, Model};
+use serde::Serialize;
+
+use crate::{Outcome, terminal};
+
+pub fn megabytes(bytes: u64) -> String {
+    format!("{:.1}", bytes as f64 / 1e6)
+}
+
+pub fn print_device(device: &Device) -> Outcome {
+    let info = device.info();
+    terminal::print(&format!("{} on {}\n\n", info.adapter, info.backend))
+}
+
+/// Prints `report`, an object, with the device that it was computed on.
+pub fn print_report(device: &Device, report: impl Serialize) -> Outcome {
+    let mut object = serde_json::json!(report);
+    object["device"] = serde_json::json!(device.info());
+    terminal::print_json(&object)
+}
+
+/// Prints `report` with the model's device and memory.
+pub fn print_model_report(model: &Model, report: impl Serialize) -> Outcome {
+    let mut object = serde_json::json!(report);
+    object["weight_bytes"] = model.weight_bytes().into();
+    object["peak_device_bytes"] = model.device().peak_bytes().into();
+    print_report(model.device(), object)
+}

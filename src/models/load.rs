@@ -1,0 +1,125 @@
+//! From a source's files to a network on a device.
+
+use std::sync::Arc;
+
+use super::families::{self, Spec};
+use super::t5::T5;
+use super::weights::Weights;
+use super::{Config, Decoder, Defaults, Loaded, Model, Network};
+use crate::options::options;
+use crate::sources::{Checkpoint, OnProgress, Source};
+use crate::text::Tokenizer;
+use crate::{DType, Device, Error, Result};
+
+options! {
+    /// How to load a [`Model`]. Its weights and KV cache are stored in the device's [`dtype`](Device::dtype).
+    pub struct LoadOptions {
+        /// How values between kernels are stored. The default is f32.
+        activations: DType = DType::F32,
+        /// The most tokens in a prompt and its answer together. The default, and the most, is the model's own.
+        context: Option<usize> as Into = None,
+        /// Reads only `config.json`, and makes the weights up. For benchmarks.
+        random_weights: bool = false,
+        /// A LoRA adapter in PEFT's files, as a folder or a Hub id. It stays in f32, beside the weights.
+        lora: Option<String> as Into = None,
+    }
+}
+
+impl Model {
+    /// Loads from a folder, or else by id from the Hugging Face Hub, through its standard cache.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub async fn load(device: &Device, model: &str, options: &LoadOptions) -> Result<Self> {
+        Self::load_with_progress(device, model, options, |_| ()).await
+    }
+
+    /// As [`load`](Self::load), telling `on_progress` how far it has come.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub async fn load_with_progress(
+        device: &Device,
+        model: &str,
+        options: &LoadOptions,
+        on_progress: impl Fn(crate::Progress<'_>) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let on_progress: OnProgress = Arc::new(on_progress);
+        let locate = |name| crate::sources::locate(name, on_progress.clone());
+        // An adapter that will be refused is, before the weights are fetched.
+        let lora = match &options.lora {
+            Some(lora) => Some(super::AdapterFiles::read(&*locate(lora)?).await?),
+            None => None,
+        };
+        let loaded = Self::from_source(device, &*locate(model)?, options, &on_progress).await?;
+        let model = Self(Arc::new(Loaded { name: Some(model.into()), ..Arc::unwrap_or_clone(loaded.0) }));
+        lora.map_or(Ok(model.clone()), |files| model.with_adapter(files.fit(&model.modules())?))
+    }
+
+    pub(crate) async fn from_source(
+        device: &Device,
+        source: &dyn Source,
+        options: &LoadOptions,
+        on_progress: &OnProgress,
+    ) -> Result<Self> {
+        let Some(file) = source.open("config.json").await? else {
+            return Err(match source.missing("config.json") {
+                Error::NotFound { file, cause } => Error::not_found(
+                    file,
+                    format!("{cause}; a model needs it and safetensors weights, not GGUF or pickle"),
+                ),
+                other => other,
+            });
+        };
+        let config = Config::read(&*file).await?;
+        Self::from_config(
+            device,
+            &config,
+            Some(source).filter(|_| !options.random_weights),
+            options,
+            on_progress,
+        )
+        .await
+    }
+
+    /// Without a source, the weights are random.
+    pub(crate) async fn from_config(
+        device: &Device,
+        config: &Config,
+        source: Option<&dyn Source>,
+        options: &LoadOptions,
+        on_progress: &OnProgress,
+    ) -> Result<Self> {
+        [options.activations, device.dtype()].iter().try_for_each(|dtype| dtype.expect_float("load"))?;
+        // All that can be refused is, before the weights are fetched.
+        let (spec, own_context) = families::read(config)?;
+        let (mut generation, mut tokenizer, mut checkpoint) = (None, Err("tokenizer.json".to_owned()), None);
+        if let Some(source) = source {
+            if let Some(file) = source.open("generation_config.json").await? {
+                generation = Some(Config::read(&*file).await?);
+            }
+            tokenizer = Tokenizer::load(source).await?.ok_or_else(|| source.describe("tokenizer.json"));
+        }
+        let defaults = Defaults::read(config, generation.as_ref())?;
+        if let Some(source) = source {
+            checkpoint = Some(Checkpoint::open(source).await?);
+        }
+
+        let mut weights = Weights::new(device, checkpoint.as_ref());
+        let network: Arc<dyn Network> = match spec {
+            Spec::Decoder(spec) => Arc::new(Decoder::load(spec, &mut weights).await?),
+            Spec::T5(spec) => Arc::new(T5::load(spec, &mut weights).await?),
+        };
+        let weight_bytes = weights.upload(on_progress).await?;
+        let context = options.context.map_or(own_context, |context| context.min(own_context));
+        let options = options.clone().activations(device.stored(options.activations));
+        Ok(Self(Arc::new(Loaded {
+            device: device.clone(),
+            network,
+            #[cfg(not(target_arch = "wasm32"))]
+            name: None,
+            adapter: None,
+            tokenizer,
+            defaults,
+            options,
+            context,
+            weight_bytes,
+        })))
+    }
+}
