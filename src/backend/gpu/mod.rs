@@ -67,6 +67,18 @@ struct Batch {
     freed: Vec<wgpu::Buffer>,
 }
 
+impl Batch {
+    /// An empty one with as much room, since decoding records the same batch again.
+    fn next(&self) -> Self {
+        let (dispatches, params) = (self.dispatches.len(), self.params.len());
+        Self {
+            dispatches: Vec::with_capacity(dispatches),
+            params: Vec::with_capacity(params),
+            ..Self::default()
+        }
+    }
+}
+
 pub(crate) struct Gpu {
     device: wgpu::Device,
     queue: wgpu::Queue,
@@ -150,7 +162,8 @@ impl Gpu {
         let staged = source.map(|source| self.readback.stage(source)).transpose()?;
         let mark = self.pipelines.pipeline(&plan::mark())?;
         let no_buffers = self.pipelines.bind_group(&Buffers::default(), |id| &self.buffers[id].inner);
-        let batch = std::mem::take(&mut self.batch);
+        let next = self.batch.next();
+        let batch = std::mem::replace(&mut self.batch, next);
         if !batch.params.is_empty() {
             self.queue.write_buffer(&self.params, 0, &batch.params);
         }

@@ -61,7 +61,7 @@ const fn strip<const N: usize>(mut text: &[u8]) -> ([u8; N], usize) {
 }
 
 /// How a shader sees one tensor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Slot {
     pub dtype: DType,
     /// Whether every access is to four neighbours from a multiple of four; see `lib/load.wgsl`.
@@ -69,7 +69,7 @@ pub(crate) struct Slot {
 }
 
 /// Everything that a pipeline's source depends on.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Shader {
     pub file: &'static str,
     pub constants: Vec<(&'static str, u32)>,
@@ -85,9 +85,17 @@ pub(crate) struct Declarations {
     pub ops: &'static [&'static str],
 }
 
-// They follow from the file's name, so hashing them for every dispatch would be wasted.
-impl std::hash::Hash for Declarations {
-    fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
+// Every dispatch hashes one. The declarations and the constants' names follow from the rest, and are left out.
+impl std::hash::Hash for Shader {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        let slots = self.inputs.iter().chain(&self.outputs);
+        let code = |slot: &Option<Slot>| {
+            slot.map_or(0, |slot| 8 | (slot.dtype as u64) << 1 | u64::from(slot.aligned))
+        };
+        hasher.write(self.file.as_bytes());
+        hasher.write_u64(slots.fold(0, |all, slot| all << 4 | code(slot)));
+        self.constants.iter().for_each(|constant| hasher.write_u32(constant.1));
+    }
 }
 
 impl Shader {
