@@ -5,11 +5,14 @@ use crate::{Error, Result};
 /// The most axes that a tensor may have.
 pub(crate) const MAX_RANK: usize = 8;
 
+/// A number for each axis. Decoding makes a tensor for every dispatch, so a few axes take no allocation.
+type Axes = smallvec::SmallVec<[usize; 4]>;
+
 /// A view of a buffer. Offset and strides count values, not bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Layout {
-    pub shape: Vec<usize>,
-    pub strides: Vec<usize>,
+    pub shape: Axes,
+    pub strides: Axes,
     pub offset: usize,
 }
 
@@ -56,11 +59,11 @@ pub(crate) fn around(shape: &[usize], axis: usize) -> [usize; 3] {
 impl Layout {
     /// Row-major from the start of the buffer.
     pub fn contiguous(shape: &[usize]) -> Self {
-        let mut strides = vec![1; shape.len()];
+        let mut strides = Axes::from_elem(1, shape.len());
         for axis in (1..shape.len()).rev() {
             strides[axis - 1] = strides[axis] * shape[axis];
         }
-        Self { shape: shape.to_vec(), strides, offset: 0 }
+        Self { shape: Axes::from_slice(shape), strides, offset: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -88,11 +91,11 @@ impl Layout {
 
     /// Repeats the values along new axes and axes of length one. `shape` must be a broadcast of this shape.
     pub fn expanded(&self, shape: &[usize]) -> Self {
-        let mut strides = vec![0; shape.len() - self.shape.len()];
+        let mut strides = Axes::from_elem(0, shape.len() - self.shape.len());
         strides.extend(
             self.shape.iter().zip(&self.strides).map(|(&len, &step)| if len == 1 { 0 } else { step }),
         );
-        Self { shape: shape.to_vec(), strides, offset: self.offset }
+        Self { shape: Axes::from_slice(shape), strides, offset: self.offset }
     }
 
     pub fn permuted(&self, axes: &[usize]) -> Self {

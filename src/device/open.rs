@@ -70,9 +70,11 @@ impl Device {
     async fn assemble(opened: Opened, options: &DeviceOptions) -> Result<Self> {
         let Opened { mut backend, info, tuning, tuner, kernels, limits, memory, packs, self_test } = opened;
         let max_bytes = [limits.as_ref().map(|limits| limits.max_binding_bytes), options.max_tensor_bytes];
+        // A system can swap, but wasm cannot grow.
+        let most = memory.filter(|_| cfg!(target_arch = "wasm32")).unwrap_or(u64::MAX);
         let pool = Pool::new(
             max_bytes.into_iter().flatten().fold(MAX_TENSOR_BYTES, u64::min),
-            options.memory_limit.or(memory),
+            options.memory_limit.map(|limit| limit.min(most)).or(memory),
         );
         // The self-test overflows on purpose.
         let (baseline, _) = backend.read(None)?.await?;

@@ -1,5 +1,7 @@
 //! A buffer that goes back to its device's pool when dropped.
 
+use std::sync::atomic::AtomicBool;
+
 use super::Device;
 use super::pool::{Block, Lifetime};
 use crate::Result;
@@ -12,6 +14,8 @@ const READ_SLICE: u64 = 16 << 20;
 pub(crate) struct Storage {
     device: Device,
     block: Block,
+    /// Whether it is a leaf's, which an optimiser may change in place.
+    pub trainable: AtomicBool,
 }
 
 impl Storage {
@@ -19,7 +23,7 @@ impl Storage {
     pub fn new(device: &Device, bytes: u64, lifetime: Lifetime) -> Result<Self> {
         let state = &mut *device.lock();
         let block = state.pool.acquire(&mut *state.backend, bytes, lifetime)?;
-        Ok(Self { device: device.clone(), block })
+        Ok(Self { device: device.clone(), block, trainable: false.into() })
     }
 
     pub fn device(&self) -> &Device {

@@ -197,7 +197,9 @@ impl Tensor {
     /// ```
     pub fn with_grad(&self) -> Result<Self> {
         self.expect_float("with_grad")?;
-        Ok(self.copied("with_grad", self.dtype())?.with_node(Vec::new(), None))
+        let copy = self.copied("with_grad", self.dtype())?;
+        copy.0.storage.trainable.store(true, Relaxed);
+        Ok(copy.with_node(Vec::new(), None))
     }
 
     /// Whether gradients flow through this tensor.
@@ -208,7 +210,7 @@ impl Tensor {
     /// The same values, outside the graph.
     #[must_use]
     pub fn detach(&self) -> Self {
-        self.view(self.layout().clone())
+        if self.0.node.is_none() { self.clone() } else { self.view(self.layout().clone()) }
     }
 
     /// The gradients of this one value with respect to every leaf that it depends on.
@@ -229,6 +231,12 @@ impl Tensor {
             *gradient = gradient.to(node.dtype)?.contiguous()?;
         }
         Ok(found)
+    }
+
+    /// Whether it is a leaf or a view of one, and so an optimiser may change its values.
+    #[cfg(all(feature = "js", not(feature = "models"), target_arch = "wasm32"))]
+    pub(crate) fn may_change(&self) -> bool {
+        self.0.storage.trainable.load(Relaxed)
     }
 
     pub(crate) fn is_leaf(&self) -> bool {

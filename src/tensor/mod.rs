@@ -102,11 +102,6 @@ impl Tensor {
         Self::over(self.0.storage.clone(), layout, self.dtype())
     }
 
-    #[cfg(all(feature = "js", not(feature = "models"), target_arch = "wasm32"))]
-    pub(crate) fn shares_buffer(&self) -> bool {
-        Arc::strong_count(&self.0.storage) > 1
-    }
-
     fn over(storage: Arc<Storage>, layout: Layout, dtype: DType) -> Self {
         Self(Arc::new(View { storage, layout, dtype, node: None }))
     }

@@ -1,6 +1,6 @@
 """Checks that PEFT loads our adapters and transformers our merged models, to our logits.
 
-`finetune.rs` runs it in the full tests, with the binary and an adapter for SmolLM2.
+`finetune/learning.rs` runs it in the full tests, with the binary and an adapter for SmolLM2.
 """
 
 import json

@@ -73,7 +73,7 @@ test(
       const failure = await caught(() => {
         for (;;) kept.push(device.ones([2 ** 21]));
       });
-      const last = (await kept.at(-1)?.toFloat32Array())?.at(-1);
+      const last = (await kept.at(-1)?.reshape([2, -1]).toFloat32Array())?.at(-1);
       return { failure, last, gibibytes: device.liveBytes / 2 ** 30 };
     });
     expect(got).toEqual({

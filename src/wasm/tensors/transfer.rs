@@ -37,7 +37,7 @@ pub fn download(tensor: Handle, into: Uint8Array, widen: bool) -> Promise {
         let tensor = handles::get::<Tensor>(tensor)?;
         let (len, dtype) = (tensor.numel(), tensor.dtype());
         // Between two slices an optimiser could change a leaf, and so any view of it.
-        let may_change = (tensor.is_leaf() || tensor.shares_buffer()) && len > SLICE_VALUES;
+        let may_change = tensor.may_change() && len > SLICE_VALUES;
         let values = if may_change { tensor.copied("read", dtype)? } else { tensor.detach() };
         let values = values.reshape(&[len])?;
         let mut offset = 0;

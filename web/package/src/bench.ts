@@ -107,7 +107,7 @@ export interface Diagnosis {
   readGbPerS: number;
   /** The speed of a 256×1024×1024 product. */
   matmulGflops: number;
-  /** The `memoryLimit` that was given: a browser does not tell its memory. */
+  /** The `memoryLimit` that was given, or wasm's own on the CPU. A browser does not tell a GPU's. */
   memoryBytes: number | null;
   /** The most weights that fit in two thirds of that. */
   largestModelParameters: number | null;

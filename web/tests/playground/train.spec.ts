@@ -83,6 +83,8 @@ test(
     await site.drop(["notepad.JSONL", '\uFEFF{"prompt": "a", "completion": "b"}\r\n\r\n{"text": "cd"}\r\n']);
     await site.button("Fine-tune").click();
     await expect(fact(page, "Examples")).toHaveText("2");
+    const earlier = page.getByText("From the last run that finished:");
+    await expect(earlier).toHaveCount(0);
 
     await site.button("Paste examples instead").click();
     await page.getByLabel("Training steps").press("End");
@@ -90,6 +92,8 @@ test(
     await expect(page.getByRole("progressbar", { name: /^Step \d+ of 500/ })).toBeVisible();
     await site.button("Stop").last().click();
     await expect(page.getByText("Stopped. This run left no adapter.")).toBeVisible();
+    await expect(earlier).toBeVisible();
+    await expect(page.getByRole("link", { name: "adapter_model.safetensors" })).toBeVisible();
     await expect(page.locator("#injected")).toHaveCount(0);
   },
 );

@@ -1,4 +1,4 @@
-import { optionsOf, toJson } from "../bridge.js";
+import { optionsOf, stringify, toJson } from "../bridge.js";
 import { Owner } from "../disposable.js";
 import { DisposedError } from "../errors.js";
 import { refuse } from "../failure.js";
@@ -140,7 +140,8 @@ function promptJson(op: string, prompt: Prompt | Uint32Array): string {
     const { role, content } = Object(item) as Record<string, unknown>;
     return typeof item === "number" ? item : { role, content };
   };
-  return JSON.stringify(
+  return stringify(
+    op,
     typeof prompt === "string" ? prompt : Array.from<unknown, unknown>(prompt, own),
     wellFormed,
   );

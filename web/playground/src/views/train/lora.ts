@@ -80,6 +80,7 @@ export function lora() {
   let training: AbortController | undefined;
   // The last finished run's, which stay until another run has finished.
   const downloads = h("div", "row");
+  const earlier = h("p", "hint", "From the last run that finished:");
   let addresses: string[] = [];
 
   function download(file: File): HTMLElement {
@@ -94,6 +95,7 @@ export function lora() {
     control.setRunning(true);
     [waiting.hidden, plot.element.hidden] = [true, false];
     plot.show([], [[]]);
+    if (addresses.length > 0) downloads.before(earlier);
     fill(outcome, progress("Running the first step…"));
     try {
       await setAdapter(null); // or training would go on from it
@@ -123,6 +125,7 @@ export function lora() {
       const caution =
         result.truncated + result.skipped > 0 && notice("warning", "Not all examples were used whole.", lost);
       fill(outcome, summary, caution);
+      earlier.remove();
       fill(downloads, result.files.map(download));
       await setAdapter(result.files);
       outcome.append(
