@@ -1,12 +1,18 @@
 //! Shapes and strides: where each value of a tensor lies in its buffer.
 
+use std::iter::repeat_n;
+
 use crate::{Error, Result};
 
 /// The most axes that a tensor may have.
 pub(crate) const MAX_RANK: usize = 8;
 
 /// A number for each axis. Decoding makes a tensor for every dispatch, so a few axes take no allocation.
+#[cfg(not(target_arch = "wasm32"))]
 type Axes = smallvec::SmallVec<[usize; 4]>;
+/// That would cost the npm package 3 KB.
+#[cfg(target_arch = "wasm32")]
+type Axes = Vec<usize>;
 
 /// A view of a buffer. Offset and strides count values, not bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,11 +65,11 @@ pub(crate) fn around(shape: &[usize], axis: usize) -> [usize; 3] {
 impl Layout {
     /// Row-major from the start of the buffer.
     pub fn contiguous(shape: &[usize]) -> Self {
-        let mut strides = Axes::from_elem(1, shape.len());
+        let mut strides: Axes = repeat_n(1, shape.len()).collect();
         for axis in (1..shape.len()).rev() {
             strides[axis - 1] = strides[axis] * shape[axis];
         }
-        Self { shape: Axes::from_slice(shape), strides, offset: 0 }
+        Self { shape: shape.into(), strides, offset: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -91,11 +97,11 @@ impl Layout {
 
     /// Repeats the values along new axes and axes of length one. `shape` must be a broadcast of this shape.
     pub fn expanded(&self, shape: &[usize]) -> Self {
-        let mut strides = Axes::from_elem(0, shape.len() - self.shape.len());
+        let mut strides: Axes = repeat_n(0, shape.len() - self.shape.len()).collect();
         strides.extend(
             self.shape.iter().zip(&self.strides).map(|(&len, &step)| if len == 1 { 0 } else { step }),
         );
-        Self { shape: Axes::from_slice(shape), strides, offset: self.offset }
+        Self { shape: shape.into(), strides, offset: self.offset }
     }
 
     pub fn permuted(&self, axes: &[usize]) -> Self {

@@ -48,7 +48,7 @@ fn wrong_subgroups_are_turned_off() {
 
 #[test]
 fn a_gpu_that_is_wrong_in_f32_too_is_refused() {
-    let error = open_with("fma(rows.xxxx, columns, sums[0])", "sums[0]").unwrap_err();
+    let error = open_with("finish(batch, row + j, column, with_bias(sums[j], column));", "").unwrap_err();
     assert!(matches!(&error, Error::Gpu { message } if message.contains("the f32 matmul gave")), "{error}");
 }
 

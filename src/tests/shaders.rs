@@ -41,7 +41,9 @@ fn launches(dtype: DType, wide: bool) -> Vec<Launch> {
     }
     for (strides, m) in [([0, 0, n, 1], n), ([0, 0, 1, n], 4096)] {
         let gated = u32::from(strides[3] == 1);
-        let p = Matmul { a: strides, b: strides, batch: 1, m, n, k: n, y_stride: n, ..Matmul::default() };
+        // Only operands that lie along their rows take vector loads at a ragged depth.
+        let k = n - u32::from(strides[2] == 1 && dtype != DType::F32);
+        let p = Matmul { a: strides, b: strides, batch: 1, m, n, k, y_stride: n, ..Matmul::default() };
         add(Kernel::Matmul(p), &[float, float, maybe(float), maybe(float)], &[float]);
         add(
             Kernel::Matvec(Matmul { gated, ..p }),

@@ -21,7 +21,7 @@ fn every_tile_matches_f64() {
     for tile in TILES.into_iter().filter(|tile| device.kernels().contains(&tile.product.name())) {
         device.force(Some(tile));
         let rows = if tile.product.is_matvec() { 2 } else { 133 };
-        let shapes = [(1060, 260, false), (37, 131, false), (70, 264, true)];
+        let shapes = [(1060, 260, false), (37, 131, false), (70, 264, true), (72, 260, true)];
         // lavapipe compiles this one for a minute, so it gets one shape, in the full tests.
         let slow = tile == TILES[0] && device.info().adapter.starts_with("llvmpipe");
         let count =

@@ -6,7 +6,7 @@ use super::*;
 use crate::backend::gpu::PATCH;
 
 /// The first line of the matvec shader's `main`.
-const FIRST_LINE: &str = "let tiles = ceil_div(p.n, TEAMS * 4u);";
+const FIRST_LINE: &str = "let tiles = ceil_div(p.n, TEAMS * OWNED);";
 
 fn open_tuned(folder: &Path) -> Device {
     let options = gpu_options().autotune(true).default_limits(true);

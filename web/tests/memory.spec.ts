@@ -68,7 +68,7 @@ test(
   { tag: "@no-webgpu" },
   async ({ page }) => {
     const got = await page.evaluate(async () => {
-      const device = await openDevice();
+      const device = await openDevice({ memoryLimit: 8e9 });
       const kept = [device.ones([2 ** 21])];
       const failure = await caught(() => {
         for (;;) kept.push(device.ones([2 ** 21]));

@@ -354,7 +354,7 @@ pub(crate) fn plans(launches: &[Launch]) -> Vec<Shader> {
     let tiles = TILES.iter().flat_map(|&tile| units.map(|units| set(false, true, units, Some(tile))));
     // Each tile only in bf16 and with vector loads, or there would be thousands.
     let takes_tiles = |launch: &&Launch| {
-        matches!(launch.kernel, Kernel::Matmul(p) | Kernel::Matvec(p) if p.k.is_multiple_of(4))
+        matches!(launch.kernel, Kernel::Matmul(p) | Kernel::Matvec(p) if p.n.is_multiple_of(4))
             && launch.inputs[1].is_some_and(|b| b.dtype == crate::DType::BF16)
     };
     let plans = sets.iter().flat_map(|&set| launches.iter().map(move |launch| (launch, set)));
