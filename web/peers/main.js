@@ -15,6 +15,9 @@ const { values } = parseArgs({ strict: false, options });
 const rounds = Number(values.rounds);
 if (!Number.isInteger(rounds) || rounds < 1) throw new Error("--rounds must be at least 1");
 
+// A product's round is so short that one busy moment spoils it, so the median needs more of them.
+const turns = 3 * rounds;
+
 const { outputFiles } = await build({
   entryPoints: [`${import.meta.dirname}/page.js`],
   bundle: true,
@@ -44,12 +47,12 @@ try {
     return `${vendor} ${architecture}`;
   });
   console.log(`\n## Chromium ${browser.version()}, ${adapter}\n`);
-  console.log(`bf16 beside the peers' f32, in ms a product; the median of ${rounds} interleaved rounds.\n`);
+  console.log(`bf16 beside the peers' f32, in ms a product; the median of ${turns} interleaved rounds.\n`);
   console.log("| matmul | brainfloat | against | figure | speed-up | target | result |");
   console.log("|---|--:|---|--:|--:|---|---|");
   for (const { size, count, target } of WORK) {
     const measure = async (work) => (await import("/page.js")).measure(...work);
-    const { brainfloat, ...peers } = await page.evaluate(measure, [size, count, rounds]);
+    const { brainfloat, ...peers } = await page.evaluate(measure, [size, count, turns]);
     for (const [peer, time] of Object.entries(peers)) {
       const met = time / brainfloat >= target;
       const verdict = peer === "jax-js" ? [`≥ ${target}`, met ? "met" : "**missed**"] : ["", ""];

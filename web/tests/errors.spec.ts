@@ -24,7 +24,7 @@ test("errors have a class and a code, and name the cause", async ({ page }) => {
       value: await caught(() => bf.createDevice({ dtype: "bf16", backend: "cuda" as never })),
       circle: await caught(() => {
         const options = { dtype: {} };
-        return device.ones([1], (options.dtype = options) as never);
+        return bf.createDevice((options.dtype = options) as never);
       }),
       async: await caught(() => device.scope(async () => x.item())),
       afterwards: await x.sum().item(),
