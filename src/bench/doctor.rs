@@ -32,7 +32,7 @@ pub struct Diagnosis {
     pub read_gb_per_s: f64,
     /// The speed of a 256×1024×1024 product.
     pub matmul_gflops: f64,
-    /// The memory that the device can use. wgpu tells neither a discrete card's nor a browser's.
+    /// The memory that the device can use. wgpu does not tell a discrete card's, an Intel Mac's or a browser's.
     pub memory_bytes: Option<u64>,
     /// The most weights that fit in two thirds of that, the rest being for the KV cache and the system.
     pub largest_model_parameters: Option<u64>,
@@ -50,6 +50,9 @@ pub async fn doctor(options: &DeviceOptions) -> Result<Diagnosis> {
         Backend::Auto => "the best hardware adapter passed the self-test".to_owned(),
     });
     let read_gb_per_s = read_speed(&device).await?;
+    // macOS lends an Intel GPU only a small part of the system's memory.
+    let is_lent = info.backend == "metal" && !info.adapter.starts_with("Apple");
+    let memory_bytes = if is_lent { options.memory_limit } else { device.memory_limit() };
     Ok(Diagnosis {
         version: env!("CARGO_PKG_VERSION"),
         platform: format!("{} {}", std::env::consts::OS, std::env::consts::ARCH).trim_ascii().to_owned(),
@@ -58,8 +61,8 @@ pub async fn doctor(options: &DeviceOptions) -> Result<Diagnosis> {
         limits: device.limits().cloned(),
         kernels: device.kernels().to_vec(),
         matmul_gflops: time_matmul(&device, [256, 1024, 1024], false).await?.gflops,
-        memory_bytes: device.memory_limit(),
-        largest_model_parameters: device.memory_limit().map(|bytes| bytes / 3 * 2 / info.dtype.size() as u64),
+        memory_bytes,
+        largest_model_parameters: memory_bytes.map(|bytes| bytes / 3 * 2 / info.dtype.size() as u64),
         device: info,
         reason,
         open_seconds,
