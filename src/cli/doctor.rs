@@ -36,8 +36,10 @@ pub async fn run(shared: &Shared) -> Outcome {
         );
         row("  limits", describe(&adapter.limits));
     }
-    row("runs on", format!("{} through {}, storing {}", device.adapter, device.backend, device.dtype));
-    row("because", report.reason.clone());
+    let through =
+        if device.backend == "cpu" { String::new() } else { format!(" through {}", device.backend) };
+    row("runs on", format!("{}{through}, storing {}", device.adapter, device.dtype));
+    row("why", report.reason.clone());
     report.limits.iter().for_each(|limits| row("limits in use", describe(limits)));
     let outcome = if report.self_test == SelfTest::Passed { "passed" } else { "failed" };
     row("self-test", format!("{outcome} (the device opened in {:.0} ms)", report.open_seconds * 1e3));

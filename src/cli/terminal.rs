@@ -67,7 +67,7 @@ pub fn progress_bars() -> impl Fn(Progress<'_>) + Send + Sync {
         current.take_if(|bar| bar.message() != label);
         let bar = current.get_or_insert_with(|| {
             if !std::io::stderr().is_terminal() && matches!(progress, Progress::Download { .. }) {
-                tell("note", &format!("{label} ({:.1} MB)", total as f64 / 1e6));
+                tell("note", &format!("{label} ({})", indicatif::DecimalBytes(total)));
             }
             let template =
                 "{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {decimal_bytes_per_sec} {eta}";

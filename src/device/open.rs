@@ -97,7 +97,8 @@ impl Device {
 async fn open_gpu(options: &DeviceOptions, store: Option<Box<dyn Store>>) -> Result<Opened> {
     let adapter = &Adapter::best().await?;
     if adapter.is_software() && options.backend == Backend::Auto {
-        let reason = format!("there is only {}, a software stand-in", adapter.info.name);
+        let reason =
+            format!("the only one is software ({}), which the gpu back end would take", adapter.info.name);
         return Err(Error::NoAdapter { reason });
     }
     let attempt = async |adapter: &Adapter, subgroups: bool, dtypes: &[DType]| {

@@ -227,7 +227,7 @@ fn why_none() -> &'static str {
     if browser::is_insecure() {
         "browsers hide WebGPU on an insecure page; serve it over HTTPS or from localhost"
     } else if !browser::has_webgpu() {
-        "there is no WebGPU here; it needs Chrome 113, Safari 26 or Firefox 141, or later"
+        "there is no WebGPU here; Node has none, and a page needs Chrome 113, Safari 26 or Firefox 141, or later"
     } else {
         "the browser has WebGPU but offers no adapter; turn on hardware acceleration or update the driver"
     }

@@ -166,7 +166,7 @@ impl Client {
             (_, Some("RevisionNotFound")) => refused("this model has no main branch".into()),
             // The Hub does not tell a stranger whether a private model exists.
             (401 | 403, _) | (_, Some("RepoNotFound")) if from_hub => refused(format!(
-                "no such folder, and no such model on the Hub; check the name, or if it is private, {sign_in}"
+                "no such folder, and no such model or adapter on the Hub; check the name, or if it is private, {sign_in}"
             )),
             (200 | 206 | 404 | 416, _) => Ok(response),
             (408 | 429 | 500.., _) => Err(Failure::Transient(answered())),

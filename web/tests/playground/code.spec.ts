@@ -86,6 +86,17 @@ test.describe("a program", { tag: "@no-webgpu" }, () => {
     await expect(page.locator("#injected")).toHaveCount(0);
   });
 
+  test("plots any range", async ({ site, page }) => {
+    await site.open({ view: "code" });
+    // uPlot's logarithmic ticks would never end on the first three.
+    const lines =
+      "[[0.145, 1], [0.0145, 9], [0.00149, 1], [5e-324, 1.7e308], [3, 3], [0, -1], [1e17, 1e17 + 16]]";
+    const plots = `for (const log of [true, false]) for (const y of ${lines}) plot("y", { y }, { log });`;
+    await run(site, `import { plot } from "playground"; ${plots}`);
+    await expect(page.locator(".output .plot canvas")).toHaveCount(14);
+    await site.expectUsable();
+  });
+
   test("can run the model example", async ({ site, page }) => {
     await site.open({ view: "code", example: "model" });
     const example = await page.getByLabel("Program").innerText();

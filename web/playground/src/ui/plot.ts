@@ -60,11 +60,7 @@ export class Plot {
       },
       axes: [
         { ...axis, size: 28, space: 70 },
-        {
-          ...axis,
-          size: 56,
-          ...(log && { grid: { ...axis.grid, filter: powersOfTen }, filter: powersOfTen }),
-        },
+        { ...axis, size: 56, ...(log && { splits: logTicks, filter: (_, ticks) => ticks }) },
       ],
       series: [{ label: x, value }, ...lines],
     };
@@ -95,11 +91,17 @@ export class Plot {
 
 /** uPlot would widen a logarithmic axis to whole powers of ten. */
 function snug(_: uPlot, least: number | null, most: number | null): [number, number] {
-  return [(least ?? 1) / 1.5, (most ?? 1) * 1.5];
+  return [(least ?? 1) / 1.5, Math.min((most ?? 1) * 1.5, Number.MAX_VALUE)];
 }
 
-/** Of a logarithmic axis's ticks, the powers of ten, and 2 and 5 times them where there is room. */
-function powersOfTen(_: uPlot, ticks: number[]): (number | null)[] {
-  const leading = ticks.length > 24 ? /^1e/ : /^[125]e/;
-  return ticks.map((tick) => (leading.test(tick.toExponential()) ? tick : null));
+/**
+ * The powers of ten, and 2 and 5 times them where there is room. uPlot's own search for ticks never ends on an
+ * axis that starts just below a power of ten.
+ */
+function logTicks(_: uPlot, __: number, least: number, most: number): number[] {
+  const [first, last] = [Math.floor(Math.log10(least)), Math.ceil(Math.log10(most))];
+  const [leading, step] = [most / least > 500 ? [1] : [1, 2, 5], Math.ceil((last - first) / 8)];
+  const powers = Array.from({ length: (last - first) / step + 1 }, (_, i) => first + i * step);
+  const ticks = powers.flatMap((power) => leading.map((digit) => Number(`${digit}e${power}`)));
+  return ticks.filter((tick) => tick >= least && tick <= most);
 }
