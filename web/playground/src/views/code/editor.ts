@@ -18,6 +18,8 @@ const look = EditorView.theme({
   "&.cm-focused": { outline: "2px solid var(--accent)", outlineOffset: "-2px" },
   ".cm-scroller": { fontFamily: "var(--mono)", fontVariantLigatures: "none", lineHeight: "1.65" },
   ".cm-content": { padding: "12px 0", caretColor: "var(--ink)" },
+  // Typing over a selection, Chrome can write its colour onto the line, where it would outlast a change of theme.
+  ".cm-line": { color: "inherit !important" },
   ".cm-gutters": { paddingInline: "4px", border: "0", background: "var(--surface)", color: "var(--muted)" },
   ".cm-tooltip": { border: "1px solid var(--edge)", background: "var(--surface)" },
 });
