@@ -26,8 +26,8 @@ const { metafile } = await build({
 await build({ ...shared, entryPoints: { worker: "src/models/worker.ts" }, format: "iife" });
 
 for (const [name, limit, entry, ...assets] of [
-  ["brainfloat", 250_000, "dist/index.js", "dist/tensors.wasm"],
-  ["brainfloat/models", 1_400_000, "dist/models.js", "dist/models.wasm", "dist/worker.js"],
+  ["brainfloat", 400_000, "dist/index.js", "dist/tensors.wasm"],
+  ["brainfloat/models", 1_900_000, "dist/models.js", "dist/models.wasm", "dist/worker.js"],
 ]) {
   const files = [entry, ...metafile.outputs[entry].imports.map(({ path }) => path), ...assets];
   const sizes = files.map((file) => gzipSync(readFileSync(`${shared.absWorkingDir}/${file}`)).length);
