@@ -1,5 +1,6 @@
 // Draws a token from the largest logits, so that the next step can start before the host has seen it.
-// The draw is among the fewest candidates whose probabilities reach `top_p`. One invocation does it all.
+// The draw is among the fewest candidates whose probabilities reach `top_p`, less those under `min_p` of the
+// likeliest. One invocation does it all.
 
 #input values    // [k], largest first
 #input indices   // [k]
@@ -18,7 +19,7 @@ fn main() {
     }
     var kept = 1u;
     var mass = weight(0u);
-    for (; kept < p.k && mass < p.top_p * total; kept++) {
+    for (; kept < p.k && mass < p.top_p * total && weight(kept) >= p.min_p; kept++) {
         mass += weight(kept);
     }
     var rank = 0u;

@@ -11,6 +11,9 @@ pub struct Shared {
     /// A Hugging Face Hub id, or a folder
     #[arg(long, global = true, value_name = "ID|DIR", default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     pub model: String,
+    /// A branch, tag or commit of the model on the Hub [default: main]
+    #[arg(long, global = true, value_name = "REV")]
+    pub revision: Option<String>,
     /// A LoRA adapter for the model, in PEFT's files
     #[arg(long, global = true, value_name = "DIR|ID")]
     pub lora: Option<String>,
@@ -88,6 +91,7 @@ impl Shared {
             .activations(self.activations)
             .context(self.context.map(usize::from))
             .lora(self.lora.clone())
+            .revision(self.revision.clone())
     }
 
     pub async fn model(&self) -> Outcome<Model> {

@@ -61,6 +61,7 @@ pub fn progress_bars() -> impl Fn(Progress<'_>) + Send + Sync {
                 (format!("downloading {}", escaped(file, &[])), done, total)
             }
             Progress::Load { done, total, .. } => ("loading".to_owned(), done, total),
+            Progress::Note { message, .. } => return tell("note", message),
             _ => return,
         };
         let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);

@@ -42,8 +42,9 @@ options! {
     pub struct DeviceOptions {
         /// What to run on. The default is [`Backend::Auto`].
         backend: Backend = Backend::Auto,
-        /// The storage type of new tensors, and of a model's weights and KV cache. The default is bf16.
-        dtype: DType = DType::BF16,
+        /// The storage type of new tensors, and of a model's weights and KV cache. By default new tensors are bf16,
+        /// and a model keeps its checkpoint's type.
+        dtype: Option<DType> as Into = None,
         /// Ask for no more than WebGPU's default limits, and for no optional feature.
         default_limits: bool = false,
         /// Forces one of [`Device::kernels`], in place of the choice for the adapter.
@@ -91,7 +92,8 @@ pub enum SelfTest {
 #[derive(Clone)]
 pub struct Device {
     shared: Arc<Shared>,
-    dtype: DType,
+    /// `None` until the user chooses one.
+    dtype: Option<DType>,
 }
 
 struct Shared {
@@ -118,18 +120,24 @@ struct State {
 impl Device {
     /// What this device runs on, and why.
     pub fn info(&self) -> DeviceInfo {
-        DeviceInfo { dtype: self.dtype, ..self.shared.info.clone() }
+        DeviceInfo { dtype: self.dtype(), ..self.shared.info.clone() }
     }
 
     /// The storage type of the tensors that this handle creates.
     pub fn dtype(&self) -> DType {
+        self.dtype.unwrap_or(self.shared.info.dtype)
+    }
+
+    /// The type that the user chose for this handle, if any.
+    #[cfg(feature = "models")]
+    pub(crate) fn chosen_dtype(&self) -> Option<DType> {
         self.dtype
     }
 
     /// A handle on the same device that creates tensors of `dtype`.
     #[must_use]
     pub fn with_dtype(&self, dtype: DType) -> Self {
-        Self { shared: self.shared.clone(), dtype: self.stored(dtype) }
+        Self { shared: self.shared.clone(), dtype: Some(self.stored(dtype)) }
     }
 
     /// What [`DeviceOptions::kernel`] may name on this device. On a GPU: the `hardware` and `software` sets,

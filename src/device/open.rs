@@ -29,6 +29,12 @@ struct Opened {
     self_test: SelfTest,
 }
 
+impl DeviceOptions {
+    fn storage_type(&self) -> DType {
+        self.dtype.unwrap_or(DType::BF16)
+    }
+}
+
 impl Device {
     /// Every adapter, best first.
     pub(crate) async fn adapters() -> Vec<crate::AdapterInfo> {
@@ -51,7 +57,7 @@ impl Device {
 
     /// `store` keeps the tuner's choices, in place of the user's cache folder.
     pub(crate) async fn with_store(options: &DeviceOptions, store: Option<Box<dyn Store>>) -> Result<Self> {
-        options.dtype.expect_float("device")?;
+        options.storage_type().expect_float("device")?;
         if let Some(bytes @ ..64) = options.max_tensor_bytes {
             return Err(Error::argument("device", "a limit of at least 64 bytes for a tensor", bytes));
         }
@@ -86,7 +92,7 @@ impl Device {
             #[cfg(feature = "models")]
             work: Default::default(),
         });
-        let dtype = info.dtype;
+        let dtype = options.dtype.is_some().then_some(info.dtype);
         Ok(Self {
             shared: Arc::new(Shared { state, info, tuning, tuner, kernels, limits, packs, self_test }),
             dtype,
@@ -109,7 +115,8 @@ async fn open_gpu(options: &DeviceOptions, store: Option<Box<dyn Store>>) -> Res
         }
         Ok(gpu)
     };
-    let packed = if options.dtype == DType::F16 { &[DType::BF16, DType::F16][..] } else { &[DType::BF16] };
+    let packed =
+        if options.storage_type() == DType::F16 { &[DType::BF16, DType::F16][..] } else { &[DType::BF16] };
     let (gpu, packs, fallback) = match attempt(adapter, true, packed).await {
         Ok(gpu) => (gpu, true, None),
         // A failed shader can spoil a device, and a browser's adapter gives only one, so each try starts afresh.
@@ -126,7 +133,7 @@ async fn open_gpu(options: &DeviceOptions, store: Option<Box<dyn Store>>) -> Res
         Err(error) => return Err(error),
     };
     let self_test = if fallback.is_none() { SelfTest::Passed } else { SelfTest::Failed };
-    let dtype = if packs { options.dtype } else { DType::F32 };
+    let dtype = if packs { options.storage_type() } else { DType::F32 };
     let info =
         DeviceInfo { backend: adapter.info.backend, adapter: adapter.info.name.clone(), dtype, fallback };
     let tuner = match options.kernel.is_none() && options.autotune.unwrap_or(!adapter.is_software()) {
@@ -150,11 +157,11 @@ async fn open_gpu(options: &DeviceOptions, store: Option<Box<dyn Store>>) -> Res
 
 async fn open_cpu(options: &DeviceOptions, reason: Option<Error>) -> Result<Opened> {
     let mut cpu = Cpu::open(options.kernel.as_deref())?;
-    self_test(&mut cpu, options.dtype).await?;
+    self_test(&mut cpu, options.storage_type()).await?;
     let gpu_failed = matches!(reason, Some(Error::Gpu { .. }));
     let fallback = reason.map(|reason| format!("running on the CPU: {reason}"));
     Ok(Opened {
-        info: DeviceInfo { backend: "cpu", adapter: cpu.name(), dtype: options.dtype, fallback },
+        info: DeviceInfo { backend: "cpu", adapter: cpu.name(), dtype: options.storage_type(), fallback },
         tuning: cpu.tuning(),
         tuner: None,
         kernels: Cpu::kernels(),

@@ -48,7 +48,7 @@ impl Sampler {
         let now = || web_time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64);
         let seed = options.seed.unwrap_or_else(now);
         Ok(Self {
-            pick: Pick { k: k as u32, temperature, top_p: top_p as f32, random: 0.0 },
+            pick: Pick { k: k as u32, temperature, top_p: top_p as f32, min_p: 0.0, random: 0.0 },
             penalty: (factor != 1.0).then(|| Penalty::new(model, factor, prompt)).transpose()?,
             key: [seed as u32, (seed >> 32) as u32],
             draws: 0,

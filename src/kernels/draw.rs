@@ -15,6 +15,8 @@ impl Pick {
         let last = running.len() - 1;
         // The fewest tokens whose probabilities reach top-p.
         let kept = running.partition_point(|&sum| sum < f64::from(self.top_p) * total).min(last);
+        let likely = values.iter().skip(1).take_while(|value| weight(value) >= f64::from(self.min_p)).count();
+        let kept = kept.min(likely);
         let rank = running.partition_point(|&sum| sum <= f64::from(self.random) * running[kept]).min(kept);
         [index(rank), values[0].to_bits(), values[last].to_bits()]
     }

@@ -196,6 +196,8 @@ params! {
         /// From 1e-30 to 1e30.
         temperature: f32,
         top_p: f32,
+        /// The least probability, as a share of the likeliest token's.
+        min_p: f32,
         /// Uniform in [0, 1).
         random: f32,
     }

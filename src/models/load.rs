@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::families::{self, Spec};
 use super::t5::T5;
-use super::weights::Weights;
+use super::weights::{Weights, main_type};
 use super::{Config, Decoder, Defaults, Loaded, Model, Network};
 use crate::options::options;
 use crate::sources::{Checkpoint, OnProgress, Source};
@@ -22,6 +22,8 @@ options! {
         random_weights: bool = false,
         /// A LoRA adapter in PEFT's files, as a folder or a Hub id. It stays in f32, beside the weights.
         lora: Option<String> as Into = None,
+        /// A branch, tag or commit of the model on the Hub. The default is `main`.
+        revision: Option<String> as Into = None,
     }
 }
 
@@ -41,13 +43,19 @@ impl Model {
         on_progress: impl Fn(crate::Progress<'_>) + Send + Sync + 'static,
     ) -> Result<Self> {
         let on_progress: OnProgress = Arc::new(on_progress);
-        let locate = |name| crate::sources::locate(name, on_progress.clone());
-        // An adapter that will be refused is, before the weights are fetched.
-        let lora = match &options.lora {
-            Some(lora) => Some(super::AdapterFiles::read(&*locate(lora)?).await?),
-            None => None,
-        };
-        let loaded = Self::from_source(device, &*locate(model)?, options, &on_progress).await?;
+        let locate = |name, revision| crate::sources::locate(name, revision, on_progress.clone());
+        // The adapter comes first, so that one that is refused costs no download of the weights.
+        let mut lora = None;
+        if let Some(name) = &options.lora {
+            let source = locate(name, None)?;
+            lora = Some(super::AdapterFiles::read(&*source).await?);
+            source.keep();
+        }
+        let source = locate(model, options.revision.as_deref())?;
+        let loaded = Self::from_source(device, &*source, options, &on_progress).await?;
+        if !options.random_weights {
+            source.keep();
+        }
         let model = Self(Arc::new(Loaded { name: Some(model.into()), ..Arc::unwrap_or_clone(loaded.0) }));
         lora.map_or(Ok(model.clone()), |files| model.with_adapter(files.fit(&model.modules())?))
     }
@@ -101,7 +109,10 @@ impl Model {
             checkpoint = Some(Checkpoint::open(source).await?);
         }
 
-        let mut weights = Weights::new(device, checkpoint.as_ref());
+        let keeps_types = device.chosen_dtype().is_none();
+        let own_type = checkpoint.as_ref().filter(|_| keeps_types).map(main_type);
+        let device = &device.with_dtype(own_type.unwrap_or(device.dtype()));
+        let mut weights = Weights::new(device, checkpoint.as_ref(), keeps_types);
         let network: Arc<dyn Network> = match spec {
             Spec::Decoder(spec) => Arc::new(Decoder::load(spec, &mut weights).await?),
             Spec::T5(spec) => Arc::new(T5::load(spec, &mut weights).await?),

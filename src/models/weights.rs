@@ -5,7 +5,10 @@
 
 use std::collections::HashSet;
 
+use safetensors::Dtype;
+
 use crate::device::Lifetime;
+use crate::formats::safetensors::Entry;
 use crate::formats::{FLOATS, read_as, read_bytes};
 use crate::nn::{Linear, RmsNorm};
 use crate::sources::{Checkpoint, OnProgress, Progress};
@@ -35,13 +38,15 @@ pub(crate) struct Weights<'a> {
     device: &'a Device,
     /// `None` gives random weights.
     checkpoint: Option<&'a Checkpoint>,
+    /// Whether each tensor keeps its type in the checkpoint, where otherwise it takes the device's.
+    keeps_types: bool,
     uploads: Vec<Upload>,
     used: HashSet<String>,
 }
 
 impl<'a> Weights<'a> {
-    pub fn new(device: &'a Device, checkpoint: Option<&'a Checkpoint>) -> Self {
-        Self { device, checkpoint, uploads: Vec::new(), used: HashSet::new() }
+    pub fn new(device: &'a Device, checkpoint: Option<&'a Checkpoint>, keeps_types: bool) -> Self {
+        Self { device, checkpoint, keeps_types, uploads: Vec::new(), used: HashSet::new() }
     }
 
     pub fn device(&self) -> &'a Device {
@@ -67,8 +72,8 @@ impl<'a> Weights<'a> {
         let matrices: Vec<_> = named("weight");
         matrices.iter().try_for_each(|(name, rows)| self.claim(name, &[*rows, width]))?;
         let total: usize = modules.iter().map(|module| module.1).sum();
-        let fitting = (self.device.max_tensor_bytes().min(1 << 30)
-            / (width * self.device.dtype().size()) as u64) as usize;
+        let dtype = self.storage_type(&matrices);
+        let fitting = (self.device.max_tensor_bytes().min(1 << 30) / (width * dtype.size()) as u64) as usize;
         // Whole quads of rows, so that each block's results start on a vector.
         let block_rows = if total <= fitting { total } else { (fitting / 4 * 4).max(2) };
         let mut blocks = Vec::new();
@@ -81,7 +86,7 @@ impl<'a> Weights<'a> {
                 pieces.extend((start < end).then(|| Piece { name: name.clone(), values: start..end }));
                 top += count;
             }
-            blocks.push(self.reserve(&[rows.len(), width], pieces, 0.0)?);
+            blocks.push(self.reserve(&[rows.len(), width], dtype, pieces, 0.0)?);
         }
         let bias = bias.then(|| self.vector(&named("bias"), 0.0)).transpose()?;
         Ok(Linear { blocks, bias, modules: modules.into(), update: None })
@@ -91,7 +96,9 @@ impl<'a> Weights<'a> {
     pub fn vector(&mut self, parts: &[(String, usize)], shift: f32) -> Result<Tensor> {
         parts.iter().try_for_each(|(name, len)| self.claim(name, &[*len]))?;
         let pieces = parts.iter().map(|(name, len)| Piece { name: name.clone(), values: 0..*len as u64 });
-        self.reserve(&[parts.iter().map(|part| part.1).sum()], pieces.collect(), shift)
+        // 16 bits would round most of a small weight away, once shifted.
+        let dtype = if shift == 0.0 { self.storage_type(parts) } else { DType::F32 };
+        self.reserve(&[parts.iter().map(|part| part.1).sum()], dtype, pieces.collect(), shift)
     }
 
     pub fn norm(&mut self, module: &str, len: usize, eps: f64, shift: f32) -> Result<RmsNorm> {
@@ -197,9 +204,17 @@ impl<'a> Weights<'a> {
         Ok(())
     }
 
-    fn reserve(&mut self, shape: &[usize], pieces: Vec<Piece>, shift: f32) -> Result<Tensor> {
-        // 16 bits would round most of a small weight away, once shifted.
-        let dtype = if shift == 0.0 { self.device.dtype() } else { DType::F32 };
+    /// The type in which the named tensors lie together. Parts of different types meet in f32, which holds them all.
+    fn storage_type(&self, parts: &[(String, usize)]) -> DType {
+        let Some(checkpoint) = self.checkpoint.filter(|_| self.keeps_types) else {
+            return self.device.dtype();
+        };
+        let types =
+            parts.iter().filter_map(|(name, _)| checkpoint.get(name)).map(|(entry, _)| own_type(entry));
+        self.device.stored(types.reduce(|a, b| if a == b { a } else { DType::F32 }).unwrap_or(DType::F32))
+    }
+
+    fn reserve(&mut self, shape: &[usize], dtype: DType, pieces: Vec<Piece>, shift: f32) -> Result<Tensor> {
         let bytes = shape.iter().map(|&len| len as u64).product::<u64>() * dtype.size() as u64;
         let name = self.checkpoint.map_or("the model", Checkpoint::name);
         self.device.check_room(bytes, &format!("{name} does not fit: {:?}", pieces[0].name))?;
@@ -207,6 +222,24 @@ impl<'a> Weights<'a> {
         self.uploads.push(Upload { tensor: tensor.clone(), pieces, shift });
         Ok(tensor)
     }
+}
+
+/// The type that holds a stored weight without rounding it, or f32 for an f64.
+fn own_type(entry: &Entry) -> DType {
+    match entry.dtype {
+        Dtype::BF16 => DType::BF16,
+        Dtype::F16 => DType::F16,
+        _ => DType::F32,
+    }
+}
+
+/// The type of most of a checkpoint's values.
+pub(super) fn main_type(checkpoint: &Checkpoint) -> DType {
+    let values = |dtype: &DType| -> usize {
+        let entries = checkpoint.entries().filter(|entry| own_type(entry) == *dtype);
+        entries.map(|entry| entry.shape.iter().product::<usize>()).sum()
+    };
+    [DType::F32, DType::F16, DType::BF16].into_iter().max_by_key(values).expect("there are three")
 }
 
 /// A slice of values of a trained weight's size, twice over. Repeating them is as good for timing as fresh ones.

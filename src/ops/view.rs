@@ -154,7 +154,7 @@ impl Tensor {
     }
 
     /// Writes `part`, which has this type, into this new contiguous tensor from `start` on along `axis`.
-    fn paste(&self, op: &'static str, part: &Self, axis: usize, start: usize) -> Result<()> {
+    pub(super) fn paste(&self, op: &'static str, part: &Self, axis: usize, start: usize) -> Result<()> {
         if part.shape() == self.shape() {
             return self.assign(op, part);
         }

@@ -23,6 +23,15 @@ pub(crate) trait Source: Send + Sync {
     /// Opens `file`, fetching it first if need be. `None` means that the source has no such file.
     fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Box<dyn File>>>>;
 
+    /// As [`open`](Self::open), for an optional file that a cache may never have been asked for. Such a file
+    /// counts as absent while the network is out of reach.
+    fn open_if_known<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Box<dyn File>>>> {
+        self.open(file)
+    }
+
+    /// Hears that the files opened so far made a whole model or adapter.
+    fn keep(&self) {}
+
     /// Whether `file` exists. A source for which opening means downloading has a cheaper answer.
     fn contains<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<bool>> {
         Box::pin(async move { Ok(self.open(file).await?.is_some()) })
@@ -56,6 +65,12 @@ pub enum Progress<'a> {
         /// Bytes to copy in all.
         total: u64,
     },
+    /// Something that the user should hear of, such as a wait or a fallback.
+    #[non_exhaustive]
+    Note {
+        /// One line.
+        message: &'a str,
+    },
 }
 
 pub(crate) type OnProgress = Arc<dyn Fn(Progress<'_>) + Send + Sync>;
@@ -68,7 +83,14 @@ pub(crate) async fn require(source: &dyn Source, file: &str) -> Result<Box<dyn F
 /// Finds the source that a user means by `model`: a folder if there is one, else a model on the Hub.
 #[cfg(not(target_arch = "wasm32"))]
 #[cfg_attr(not(feature = "hub"), expect(unused_variables, reason = "only downloads report progress"))]
-pub(crate) fn locate(model: &str, on_progress: OnProgress) -> Result<Box<dyn Source>> {
+pub(crate) fn locate(
+    model: &str,
+    revision: Option<&str>,
+    on_progress: OnProgress,
+) -> Result<Box<dyn Source>> {
+    if let Some(revision) = revision.filter(|&revision| revision != "main") {
+        return Err(Error::argument("revision", "main", revision));
+    }
     let path = std::path::Path::new(model);
     if model.is_empty() {
         return Err(Error::argument("model", "a folder or a Hub id", "an empty name"));
@@ -104,7 +126,7 @@ mod tests {
     fn a_folder_is_found_and_a_wrong_path_is_explained() {
         let folder = tempfile::tempdir().unwrap();
         let path = |name: &str| folder.path().join(name).display().to_string();
-        let locate = |model: &str| locate(model, Arc::new(|_| ()));
+        let locate = |model: &str| locate(model, None, Arc::new(|_| ()));
         std::fs::write(path("config.json"), "{}").unwrap();
 
         let source = locate(&path("")).unwrap();

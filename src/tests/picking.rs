@@ -31,12 +31,14 @@ fn top_k_matches_a_stable_sort() {
                 );
             }
             // So hot that all are equally likely, and the draw lands in the middle of the last.
-            let p = Pick { k: k as u32, temperature: 1e30, top_p: 1.0, random: 1.0 - 0.5 / k as f32 };
+            let p =
+                Pick { k: k as u32, temperature: 1e30, top_p: 1.0, min_p: 0.0, random: 1.0 - 0.5 / k as f32 };
             assert_eq!(pick(&logits, p), (expected[k - 1].0, [expected[0].1, expected[k - 1].1]), "{len}");
         }
         let broken = upload(&device, DType::F32, &[1.0, f64::INFINITY, -f64::NAN, 2.0], &[1, 4]);
         for k in [1, 2] {
-            let (token, [largest, _]) = pick(&broken, Pick { k, temperature: 1.0, top_p: 1.0, random: 0.5 });
+            let (token, [largest, _]) =
+                pick(&broken, Pick { k, temperature: 1.0, top_p: 1.0, min_p: 0.0, random: 0.5 });
             assert!(token < 4 && largest.is_nan());
         }
     }
@@ -46,20 +48,23 @@ fn top_k_matches_a_stable_sort() {
 fn draws_follow_the_distribution() {
     for device in both() {
         let logits = upload(&device, DType::F32, &[0.2, 0.4, 0.1, 0.3].map(f64::ln), &[1, 4]);
-        for (k, temperature, top_p, weights) in [
-            (4, 1.0, 1.0, [2, 4, 1, 3]),
-            (4, 0.5, 1.0, [4, 16, 1, 9]),
-            (4, 1e-30, 1.0, [0, 2, 0, 0]),
-            (2, 1.0, 1.0, [0, 4, 0, 3]),
-            (4, 1.0, 0.75, [2, 4, 0, 3]),
-            (4, 1.0, 0.0, [0, 2, 0, 0]),
-            (3, 1.0, 0.75, [0, 4, 0, 3]),
+        for (k, temperature, top_p, min_p, weights) in [
+            (4, 1.0, 1.0, 0.0, [2, 4, 1, 3]),
+            (4, 0.5, 1.0, 0.0, [4, 16, 1, 9]),
+            (4, 1e-30, 1.0, 0.0, [0, 2, 0, 0]),
+            (2, 1.0, 1.0, 0.0, [0, 4, 0, 3]),
+            (4, 1.0, 0.75, 0.0, [2, 4, 0, 3]),
+            (4, 1.0, 0.0, 0.0, [0, 2, 0, 0]),
+            (3, 1.0, 0.75, 0.0, [0, 4, 0, 3]),
+            (4, 1.0, 1.0, 0.3, [2, 4, 0, 3]),
+            (4, 0.5, 1.0, 0.3, [0, 16, 0, 9]),
+            (4, 1.0, 1.0, 1.0, [0, 2, 0, 0]),
         ] {
             // Evenly spaced draws give each token exactly its share.
             let (total, mut counts) = (weights.iter().sum::<u32>(), [0; 4]);
             for draw in 0..total {
                 let random = (draw as f32 + 0.5) / total as f32;
-                counts[pick(&logits, Pick { k, temperature, top_p, random }).0 as usize] += 1;
+                counts[pick(&logits, Pick { k, temperature, top_p, min_p, random }).0 as usize] += 1;
             }
             assert_eq!(counts, weights, "top-k {k}, temperature {temperature}, top-p {top_p} on {device:?}");
         }

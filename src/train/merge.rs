@@ -64,8 +64,8 @@ pub async fn merge(
             out.display(),
         ));
     }
-    let files = AdapterFiles::read(&*locate(lora, on_progress.clone())?).await?;
-    let source = locate(model, on_progress.clone())?;
+    let files = AdapterFiles::read(&*locate(lora, None, on_progress.clone())?).await?;
+    let source = locate(model, None, on_progress.clone())?;
     let mut config = Config::read(&*require(&*source, "config.json").await?).await?;
     check_architecture(&config)?;
     let checkpoint = Checkpoint::open(&*source).await?;
@@ -90,6 +90,7 @@ pub async fn merge(
     remove_file(&out.join("config.json"))?;
     sink.finish()?;
     copy_companions(&*source, out).await?;
+    source.keep();
     set_dtype(&mut config.values, torch_name);
     write_file(&out.join("config.json"), format!("{:#}\n", Value::Object(config.values)).as_bytes())?;
     let [errors, changes] = sum.squares;

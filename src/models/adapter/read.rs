@@ -50,7 +50,7 @@ impl AdapterFiles {
             .iter()
             .any(|key| config.values.get(*key).is_some_and(|value| !is_off(value)));
 
-        let Some(file) = source.open(WEIGHTS_FILE).await? else {
+        let Some(file) = source.open_if_known(WEIGHTS_FILE).await? else {
             let cause = "pickle adapters are not supported; save it as safetensors";
             return Err(match source.contains("adapter_model.bin").await? {
                 true => Error::unsupported(source.describe("adapter_model.bin"), cause),
