@@ -61,9 +61,9 @@ pub enum Error {
     /// A download failed.
     #[error("{file}: {cause}")]
     Network { file: String, cause: String },
-    /// The tokens do not fit in the model's context.
+    /// The tokens do not fit in the model's context. Of a long text, only some are counted.
     #[error(
-        "{tokens} tokens do not fit in the context of {context}; shorten the text, or raise the context if the model allows"
+        "{tokens} or more tokens do not fit in the context of {context}; shorten the text, or raise the context if the model allows"
     )]
     Context { tokens: usize, context: usize },
 }

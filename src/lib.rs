@@ -74,17 +74,26 @@ pub use formats::{TensorWriter, convert, inspect, save, save_with_metadata};
 pub use ops::{AttentionOptions, Conv2dOptions, Gelu, Operand, Pool2dOptions};
 pub use optim::{AdamWOptions, Optimizer, Rounding, Schedule, SgdOptions};
 pub use tensor::{Bits, Gradients, Tensor, checkpoint, no_grad};
-#[cfg(all(feature = "models", not(target_arch = "wasm32")))]
-pub use train::{Merge, merge};
 #[cfg(feature = "models")]
 pub use {
+    formats::decode_text,
     generate::{
         Audit, Chat, Chunk, GenerateOptions, Generation, LayerAudit, Prompt, Reply, Score, StopReason,
     },
     models::{LoadOptions, Model},
     sources::Progress,
     text::Message,
-    train::{Dataset, FinetuneOptions, ScheduleKind, Training, TrainingReport, TrainingStep, ValidationLoss},
+    train::{
+        DataOptions, Dataset, EvaluateOptions, EvaluatedExample, Evaluation, EvaluationReport,
+        FinetuneOptions, Preview, PreviewSpan, PreviewText, ScheduleKind, Split, Training, TrainingReport,
+        TrainingStep, ValidationLoss,
+    },
+};
+#[cfg(all(feature = "models", not(target_arch = "wasm32")))]
+pub use {
+    formats::remove_unfinished_files,
+    models::{Merge, MergeOptions, base_of_adapter, merge},
+    train::SavedRun,
 };
 
 /// What an async method of a `dyn` trait returns.

@@ -7,12 +7,12 @@ use web_time::Instant;
 
 use super::{Ceilings, KernelTime, profile};
 use crate::backend::Counters;
-use crate::generate::{Decoding, Runner};
+use crate::generate::{Decoding, Runner, Settings};
 use crate::kernels::Work;
 use crate::models::Config;
 use crate::options::options;
 use crate::sources::OnProgress;
-use crate::{Device, Error, GenerateOptions, LoadOptions, Model, Result};
+use crate::{Device, Error, LoadOptions, Model, Result};
 
 options! {
     /// The work that [`model`] times.
@@ -71,8 +71,8 @@ pub async fn model(model: &Model, options: &ModelOptions) -> Result<ModelSpeed> 
         return Err(Error::Context { tokens, context: model.context() });
     }
     let prompt: Vec<_> = (0..prompt_tokens).map(|i| (i * 127 % model.vocabulary_size()) as u32).collect();
-    let greedy = GenerateOptions::default().temperature(0.0).repetition_penalty(1.0);
-    let (device, mut decoding) = (model.device(), Decoding::new(Runner::new(model, tokens)?, &greedy, &[])?);
+    let device = model.device();
+    let mut decoding = Decoding::new(Runner::new(model, tokens)?, &Settings::greedy(new_tokens), &[])?;
     run(&mut decoding, &prompt, new_tokens.min(4)).await?;
     device.tune().await?;
     let [start, middle, end] = run(&mut decoding, &prompt, new_tokens).await?;

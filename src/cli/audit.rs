@@ -1,12 +1,12 @@
 //! `audit`.
 
-use brainfloat::GenerateOptions;
+use brainfloat::{DType, GenerateOptions};
 
-use crate::Outcome;
 use crate::generate::PromptArgs;
 use crate::report::print_report;
 use crate::shared::Shared;
 use crate::terminal::{print, print_table};
+use crate::{Failure, Outcome};
 
 const F16_MAX: f32 = 65_504.0;
 /// The bars are logarithmic, from 1 on.
@@ -36,6 +36,11 @@ fn bar(value: f32) -> String {
 
 impl Audit {
     pub async fn run(self, shared: &Shared) -> Outcome {
+        if shared.activations != DType::F32 {
+            return Err(Failure::Usage(
+                "`audit` measures activations in f32; leave --activations out".into(),
+            ));
+        }
         let (prompt, model) = (self.prompt.read()?, shared.model().await?);
         let options = GenerateOptions::default().raw(self.prompt.raw).max_tokens(self.max_tokens);
         let audit = model.audit(prompt, &options).await?;

@@ -2,21 +2,34 @@
 
 use std::io::IsTerminal;
 use std::ops::ControlFlow;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use brainfloat::Error;
+use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
 use crate::generate::{Sampling, announce};
+use crate::input::read_line;
 use crate::report::print_model_report;
 use crate::shared::Shared;
+use crate::signals::{self, Response};
 use crate::terminal::{print, tell};
 use crate::{Failure, Outcome};
 
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-
 fn failure(error: impl std::fmt::Display) -> Failure {
     Failure::Error(format!("stdin: {error}"))
+}
+
+/// The next line that the user types, or `None` for Ctrl-D.
+fn edit_line(editor: &mut DefaultEditor) -> Outcome<Option<String>> {
+    match editor.readline("> ") {
+        Ok(line) => {
+            editor.add_history_entry(line.trim()).map_err(failure)?;
+            Ok(Some(line))
+        }
+        Err(ReadlineError::Interrupted) => Ok(Some(String::new())),
+        Err(ReadlineError::Eof) => Ok(None),
+        Err(error) => Err(failure(error)),
+    }
 }
 
 /// Takes a turn for each line of stdin. With `--json`, it prints them all as one object at the end.
@@ -24,29 +37,22 @@ pub async fn run(sampling: &Sampling, shared: &Shared) -> Outcome {
     let model = shared.model().await?;
     let mut chat = model.chat(&sampling.options())?;
     let interactive = std::io::stdin().is_terminal();
-    let mut editor = rustyline::DefaultEditor::new().map_err(failure)?;
+    let mut editor = interactive.then(DefaultEditor::new).transpose().map_err(failure)?;
     if interactive {
-        ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed)).map_err(failure)?;
+        signals::respond(Response::StopAnswer);
         tell("note", "Ctrl-C stops an answer, and Ctrl-D leaves");
     }
     let mut replies = Vec::new();
-    loop {
-        let line = match editor.readline(if interactive { "> " } else { "" }) {
-            Ok(line) => line,
-            Err(ReadlineError::Interrupted) => continue,
-            Err(ReadlineError::Eof) => break,
-            Err(error) => return Err(failure(error)),
-        };
-        let line = line.trim_start_matches('\u{feff}').trim();
+    while let Some(line) = editor.as_mut().map_or_else(read_line, edit_line)? {
+        let line = line.trim();
         if line.is_empty() {
             continue;
         }
-        editor.add_history_entry(line).map_err(failure)?;
-        INTERRUPTED.store(false, Ordering::Relaxed);
+        signals::take_interrupt();
         let mut printed = Ok(());
         let reply = chat.send(line, |chunk| {
             printed = if shared.json { Ok(()) } else { print(&chunk.text) };
-            let stop = printed.is_err() || INTERRUPTED.load(Ordering::Relaxed);
+            let stop = printed.is_err() || signals::take_interrupt();
             if stop { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
         let reply = match reply.await {

@@ -57,7 +57,7 @@ pub struct Convert {
 
 impl Convert {
     pub fn run(self, shared: &Shared) -> Outcome {
-        let dtype = (!self.keep_dtype).then_some(shared.dtype);
+        let dtype = (!self.keep_dtype).then_some(shared.dtype.unwrap_or(brainfloat::DType::BF16));
         let report = brainfloat::convert(&self.input, &self.output, dtype)?;
         if report.metadata_dropped {
             tell("note", "npy holds no metadata, so it was left out");

@@ -1,6 +1,6 @@
 //! `generate`, and the flags that `chat` and `audit` share with it.
 
-use std::io::IsTerminal;
+use std::io::{BufRead, IsTerminal};
 
 use brainfloat::{GenerateOptions, StopReason};
 
@@ -14,6 +14,7 @@ use crate::{Failure, Outcome};
 #[command(after_help = "Examples:
   brainfloat generate \"Why is the sky blue?\"
   brainfloat generate --raw --temperature 0.8 --seed 1 \"Once upon a time\"
+  cat report.txt | brainfloat generate \"Summarise this.\"
   brainfloat generate --model ./my-model --json < prompt.txt")]
 pub struct Generate {
     #[command(flatten)]
@@ -24,7 +25,7 @@ pub struct Generate {
 
 #[derive(clap::Args)]
 pub struct PromptArgs {
-    /// The prompt; without one, or with -, it is read from stdin
+    /// The prompt. Text that is piped in goes before it, or is the whole prompt without one or with -
     prompt: Option<String>,
     /// Continue the prompt as it is, without the chat template
     #[arg(long)]
@@ -37,7 +38,7 @@ pub struct Sampling {
     /// A system message
     #[arg(long, value_name = "TEXT")]
     system: Option<String>,
-    /// The most tokens in an answer [default: the model's, or 256]
+    /// The most tokens in an answer [default: the model's, or as many as it takes; 256 with --raw]
     #[arg(long, value_name = "N")]
     max_tokens: Option<usize>,
     /// 0 always takes the likeliest token [default: the model's]
@@ -49,13 +50,16 @@ pub struct Sampling {
     /// Sample among the fewest tokens whose probabilities reach this [default: the model's]
     #[arg(long, value_name = "P", value_parser = number("a number from 0 to 1", |n| (0.0..=1.0).contains(&n)))]
     top_p: Option<f64>,
+    /// Sample among the tokens at least this share as likely as the likeliest [default: the model's]
+    #[arg(long, value_name = "P", value_parser = number("a number from 0 to 1", |n| (0.0..=1.0).contains(&n)))]
+    min_p: Option<f64>,
     /// Above 1, makes tokens that the text already has less likely [default: the model's]
     #[arg(long, value_name = "X", value_parser = number("a positive number", |n| n > 0.0))]
     repetition_penalty: Option<f64>,
     /// Makes sampling repeatable
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// End the answer before this text; may be given several times
+    /// End the answer before this text; may be given several times [default: the model's]
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     stop: Vec<String>,
 }
@@ -68,6 +72,7 @@ impl Sampling {
             .temperature(self.temperature)
             .top_k(self.top_k)
             .top_p(self.top_p)
+            .min_p(self.min_p)
             .repetition_penalty(self.repetition_penalty)
             .seed(self.seed)
             .stop(self.stop.clone())
@@ -76,18 +81,29 @@ impl Sampling {
 
 impl PromptArgs {
     pub fn read(&self) -> Outcome<String> {
-        let missing = || Failure::Usage("give a prompt, as an argument or on stdin".into());
-        match self.prompt.as_deref() {
-            None if std::io::stdin().is_terminal() => Err(missing()),
-            None | Some("-") => {
-                let text = read_text("stdin", Ok(std::io::stdin()))?;
-                // The newline that ends a file or an `echo` is not part of the prompt.
-                let text = text.strip_suffix('\n').unwrap_or(&text);
-                if text.is_empty() { Err(missing()) } else { Ok(text.to_owned()) }
+        let stdin = std::io::stdin();
+        let given = self.prompt.as_deref().filter(|&prompt| prompt != "-");
+        let asks_for_stdin = self.prompt.is_some() && given.is_none();
+        let mut text = String::new();
+        if asks_for_stdin || is_piped(&stdin) {
+            text = read_text("stdin", Ok(stdin))?;
+        }
+        // The newline that ends a file or an `echo` is not part of the prompt.
+        text.truncate(text.strip_suffix('\n').unwrap_or(&text).len());
+        match given {
+            Some(prompt) if text.trim().is_empty() => Ok(prompt.to_owned()),
+            Some(prompt) => Ok(text + "\n\n" + prompt),
+            None if text.is_empty() => {
+                Err(Failure::Usage("give a prompt, as an argument or on stdin".into()))
             }
-            Some(prompt) => Ok(prompt.to_owned()),
+            None => Ok(text),
         }
     }
+}
+
+/// Whether stdin is something to read to its end. `nohup` leaves one that is open only for writing.
+fn is_piped(stdin: &std::io::Stdin) -> bool {
+    !stdin.is_terminal() && stdin.lock().fill_buf().is_ok()
 }
 
 /// Says why an answer was cut off, if it was.

@@ -1,22 +1,32 @@
 //! Reads a user's text.
 
-use std::io::Read;
+use std::io::{BufRead, Read};
 
 use crate::{Failure, Outcome};
 
 /// Far more than any context holds.
 const MAX_BYTES: u64 = 16 << 20;
 
-/// UTF-8 text without a BOM, and with LF for CRLF.
+/// A whole file or stream, as [`brainfloat::decode_text`] reads it.
 pub fn read_text(name: impl std::fmt::Display, source: std::io::Result<impl Read>) -> Outcome<String> {
-    let failure = |cause: &dyn std::fmt::Display| Failure::Error(format!("{name}: {cause}"));
     let mut bytes = Vec::new();
-    source
-        .and_then(|source| source.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| failure(&error))?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(failure(&"the text is past the limit of 16 MiB"));
+    let read = source.and_then(|source| source.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+    decode(&name.to_string(), read, &bytes)
+}
+
+/// The next line of stdin, or `None` at its end.
+pub fn read_line() -> Outcome<Option<String>> {
+    let mut bytes = Vec::new();
+    match std::io::stdin().lock().take(MAX_BYTES + 1).read_until(b'\n', &mut bytes) {
+        Ok(0) => Ok(None),
+        read => decode("stdin", read, &bytes).map(Some),
     }
-    let text = str::from_utf8(&bytes).map_err(|error| failure(&format!("{error}; save it as UTF-8")))?;
-    Ok(text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n"))
+}
+
+fn decode(name: &str, read: std::io::Result<usize>, bytes: &[u8]) -> Outcome<String> {
+    match read {
+        Ok(count) if count as u64 <= MAX_BYTES => Ok(brainfloat::decode_text(name, bytes)?.into_owned()),
+        Ok(_) => Err(Failure::Error(format!("{name}: the text is past the limit of 16 MiB"))),
+        Err(error) => Err(Failure::Error(format!("{name}: {error}"))),
+    }
 }

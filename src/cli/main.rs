@@ -4,9 +4,12 @@ mod audit;
 mod bench;
 mod chat;
 mod compare;
+mod data;
 mod doctor;
+mod evaluate;
 mod files;
 mod finetune;
+mod flags;
 mod folder;
 mod generate;
 mod input;
@@ -14,17 +17,19 @@ mod merge;
 mod report;
 mod score;
 mod shared;
+mod signals;
 mod terminal;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use shared::Shared;
 
 const EXAMPLES: &str = "Examples:
   brainfloat generate \"Why is the sky blue?\"
   brainfloat chat --model HuggingFaceTB/SmolLM2-360M-Instruct
   brainfloat finetune --data chats.jsonl --out my-adapter
+  brainfloat evaluate --data test.jsonl --lora my-adapter
   brainfloat audit --model google/flan-t5-small \"Translate to German: Good morning.\"
   brainfloat convert model.safetensors small.safetensors --dtype bf16
   brainfloat compare
@@ -49,6 +54,8 @@ enum Command {
     Chat(generate::Sampling),
     /// Train a LoRA adapter on your own examples
     Finetune(finetune::Finetune),
+    /// Measure a model or an adapter on held-out examples, and show its answers
+    Evaluate(evaluate::Evaluate),
     /// Add a LoRA adapter into a model's weights, as a checkpoint for transformers
     Merge(merge::Merge),
     /// Measure how well a model predicts a text
@@ -100,12 +107,16 @@ fn completions(shell: clap_complete::Shell) -> Outcome {
 }
 
 fn main() -> ExitCode {
-    let Cli { command, shared } = Cli::parse();
+    let matches = flags::hide_unused(Cli::command()).get_matches();
+    let Cli { command, shared } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let outcome = pollster::block_on(async {
+        flags::refuse_unused(&matches)?;
+        signals::listen()?;
         match command {
             Command::Generate(args) => args.run(&shared).await,
             Command::Chat(args) => chat::run(&args, &shared).await,
             Command::Finetune(args) => args.run(&shared).await,
+            Command::Evaluate(args) => args.run(&shared).await,
             Command::Merge(args) => args.run(&shared).await,
             Command::Score(args) => args.run(&shared).await,
             Command::Audit(args) => args.run(&shared).await,

@@ -2,17 +2,17 @@
 
 use std::path::PathBuf;
 
-use brainfloat::DType;
+use brainfloat::{DType, MergeOptions};
 
-use crate::folder::{is_occupied, sweep};
+use crate::folder::OutputFolder;
 use crate::shared::Shared;
-use crate::terminal::{escaped, print, print_json, progress_bars, tell};
+use crate::terminal::{argument, print, print_json, progress_bars, tell};
 use crate::{Failure, Outcome};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  brainfloat merge --lora my-adapter --out my-model")]
 pub struct Merge {
-    /// The folder for the model, whose weights are of --dtype
+    /// The folder for the model, whose weights are f32 unless --dtype says otherwise
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     /// Replace the model in --out
@@ -22,32 +22,33 @@ pub struct Merge {
 
 impl Merge {
     pub async fn run(self, shared: &Shared) -> Outcome {
-        let (out, dtype) = (self.out.display(), shared.dtype);
+        let out = self.out.display();
+        let dtype = shared.dtype.unwrap_or(DType::F32);
         let lora = shared
             .lora
             .as_ref()
             .ok_or_else(|| Failure::Usage("name the adapter to merge with --lora".into()))?;
-        if is_occupied(&self.out)? && !self.overwrite {
+        let folder = OutputFolder::claim(&self.out)?;
+        if folder.is_occupied() && !self.overwrite {
             let way_out = "add --overwrite to replace it, or name another folder";
             return Err(Failure::Error(format!("{out} already exists and is not empty; {way_out}")));
         }
-        sweep(&self.out);
-        let report = brainfloat::merge(&shared.model, lora, &self.out, dtype, progress_bars()).await?;
+        folder.sweep();
+        let options = MergeOptions::default().dtype(dtype).revision(shared.revision.clone());
+        let report =
+            brainfloat::merge(&shared.model_name().await?, lora, &self.out, options, progress_bars()).await?;
         if dtype != DType::F32 && report.relative_error > 0.0 {
             let lost = 100.0 * report.rounded_away as f64 / report.changed as f64;
             let error = 100.0 * report.relative_error;
             let cost = format!(
                 "{dtype} rounded away {lost:.1}% of the adapter's changes, and its error is {error:.1}% of their size"
             );
-            tell(
-                "warning",
-                &format!("{cost}; --dtype f32 keeps them, and so does --lora on the unmerged model"),
-            );
+            tell("warning", &format!("{cost}; without --dtype they are all kept"));
         }
         if shared.json {
             return print_json(&report);
         }
-        let out = escaped(&out.to_string(), &[]);
+        let out = argument(&self.out);
         print(&format!(
             "Merged the adapter into {} matrices; use the model with --model {out}\n",
             report.merged

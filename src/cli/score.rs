@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use brainfloat::{DType, TensorWriter};
+use brainfloat::{DType, GenerateOptions, TensorWriter};
 
-use crate::Outcome;
 use crate::input::read_text;
 use crate::report::print_model_report;
 use crate::shared::Shared;
 use crate::terminal::print;
+use crate::{Failure, Outcome};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input").required(true))]
@@ -29,9 +29,26 @@ pub struct Score {
 
 impl Score {
     pub async fn run(self, shared: &Shared) -> Outcome {
-        let text = self.text.map(|path| read_text(path.display(), std::fs::File::open(&path))).transpose()?;
+        let text = self
+            .text
+            .as_ref()
+            .map(|path| read_text(path.display(), std::fs::File::open(path)))
+            .transpose()?;
         let model = shared.model().await?;
-        let ids = text.map_or(Ok(self.ids), |text| model.encode(&text))?;
+        let is_text =
+            |out: &PathBuf| self.text.iter().any(|text| same_file::is_same_file(text, out).unwrap_or(false));
+        if let Some(out) =
+            self.logits.as_ref().filter(|&out| out.is_file() && (is_text(out) || model.was_loaded_from(out)))
+        {
+            return Err(Failure::Error(format!(
+                "{}: this is one of the inputs; name another file for --logits",
+                out.display()
+            )));
+        }
+        let ids = match text {
+            Some(text) => model.prompt_tokens(text, &GenerateOptions::default().raw(true))?,
+            None => self.ids,
+        };
         let score = match self.logits {
             None => model.score(&ids).await?,
             Some(path) => {

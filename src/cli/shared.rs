@@ -1,31 +1,33 @@
-//! The flags that every command has, and what they open.
+//! The flags that commands share, and what they open.
 
 use brainfloat::{Backend, DType, Device, DeviceOptions, LoadOptions, Model};
 use clap::builder::{BoolishValueParser, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 
 use crate::{Outcome, terminal};
 
-#[derive(clap::Args)]
+const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Shared options")]
 pub struct Shared {
-    /// A Hugging Face Hub id, or a folder
-    #[arg(long, global = true, value_name = "ID|DIR", default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
-    pub model: String,
+    /// A Hugging Face Hub id, or a folder [default: the base of --lora, or HuggingFaceTB/SmolLM2-135M-Instruct]
+    #[arg(long, global = true, value_name = "ID|DIR")]
+    model: Option<String>,
     /// A branch, tag or commit of the model on the Hub [default: main]
     #[arg(long, global = true, value_name = "REV")]
     pub revision: Option<String>,
-    /// A LoRA adapter for the model, in PEFT's files
+    /// A LoRA adapter for the model, in PEFT's or mlx-lm's files
     #[arg(long, global = true, value_name = "DIR|ID")]
     pub lora: Option<String>,
     /// What to run on; auto takes a hardware GPU if there is one, and otherwise the CPU
     #[arg(long, global = true, default_value = "auto", ignore_case = true, value_parser = backend())]
     backend: Backend,
-    /// How weights and the KV cache are stored
-    #[arg(long, global = true, default_value = "bf16", ignore_case = true, value_parser = float_type())]
-    pub dtype: DType,
+    /// How weights and the KV cache are stored [default: a model's own type, f32 for merge, and otherwise bf16]
+    #[arg(long, global = true, ignore_case = true, value_parser = float_type())]
+    pub dtype: Option<DType>,
     /// How values between kernels are stored
     #[arg(long, global = true, default_value = "f32", ignore_case = true, value_parser = float_type())]
-    activations: DType,
+    pub activations: DType,
     /// The most tokens in a prompt and its answer together [default: the model's own]
     #[arg(long, global = true, value_name = "N")]
     context: Option<std::num::NonZeroUsize>,
@@ -99,7 +101,22 @@ impl Shared {
     }
 
     pub async fn model_with(&self, options: &LoadOptions) -> Outcome<Model> {
-        Ok(Model::load_with_progress(&self.device().await?, &self.model, options, terminal::progress_bars())
+        let name = self.model_name().await?;
+        Ok(Model::load_with_progress(&self.device().await?, &name, options, terminal::progress_bars())
             .await?)
+    }
+
+    /// `--model`, or else the adapter's base, or else the default.
+    pub async fn model_name(&self) -> Outcome<String> {
+        let (None, Some(lora)) = (&self.model, &self.lora) else {
+            return Ok(self.model.as_deref().unwrap_or(DEFAULT_MODEL).into());
+        };
+        let (name, reason) = match brainfloat::base_of_adapter(lora).await? {
+            Some(base) if base == DEFAULT_MODEL => return Ok(base),
+            Some(base) => (base, "which the adapter was trained on"),
+            None => (DEFAULT_MODEL.into(), "as the adapter names no base that can be found here"),
+        };
+        terminal::tell("note", &format!("using {name}, {reason}; --model names another"));
+        Ok(name)
     }
 }

@@ -8,12 +8,24 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::{Failure, Outcome};
 
-/// `text` with its control characters spelt out, so that a model or a file cannot drive the terminal.
+/// Whether a terminal would act on `c`: a control character, or one that makes text run another way.
+fn drives_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}' | '\u{2028}' | '\u{2029}')
+}
+
+/// `text` with such characters spelt out, so that a model or a file cannot drive the terminal.
 pub fn escaped(text: &str, keep: &[char]) -> String {
     let spell = |c: char| {
-        if c.is_control() && !keep.contains(&c) { c.escape_default().to_string() } else { c.into() }
+        if drives_terminal(c) && !keep.contains(&c) { c.escape_default().to_string() } else { c.into() }
     };
     text.chars().map(spell).collect()
+}
+
+/// A path or a name, as it has to be typed after a flag.
+pub fn argument(value: impl AsRef<std::path::Path>) -> String {
+    let value = value.as_ref().to_string_lossy();
+    let value = if value.starts_with('-') { format!("./{value}").into() } else { value };
+    shell_escape::escape(value).into_owned()
 }
 
 /// Writes to stdout at once. A pipe or a file gets the text exactly.
@@ -27,7 +39,10 @@ pub fn print(text: &str) -> Outcome {
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Outcome {
-    print(&format!("{}\n", serde_json::json!(value)))
+    // Such characters occur only in strings, where JSON has its own way to spell them.
+    let spell = |c: char| if drives_terminal(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    let json: String = serde_json::json!(value).to_string().chars().map(spell).collect();
+    print(&(json + "\n"))
 }
 
 /// Prints rows under a header, with the first `left` columns aligned left and the rest right.
@@ -52,6 +67,12 @@ pub fn tell(label: &str, message: &str) {
     _ = writeln!(std::io::stderr(), "{label}: {}", escaped(message, &[]));
 }
 
+/// A bar on stderr that goes away when it is dropped.
+pub fn bar(template: &str, total: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
 /// Shows downloads and loading as one bar at a time. Without a terminal, it names each download once.
 pub fn progress_bars() -> impl Fn(Progress<'_>) + Send + Sync {
     let current: Mutex<Option<ProgressBar>> = Mutex::new(None);
@@ -72,11 +93,7 @@ pub fn progress_bars() -> impl Fn(Progress<'_>) + Send + Sync {
             }
             let template =
                 "{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {decimal_bytes_per_sec} {eta}";
-            let style = ProgressStyle::with_template(template).expect("the template is valid");
-            ProgressBar::new(total)
-                .with_style(style)
-                .with_message(label)
-                .with_finish(ProgressFinish::AndClear)
+            bar(template, total).with_message(label)
         });
         bar.set_position(done);
     }

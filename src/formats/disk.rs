@@ -2,7 +2,7 @@
 
 use std::io::{ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tempfile::NamedTempFile;
 
@@ -52,11 +52,40 @@ impl File for DiskFile {
     }
 }
 
+/// The files that are being written beside their paths.
+static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+fn unfinished() -> MutexGuard<'static, Vec<PathBuf>> {
+    UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Removes the hidden files in which this process is writing its outputs, and then calls `exit`. A program that
+/// leaves on a signal runs no destructors, and so would leave them behind. Until `exit` returns, no other thread
+/// starts or finishes a file.
+#[cfg(feature = "models")]
+pub fn remove_unfinished_files(exit: impl FnOnce()) {
+    let paths = unfinished();
+    for path in paths.iter() {
+        _ = std::fs::remove_file(path);
+    }
+    exit();
+}
+
+/// A place in [`UNFINISHED`].
+struct Listed(PathBuf);
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        unfinished().retain(|path| *path != self.0);
+    }
+}
+
 /// A file that appears whole or not at all. It is written beside its path, and removed if dropped unfinished.
 pub(crate) struct AtomicFile {
     name: String,
     path: PathBuf,
     temporary: NamedTempFile,
+    listed: Listed,
 }
 
 impl AtomicFile {
@@ -65,23 +94,53 @@ impl AtomicFile {
         if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
             return Err(Error::format(path.display(), NOT_A_FILE));
         }
+        let mut paths = unfinished();
         // Opened here because `tempfile` would let only the owner read it.
         let temporary = tempfile::Builder::new()
             .prefix(".brainfloat-")
             .make_in(path.parent().unwrap_or(path), |path| std::fs::File::create_new(path))
             .map_err(Error::io(path))?;
+        paths.push(temporary.path().into());
+        drop(paths);
+        let listed = Listed(temporary.path().into());
         if let Some(metadata) = existing {
             temporary.as_file().set_permissions(metadata.permissions()).map_err(Error::io(path))?;
         }
         let absolute = std::path::absolute(path).map_err(Error::io(path))?;
-        Ok(Self { name: path.display().to_string(), path: absolute, temporary })
+        Ok(Self { name: path.display().to_string(), path: absolute, temporary, listed })
+    }
+
+    #[cfg(feature = "models")]
+    pub(crate) fn with_text(path: &Path, text: &str) -> Result<Self> {
+        let mut file = Self::create(path)?;
+        file.write_at(0, text.as_bytes())?;
+        Ok(file)
     }
 
     /// Waits for the disk, then replaces whatever was at the path.
     pub(crate) fn finish(self) -> Result<()> {
-        let Self { name, path, temporary } = self;
-        let synced = sync(temporary.as_file());
-        synced.and_then(|()| Ok(temporary.persist(path)?)).map(drop).map_err(Error::io(name.as_ref()))
+        Self::finish_together(vec![self], &[])
+    }
+
+    /// Waits for the disk to have all of `files`. Only then does it remove the `stale` ones and put these in
+    /// place, in order, and a signal waits for that.
+    pub(crate) fn finish_together(files: Vec<Self>, stale: &[PathBuf]) -> Result<()> {
+        for file in &files {
+            sync(file.temporary.as_file()).map_err(Error::io(file.name.as_ref()))?;
+        }
+        let (files, _listed): (Vec<_>, Vec<_>) =
+            files.into_iter().map(|file| ((file.name, file.path, file.temporary), file.listed)).unzip();
+        let _no_exit = unfinished();
+        for path in stale {
+            match std::fs::remove_file(path) {
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(Error::io(path)(error)),
+                _ => {}
+            }
+        }
+        for (name, path, temporary) in files {
+            temporary.persist(path).map_err(|failure| Error::io(name.as_ref())(failure.error))?;
+        }
+        Ok(())
     }
 }
 
@@ -103,23 +162,6 @@ pub(crate) fn sync(file: &std::fs::File) -> std::io::Result<()> {
     match file.sync_all() {
         Err(error) if cfg!(target_vendor = "apple") && error.raw_os_error() == Some(APPLE_ENOTSUP) => Ok(()),
         other => other,
-    }
-}
-
-/// Replaces a file whole or not at all.
-#[cfg(feature = "models")]
-pub(crate) fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
-    let mut file = AtomicFile::create(path)?;
-    file.write_at(0, bytes)?;
-    file.finish()
-}
-
-/// Removes a file, if it is there.
-#[cfg(feature = "models")]
-pub(crate) fn remove_file(path: &Path) -> Result<()> {
-    match std::fs::remove_file(path) {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::io(path)(error)),
-        _ => Ok(()),
     }
 }
 

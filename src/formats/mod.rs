@@ -22,20 +22,24 @@ pub(crate) mod write;
 use std::collections::BTreeMap;
 
 pub use convert::Conversion;
+#[cfg(all(feature = "models", not(target_arch = "wasm32")))]
+pub(crate) use disk::AtomicFile;
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) use disk::DiskFile;
+#[cfg(all(feature = "models", not(target_arch = "wasm32")))]
+pub use disk::remove_unfinished_files;
 #[cfg(all(feature = "hub", not(target_arch = "wasm32")))]
 pub(crate) use disk::sync;
-#[cfg(all(feature = "models", not(target_arch = "wasm32")))]
-pub(crate) use disk::{AtomicFile, remove_file, write_file};
 pub use inspect::{Inspection, TensorSummary};
 #[cfg(not(target_arch = "wasm32"))]
 pub use paths::{TensorWriter, convert, inspect, save, save_with_metadata};
 pub use read::TensorFile;
 #[cfg(feature = "models")]
-pub(crate) use text::{read_json, read_text};
+pub use text::decode_text;
 #[cfg(feature = "models")]
-pub(crate) use weights::{FLOATS, read_as, read_bytes};
+pub(crate) use text::{TextFile, parse_config, parse_json, read_json, replace_non_finite};
+#[cfg(feature = "models")]
+pub(crate) use weights::{FLOATS, copy_bytes, read_as, read_bytes};
 
 use crate::{BoxFuture, Result};
 

@@ -2,10 +2,10 @@
 
 use safetensors::Dtype;
 
-use super::File;
 use super::read::cast_within_range;
 use super::safetensors::Entry;
 use super::values::storage_type;
+use super::{File, SLICE, Sink};
 use crate::{DType, Error, Result};
 
 /// The types that stored weights may have.
@@ -41,4 +41,19 @@ pub(crate) async fn read_as(
             dtype.encode_all(&dtype.decode_all(&bytes).iter().map(|value| value + shift).collect::<Vec<_>>());
     }
     Ok(bytes)
+}
+
+/// Copies a range of `file` to `offset` in `sink`.
+pub(crate) async fn copy_bytes(
+    file: &dyn File,
+    range: std::ops::Range<u64>,
+    sink: &mut dyn Sink,
+    offset: u64,
+) -> Result<()> {
+    for start in range.clone().step_by(SLICE as usize) {
+        let mut bytes = vec![0; SLICE.min(range.end - start) as usize];
+        file.read_at(start, &mut bytes).await?;
+        sink.write_at(offset + start - range.start, &bytes)?;
+    }
+    Ok(())
 }

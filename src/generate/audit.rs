@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{GenerateOptions, Generation, Prompt, Runner};
+use super::{GenerateOptions, Generation, Prompt, Runner, Settings};
 use crate::models::Probe;
 use crate::{DType, Model, Result, Tensor};
 
@@ -32,15 +32,15 @@ impl Model {
     /// Runs a prompt and a greedy answer of `options.max_tokens`, or else up to 16 tokens, and finds each layer's
     /// largest activation. Activations are f32 for this, so that they can be measured past fp16's limit.
     pub async fn audit(&self, prompt: impl Into<Prompt>, options: &GenerateOptions) -> Result<Audit> {
-        let prompt = self.prompt_tokens(prompt.into(), options)?;
+        let prompt = self.prompt_tokens(prompt, options)?;
         self.check_ids("audit", &prompt)?;
         let answer_tokens = options.max_tokens.unwrap_or(16).clamp(1, self.context());
         // One place more than the context, so that a prompt that fills it still runs.
         let capacity = (prompt.len() + answer_tokens).min(self.context() + 1);
         let mut runner = Runner::with_activations(self, capacity, DType::F32)?;
         runner.probe = Probe::on();
-        let options = options.clone().temperature(0.0).max_tokens(answer_tokens);
-        let mut answer = Generation::new(self, prompt, &options, Some(runner), capacity)?;
+        let settings = Settings::greedy(answer_tokens);
+        let mut answer = Generation::new(self, prompt, &settings, Some(runner), capacity)?;
         answer.finish().await?;
 
         let (names, peaks): (Vec<_>, Vec<_>) = answer.state.decoding.runner.probe.peaks.into_iter().unzip();

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use serde::Serialize;
 
-use super::{Chunk, GenerateOptions, Generation, Prompt, Runner, StopReason};
+use super::{Chunk, GenerateOptions, Generation, Runner, Settings, StopReason};
 use crate::{Error, Message, Model, Result};
 
 /// The context of a conversation when none was asked for, since its whole cache is allocated at the start.
@@ -14,6 +14,7 @@ const DEFAULT_CONTEXT: usize = 4096;
 pub struct Chat {
     model: Model,
     options: GenerateOptions,
+    settings: Settings,
     messages: Vec<Message>,
     runner: Option<Runner>,
 }
@@ -48,8 +49,15 @@ impl Model {
             ));
         }
         // Shows at once whether there is a template.
-        self.prompt_tokens(vec![Message::user("Hello")].into(), options)?;
-        Ok(Chat { model: self.clone(), options: options.clone(), messages: Vec::new(), runner: None })
+        self.prompt_tokens(vec![Message::user("")], options)?;
+        let settings = Settings::new(self, options)?;
+        Ok(Chat {
+            model: self.clone(),
+            options: options.clone(),
+            settings,
+            messages: Vec::new(),
+            runner: None,
+        })
     }
 }
 
@@ -66,26 +74,11 @@ impl Chat {
         text: &str,
         mut on_chunk: impl FnMut(&Chunk) -> ControlFlow<()>,
     ) -> Result<Reply> {
-        let (model, options) = (&self.model, &self.options);
+        let model = &self.model;
         let context = model.context().min(model.0.options.context.unwrap_or(DEFAULT_CONTEXT));
-        let wanted = options.max_tokens.unwrap_or(model.0.defaults.max_tokens);
-        let mut messages = [&self.messages[..], &[Message::user(text)]].concat();
-        let tokens_of =
-            |messages: &[Message]| model.prompt_tokens(Prompt::Messages(messages.to_vec()), options);
-        let mut prompt = tokens_of(&messages)?;
-        if prompt.len() + wanted.min(context / 4) > context {
-            // Down to half, as dropping a turn means running the rest again.
-            while prompt.len() > context / 2 && messages.len() > 1 {
-                messages.drain(..2);
-                prompt = tokens_of(&messages)?;
-            }
-        }
-        if prompt.len() > context {
-            return Err(Error::Context { tokens: prompt.len(), context });
-        }
-
+        let (mut messages, prompt) = self.fit(Message::user(text), context)?;
         let runner = self.runner.take().map_or_else(|| Runner::new(model, context), Ok)?;
-        let mut answer = Generation::new(model, prompt, options, Some(runner), context)?;
+        let mut answer = Generation::new(model, prompt, &self.settings, Some(runner), context)?;
         while let Some(chunk) = answer.next().await?
             && on_chunk(&chunk).is_continue()
         {}
@@ -100,6 +93,37 @@ impl Chat {
         }
         (self.messages, self.runner) = (messages, Some(state.decoding.runner));
         Ok(Reply { text, prompt_tokens, tokens, stop_reason, reused_tokens, forgotten_messages })
+    }
+
+    /// The messages to keep, with `question` last, and their ids.
+    fn fit(&self, question: Message, context: usize) -> Result<(Vec<Message>, Vec<u32>)> {
+        let turns = self.messages.len() / 2;
+        let keeping = |turns: usize| {
+            let kept = &self.messages[self.messages.len() - 2 * turns..];
+            let messages = [kept, std::slice::from_ref(&question)].concat();
+            let ids = self.model.chat_tokens(messages.clone(), &self.options, context)?;
+            Ok((messages, ids))
+        };
+        let within = |turns: usize, most: usize| match keeping(turns) {
+            Ok(found) => Ok(Some(found).filter(|(_, ids)| ids.len() <= most)),
+            Err(Error::Context { .. }) => Ok(None),
+            Err(error) => Err(error),
+        };
+        let for_answer = self.settings.max_tokens.unwrap_or(usize::MAX).min(context / 4);
+        if let Some(all) = within(turns, context - for_answer)? {
+            return Ok(all);
+        }
+        // Down to half, as dropping a turn means running the rest again. Bisection finds how many turns fit.
+        let mut best = keeping(0)?;
+        let (mut fitting, mut too_many) = (0, turns);
+        while best.1.len() <= context / 2 && too_many - fitting > 1 {
+            let middle = fitting.midpoint(too_many);
+            match within(middle, context / 2)? {
+                Some(found) => (fitting, best) = (middle, found),
+                None => too_many = middle,
+            }
+        }
+        Ok(best)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The loop from one token to the next. On a GPU it stays a step ahead of the host.
 
-use super::{GenerateOptions, Runner, Sampler};
+use super::{Runner, Sampler, Settings};
 use crate::ops::{Picked, TokenReading};
 use crate::{Result, Tensor};
 
@@ -15,8 +15,8 @@ pub(crate) struct Decoding {
 
 impl Decoding {
     /// `before` is the text that the answer continues.
-    pub fn new(runner: Runner, options: &GenerateOptions, before: &[u32]) -> Result<Self> {
-        Ok(Self { sampler: Sampler::new(&runner.model, options, before)?, runner, last: None, ahead: None })
+    pub fn new(runner: Runner, settings: &Settings, before: &[u32]) -> Result<Self> {
+        Ok(Self { sampler: Sampler::new(&runner.model, settings, before)?, runner, last: None, ahead: None })
     }
 
     /// The next token of the answer to `prompt`. With `more`, the one after it may be started: the GPU then works

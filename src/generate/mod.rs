@@ -3,26 +3,36 @@
 mod audit;
 mod chat;
 mod decoding;
+mod prompt;
 mod runner;
 mod sampler;
 mod score;
+mod settings;
 
 pub use audit::{Audit, LayerAudit};
 pub use chat::{Chat, Reply};
 pub(crate) use decoding::Decoding;
+pub use prompt::Prompt;
 pub(crate) use runner::Runner;
 use sampler::Sampler;
 pub use score::Score;
 use serde::Serialize;
+pub(crate) use settings::Settings;
 
 use crate::options::options;
 use crate::text::{StopFilter, TextStream};
-use crate::{Error, Message, Model, Result};
+use crate::{Error, Model, Result};
+
+/// The tokens that a raw text is continued by, as it may have no end.
+const RAW_TOKENS: usize = 256;
+/// The tokens that an answer without a limit has room for at first. Its KV cache doubles when they are used up.
+const FIRST_ROOM: usize = 256;
 
 options! {
     /// How to generate. What is left as `None` comes from the model's `generation_config.json`.
     pub struct GenerateOptions {
-        /// The most tokens in the answer. Failing the model's, 256.
+        /// The most tokens in the answer. Failing the model's, it runs to its end token or fills the context, and a
+        /// raw text or a list of ids is continued by 256.
         max_tokens: Option<usize> as Into = None,
         /// Divides the logits. 0 always takes the likeliest token.
         temperature: Option<f64> as Into = None,
@@ -30,11 +40,13 @@ options! {
         top_k: Option<usize> as Into = None,
         /// Samples among the fewest tokens whose probabilities reach this.
         top_p: Option<f64> as Into = None,
+        /// Samples among the tokens whose probability is at least this share of the likeliest one's.
+        min_p: Option<f64> as Into = None,
         /// Above 1, makes the tokens that the text already has less likely.
         repetition_penalty: Option<f64> as Into = None,
         /// Makes sampling repeatable. The default is the time.
         seed: Option<u64> as Into = None,
-        /// Ends the answer before any of these strings.
+        /// Ends the answer before any of these strings. Without any, the model's `stop_strings` do.
         stop: Vec<String> = Vec::new(),
         /// Continues a text prompt as it is, without the chat template.
         raw: bool = false,
@@ -42,29 +54,6 @@ options! {
         system: Option<String> as Into = None,
     }
 }
-
-/// What a model is asked.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum Prompt {
-    /// One message from the user or, with [`GenerateOptions::raw`] and for T5, plain text.
-    Text(String),
-    /// A conversation, for the chat template.
-    Messages(Vec<Message>),
-    /// Token ids, taken as they are.
-    Tokens(Vec<u32>),
-}
-
-macro_rules! prompts {
-    ($($type:ty => $variant:ident),*) => {$(
-        impl From<$type> for Prompt {
-            fn from(value: $type) -> Self {
-                Self::$variant(value.into())
-            }
-        }
-    )*};
-}
-prompts!(&str => Text, String => Text, &String => Text, &[Message] => Messages, Vec<Message> => Messages, Vec<u32> => Tokens);
 
 /// Why an answer ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -106,6 +95,9 @@ pub struct Generation {
 
 struct State {
     decoding: Decoding,
+    end_tokens: Vec<u32>,
+    /// How many tokens the answer continues.
+    before: usize,
     /// `None` for a model without a tokenizer.
     stream: Option<TextStream>,
     stops: StopFilter,
@@ -118,26 +110,12 @@ struct State {
 impl Model {
     /// Starts an answer. The work is done by [`Generation::next`].
     pub fn generate(&self, prompt: impl Into<Prompt>, options: &GenerateOptions) -> Result<Generation> {
-        Generation::new(self, self.prompt_tokens(prompt.into(), options)?, options, None, self.context())
-    }
-
-    pub(crate) fn prompt_tokens(&self, prompt: Prompt, options: &GenerateOptions) -> Result<Vec<u32>> {
-        let plain = options.raw || self.0.network.decoder_start().is_some();
-        let messages = match (prompt, &options.system) {
-            (Prompt::Tokens(tokens), None) => return Ok(tokens),
-            (Prompt::Text(text), None) if plain => return self.encode(&text),
-            (Prompt::Text(text), _) if !plain => vec![Message::user(text)],
-            (Prompt::Messages(messages), _) if !plain => messages,
-            _ => {
-                return Err(Error::argument(
-                    "generate",
-                    "a plain text where no chat template is used",
-                    "messages or a system message",
-                ));
-            }
-        };
-        let system = options.system.iter().map(Message::system);
-        self.tokenizer()?.encode_chat(&system.chain(messages).collect::<Vec<_>>())
+        let prompt = prompt.into();
+        let mut settings = Settings::new(self, options)?;
+        if options.raw || matches!(prompt, Prompt::Tokens(_)) {
+            settings.max_tokens.get_or_insert(RAW_TOKENS);
+        }
+        Generation::new(self, self.prompt_tokens(prompt, options)?, &settings, None, self.context())
     }
 }
 
@@ -145,7 +123,7 @@ impl Generation {
     fn new(
         model: &Model,
         prompt: Vec<u32>,
-        options: &GenerateOptions,
+        settings: &Settings,
         runner: Option<Runner>,
         context: usize,
     ) -> Result<Self> {
@@ -153,14 +131,19 @@ impl Generation {
         // An encoder-decoder's answer does not continue its prompt.
         let start = model.0.network.decoder_start().map(|start| [start]);
         let before = start.as_ref().map_or(&prompt[..], |start| start);
-        let (wanted, room) =
-            (options.max_tokens.unwrap_or(model.0.defaults.max_tokens), context - before.len());
-        let limit = if wanted <= room { (wanted, StopReason::Length) } else { (room, StopReason::Context) };
-        let runner = runner.map_or_else(|| Runner::new(model, before.len() + limit.0), Ok)?;
+        let room = context - before.len();
+        let limit = match settings.max_tokens {
+            Some(wanted) if wanted <= room => (wanted, StopReason::Length),
+            _ => (room, StopReason::Context),
+        };
+        let first_room = settings.max_tokens.unwrap_or(FIRST_ROOM).min(room);
+        let runner = runner.map_or_else(|| Runner::new(model, before.len() + first_room), Ok)?;
         let state = State {
-            decoding: Decoding::new(runner, options, before)?,
+            decoding: Decoding::new(runner, settings, before)?,
+            end_tokens: model.end_tokens(),
+            before: before.len(),
             stream: model.tokenizer().ok().map(|tokenizer| tokenizer.stream(before)),
-            stops: StopFilter::new(&options.stop),
+            stops: StopFilter::new(&settings.stop),
             limit,
             broken: false,
         };
@@ -176,7 +159,7 @@ impl Generation {
         if self.stop_reason.is_some() {
             return Ok(None);
         }
-        let State { decoding, stream, stops, limit, broken } = &mut self.state;
+        let State { decoding, end_tokens, before, stream, stops, limit, broken } = &mut self.state;
         if std::mem::replace(broken, true) {
             return Err(Error::argument(
                 "generate",
@@ -184,8 +167,10 @@ impl Generation {
                 "one that failed or was cut off",
             ));
         }
+        // This token may be fed too, a step ahead.
+        decoding.runner.session.reserve(*before + self.tokens.len() + 1, *before + limit.0)?;
         let token = decoding.next(&self.prompt_tokens, self.tokens.len() + 1 < limit.0).await?;
-        let token = Some(token).filter(|token| !decoding.runner.model.0.defaults.end_tokens.contains(token));
+        let token = Some(token).filter(|token| !end_tokens.contains(token));
         self.tokens.extend(token);
 
         let ended = if token.is_none() {

@@ -1,11 +1,10 @@
-//! Picks the next token on the device, in transformers' order: repetition penalty, temperature, top-k, top-p.
+//! Picks the next token on the device, in transformers' order: repetition penalty, temperature, top-k, top-p, min-p.
 
-use super::GenerateOptions;
+use super::Settings;
 use crate::kernels::Pick;
-use crate::models::Defaults;
 use crate::ops::Picked;
 use crate::threefry::{random_bits, unit_interval};
-use crate::{DType, Error, Model, Result, Tensor};
+use crate::{DType, Model, Result, Tensor};
 
 pub(super) struct Sampler {
     /// Without its random number.
@@ -24,31 +23,19 @@ struct Penalty {
 }
 
 impl Sampler {
-    pub fn new(model: &Model, options: &GenerateOptions, prompt: &[u32]) -> Result<Self> {
-        let (Defaults { temperature, top_k, top_p, repetition_penalty, .. }, vocabulary) =
-            (&model.0.defaults, model.vocabulary_size());
-        let temperature = options.temperature.unwrap_or(*temperature);
-        let top_p = options.top_p.unwrap_or(*top_p);
-        let factor = options.repetition_penalty.unwrap_or(*repetition_penalty);
-        for (valid, expected, got) in [
-            (temperature >= 0.0 && temperature.is_finite(), "a temperature from 0 on", temperature),
-            ((0.0..=1.0).contains(&top_p), "a top-p from 0 to 1", top_p),
-            (factor > 0.0 && (factor as f32).is_normal(), "a positive repetition penalty", factor),
-        ] {
-            if !valid {
-                return Err(Error::argument("generate", expected, got));
-            }
-        }
-        let k = match options.top_k.unwrap_or(*top_k) {
+    pub fn new(model: &Model, settings: &Settings, prompt: &[u32]) -> Result<Self> {
+        let &Settings { temperature, top_k, top_p, min_p, repetition_penalty: factor, seed, .. } = settings;
+        let vocabulary = model.vocabulary_size();
+        let k = match top_k {
             _ if temperature == 0.0 => 1,
             0 => vocabulary,
             top_k => top_k.min(vocabulary),
         };
         let temperature = temperature.clamp(1e-30, 1e30) as f32;
         let now = || web_time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64);
-        let seed = options.seed.unwrap_or_else(now);
+        let seed = seed.unwrap_or_else(now);
         Ok(Self {
-            pick: Pick { k: k as u32, temperature, top_p: top_p as f32, min_p: 0.0, random: 0.0 },
+            pick: Pick { k: k as u32, temperature, top_p: top_p as f32, min_p: min_p as f32, random: 0.0 },
             penalty: (factor != 1.0).then(|| Penalty::new(model, factor, prompt)).transpose()?,
             key: [seed as u32, (seed >> 32) as u32],
             draws: 0,

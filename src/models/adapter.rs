@@ -1,55 +1,25 @@
-//! A LoRA adapter on the host, and the two files in which PEFT keeps one.
+//! A LoRA adapter on the host.
 
+mod fit;
+mod names;
 mod read;
+mod settings;
+mod write;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+pub(crate) use fit::Places;
+pub(crate) use names::{HEAD, Module, current, is_embedding};
 pub(crate) use read::AdapterFiles;
-use safetensors::Dtype;
-use serde_json::json;
 
-use crate::Result;
-use crate::formats::{Sink, write};
 use crate::nn::Factors;
+use crate::sources::Checkpoint;
+use crate::text::TokenizerFiles;
 
 pub(crate) const CONFIG_FILE: &str = "adapter_config.json";
 pub(crate) const WEIGHTS_FILE: &str = "adapter_model.safetensors";
 pub(crate) const MAX_RANK: usize = 1024;
-
-/// Around a module's name, in the name of its A and of its B.
-const PREFIX: &str = "base_model.model.";
-const SUFFIXES: [&str; 2] = [".lora_A.weight", ".lora_B.weight"];
-/// Where transformers keeps the decoder of a multimodal model, and where it did before version 4.52.
-const NESTED: [&str; 2] = ["model.language_model.", "language_model.model."];
-
-/// A linear module that an adapter may target, by its name in the checkpoint.
-pub(crate) struct Module {
-    pub name: String,
-    pub rows: usize,
-    pub width: usize,
-}
-
-impl Module {
-    /// Its name in transformers today, which is the one that PEFT looks for.
-    fn current_name(&self) -> String {
-        current(&self.name)
-    }
-
-    /// Whether `target` names it, as in PEFT: by its whole name, or by the last parts of that.
-    pub fn is(&self, target: &str) -> bool {
-        let name = self.current_name();
-        name.strip_suffix(&current(target)).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
-    }
-
-    /// The last part of its name, such as `q_proj`.
-    pub fn kind(&self) -> &str {
-        self.name.rsplit('.').next().unwrap_or_default()
-    }
-}
-
-fn current(name: &str) -> String {
-    name.strip_prefix(NESTED[1]).map_or(name.to_owned(), |rest| [NESTED[0], rest].concat())
-}
 
 /// An adapter that fits a model.
 #[derive(Clone)]
@@ -58,52 +28,35 @@ pub(crate) struct Adapter {
     pub alpha: f64,
     /// Whether the scale divides by the rank's root.
     pub rslora: bool,
-    /// By the module's name in the checkpoint.
+    /// For the linear modules of the model's layers, by their names in the checkpoint. These can be trained.
     pub factors: BTreeMap<String, Factors>,
+    pub frozen: Arc<Frozen>,
+}
+
+/// What else an adapter from another trainer may hold. Training leaves it as it is, and saves it again.
+///
+/// Modules and tensors go by their [`current`] names here.
+#[derive(Default)]
+pub(crate) struct Frozen {
+    /// For the output layer and a vision tower. An embedding's factors have the shapes of an output layer's.
+    pub factors: BTreeMap<String, Factors>,
+    /// Tensors that take the place of the model's own, each with its name in `file`.
+    pub replaced: BTreeMap<String, String>,
+    /// The adapter's weights, if it has such tensors, and the names of all of them there.
+    pub file: Option<(Checkpoint, Vec<String>)>,
+    pub modules_to_save: Vec<String>,
+    pub tokenizer: TokenizerFiles,
 }
 
 impl Adapter {
     pub fn scale(&self) -> f32 {
         (self.alpha / if self.rslora { (self.rank as f64).sqrt() } else { self.rank as f64 }) as f32
     }
+}
 
-    /// The text of `adapter_config.json`, for a model of these `modules` that goes by the name of `base`.
-    pub fn config(&self, modules: &[Module], base: Option<&str>) -> String {
-        let targeted = || modules.iter().filter(|module| self.factors.contains_key(&module.name));
-        let mut targets = Vec::new();
-        for module in targeted() {
-            // A short name would also match the layers that are left out, and a vision tower's.
-            let partial =
-                |other: &Module| other.kind() == module.kind() && !self.factors.contains_key(&other.name);
-            let name = module.current_name();
-            let in_full = name.starts_with(NESTED[0]) || modules.iter().any(partial);
-            let target = if in_full { name } else { module.kind().to_owned() };
-            targets.extend((!targets.contains(&target)).then_some(target));
-        }
-        let config = json!({
-            "peft_type": "LORA", "task_type": "CAUSAL_LM", "base_model_name_or_path": base,
-            "r": self.rank, "lora_alpha": self.alpha, "use_rslora": self.rslora, "target_modules": targets,
-            "lora_dropout": 0.0, "bias": "none", "inference_mode": true,
-        });
-        format!("{config:#}\n")
-    }
-
-    /// Writes `adapter_model.safetensors`.
-    pub fn write(&self, sink: &mut dyn Sink) -> Result<()> {
-        let mut tensors = Vec::new();
-        for (module, Factors { a, b }) in &self.factors {
-            let [a_name, b_name] = SUFFIXES.map(|suffix| [PREFIX, &current(module), suffix].concat());
-            tensors.push((a_name, [self.rank, a.len() / self.rank], a));
-            tensors.push((b_name, [b.len() / self.rank, self.rank], b));
-        }
-        let declared: Vec<_> =
-            tensors.iter().map(|(name, shape, _)| (&**name, Dtype::F32, &shape[..])).collect();
-        let mut metadata = BTreeMap::new();
-        metadata.insert("format".into(), "pt".into());
-        let offsets = write::begin(sink, &declared, &metadata)?;
-        tensors
-            .iter()
-            .zip(offsets)
-            .try_for_each(|(tensor, at)| sink.write_at(at, bytemuck::cast_slice(tensor.2)))
+impl Frozen {
+    /// The factors for the embedding.
+    pub fn embedding_factors(&self) -> Option<&Factors> {
+        self.factors.iter().find(|(module, _)| is_embedding(module)).map(|(_, factors)| factors)
     }
 }

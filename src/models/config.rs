@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::formats::{File, read_json};
+use crate::formats::{File, TextFile, parse_config};
 use crate::{Error, Result};
 
 /// No real model comes near these, and past them sizes could overflow.
@@ -18,7 +18,7 @@ pub(crate) struct Config {
 
 impl Config {
     pub async fn read(file: &dyn File) -> Result<Self> {
-        Ok(Self { file: file.name().to_owned(), values: read_json(file).await? })
+        Ok(Self { file: file.name().to_owned(), values: parse_config(&TextFile::read(file).await?)? })
     }
 
     /// `None` if the key is absent or null.
@@ -87,11 +87,11 @@ impl Config {
         }
     }
 
-    /// Token ids given as one number or as a list.
-    pub fn ids(&self, key: &str) -> Result<Option<Vec<u32>>> {
+    /// Values given as one or as a list.
+    pub fn list<T: DeserializeOwned>(&self, key: &str) -> Result<Option<Vec<T>>> {
         match self.values.get(key) {
             Some(Value::Array(_)) => self.get(key),
-            _ => Ok(self.get(key)?.map(|id| vec![id])),
+            _ => Ok(self.get(key)?.map(|only| vec![only])),
         }
     }
 

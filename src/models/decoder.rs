@@ -4,16 +4,17 @@
 //! residual; norm, gate, up and SwiGLU; down and residual. A long context adds one, to merge attention.
 
 mod loss;
+mod session;
 
 use std::sync::Arc;
 
 pub(crate) use loss::Texts;
 
-use super::network::{ChangeLinear, Network, PROMPT_CHUNK, Probe, Session};
+use super::network::{Change, Network, Part, Probe, Session};
 use super::rope::Rope;
 use super::weights::Weights;
 use crate::nn::{Activation, Linear, RmsNorm};
-use crate::ops::{Fusion, Heads, LayerCache};
+use crate::ops::{Fusion, Heads};
 use crate::{DType, Device, Result, Tensor};
 
 #[derive(Clone, Debug)]
@@ -55,6 +56,11 @@ const PREFIXES: [(&str, &str); 3] = [
     ("model.language_model", "lm_head"),
 ];
 
+/// The names of the decoder and of the output layer, in a checkpoint that `has` some tensors.
+pub(super) fn prefixes(has: impl Fn(&str) -> bool) -> (&'static str, &'static str) {
+    PREFIXES.into_iter().find(|(body, _)| has(&format!("{body}.norm.weight"))).unwrap_or(PREFIXES[0])
+}
+
 #[derive(Clone)]
 struct Layer {
     name: String,
@@ -67,6 +73,10 @@ struct Layer {
     down: Linear,
     output_norms: [Option<RmsNorm>; 2],
     activation: Activation,
+}
+
+fn qk_norm_parts(layer: &str, head_dim: usize) -> [(String, usize); 2] {
+    ["q", "k"].map(|x| (format!("{layer}.self_attn.{x}_norm.weight"), head_dim))
 }
 
 impl Layer {
@@ -85,7 +95,7 @@ impl Layer {
         };
         let qkv = [("q", q_width), ("k", kv_width), ("v", kv_width)]
             .map(|(x, rows)| part(&format!("self_attn.{x}_proj"), rows));
-        let qk_norms = ["q", "k"].map(|x| part(&format!("self_attn.{x}_norm.weight"), heads.head_dim));
+        let qk_norms = qk_norm_parts(&name, heads.head_dim);
         let gate_up = ["mlp.gate_proj", "mlp.up_proj"].map(|module| part(module, intermediate));
         Ok(Self {
             qkv: weights.linear(&qkv, hidden, spec.qkv_bias)?,
@@ -139,8 +149,7 @@ pub(crate) struct Decoder {
 
 impl Decoder {
     pub async fn load(spec: DecoderSpec, weights: &mut Weights<'_>) -> Result<Arc<Self>> {
-        let found = PREFIXES.into_iter().find(|(body, _)| weights.has(&format!("{body}.norm.weight")));
-        let (body, head) = found.unwrap_or(PREFIXES[0]);
+        let (body, head) = prefixes(|name| weights.has(name));
         let table = format!("{body}.embed_tokens");
         let (embedding, head) =
             weights.embedding_and_head(&table, head, [spec.vocabulary, spec.hidden], spec.tied).await?;
@@ -154,8 +163,29 @@ impl Decoder {
         Ok(Arc::new(Self { device: weights.device().clone(), spec, embedding, layers, norm, head }))
     }
 
-    /// A copy that shares the weights, with `change` made to it.
-    pub fn with_linears(&self, change: ChangeLinear) -> Result<Self> {
+    /// The starts of the names of the checkpoint's tensors that are for other inputs than text.
+    pub fn unused(&self) -> &'static [&'static str] {
+        self.spec.unused
+    }
+
+    /// The numbers in the config that decide its results, and that no weight's shape shows. A checkpoint of
+    /// training records their digest, so they and their order must never change.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn numbers(&self) -> Vec<f32> {
+        let DecoderSpec { heads, activation, norm_shift, embedding_scale, layers, ropes, .. } = &self.spec;
+        let is_gelu = f32::from(*activation == Activation::GatedGelu);
+        let mut numbers =
+            vec![heads.head_dim as f32, heads.scale as f32, heads.eps as f32, is_gelu, *norm_shift];
+        numbers.extend(embedding_scale);
+        for layer in layers {
+            numbers.push(layer.window.unwrap_or(0) as f32);
+            numbers.extend(ropes[layer.rope].numbers());
+        }
+        numbers
+    }
+
+    /// A copy that shares the weights, with `change` made to the linear layers of its layers.
+    pub fn with_linears(&self, change: impl FnMut(&mut Linear) -> Result<()>) -> Result<Self> {
         let mut copy = self.clone();
         copy.layers.iter_mut().flat_map(Layer::linears).try_for_each(change)?;
         Ok(copy)
@@ -174,26 +204,7 @@ impl Decoder {
 
 impl Network for Arc<Decoder> {
     fn start(&self, capacity: usize, activations: DType) -> Result<Box<dyn Session>> {
-        // A sliding layer keeps its window, and room for the chunk that is being written.
-        let ring = |layer: &LayerSpec| {
-            layer.window.map_or(capacity, |window| capacity.min(window - 1 + chunk_for(window)))
-        };
-        let Heads { kv_heads, head_dim, .. } = self.spec.heads;
-        let positions: u64 = self.spec.layers.iter().map(|layer| ring(layer) as u64).sum();
-        let cache_bytes = positions * (2 * kv_heads * head_dim * self.device.dtype().size()) as u64;
-        self.device.check_room(cache_bytes, "the KV cache")?;
-        let cache = |layer: &LayerSpec| {
-            LayerCache::new(&self.device, Heads { window: layer.window, ..self.spec.heads }, ring(layer))
-        };
-        let caches = self.spec.layers.iter().map(cache).collect::<Result<_>>()?;
-        Ok(Box::new(DecoderSession {
-            decoder: self.clone(),
-            activations,
-            caches,
-            cache_bytes,
-            len: 0,
-            written: 0,
-        }))
+        Ok(Box::new(session::DecoderSession::new(self.clone(), capacity, activations)?))
     }
 
     fn layers(&self) -> usize {
@@ -201,73 +212,33 @@ impl Network for Arc<Decoder> {
     }
 
     fn vocabulary(&self) -> usize {
-        self.spec.vocabulary
+        self.head.rows()
     }
 
-    fn adapted(&self, change: ChangeLinear) -> Result<Arc<dyn Network>> {
-        Ok(Arc::new(Arc::new(self.with_linears(change)?)))
+    fn adapted(&self, change: Change) -> Result<Arc<dyn Network>> {
+        let mut copy = self.with_linears(|linear| change(Part::Layer(linear)))?;
+        change(Part::Embedding(&mut copy.embedding))?;
+        change(Part::Head(&mut copy.head))?;
+        let shift = self.spec.norm_shift;
+        let mut norms = vec![&mut copy.norm];
+        for layer in &mut copy.layers {
+            norms.extend([&mut layer.attention_norm, &mut layer.mlp_norm]);
+            norms.extend(layer.output_norms.iter_mut().flatten());
+            if let Some(weight) = &mut layer.qk_norms {
+                change(Part::Norm {
+                    parts: &qk_norm_parts(&layer.name, self.spec.heads.head_dim),
+                    shift,
+                    weight,
+                })?;
+            }
+        }
+        for RmsNorm { name, weight, .. } in norms {
+            change(Part::Norm { parts: &[(name.to_string(), self.spec.hidden)], shift, weight })?;
+        }
+        Ok(Arc::new(Arc::new(copy)))
     }
 
     fn decoder(&self) -> Option<&Decoder> {
         Some(self)
-    }
-}
-
-/// The most tokens that run at a time through a layer with this window: a quarter of it.
-fn chunk_for(window: usize) -> usize {
-    window.div_ceil(4).min(PROMPT_CHUNK)
-}
-
-struct DecoderSession {
-    decoder: Arc<Decoder>,
-    activations: DType,
-    caches: Vec<LayerCache>,
-    cache_bytes: u64,
-    /// The tokens in the cache, and the most that there have been since it was last empty.
-    len: usize,
-    written: usize,
-}
-
-impl DecoderSession {
-    fn feed_chunk(&mut self, ids: &Tensor, probe: &mut Probe) -> Result<Tensor> {
-        let Decoder { device, spec, layers, .. } = &*self.decoder;
-        let positions = self.len..self.len + ids.numel();
-        let tables: Vec<_> =
-            spec.ropes.iter().map(|rope| rope.table(device, positions.clone())).collect::<Result<_>>()?;
-        let mut x = self.decoder.embed(ids, self.activations)?;
-        self.written = self.written.max(positions.end);
-        for ((layer, kind), cache) in layers.iter().zip(&spec.layers).zip(&mut self.caches) {
-            let attend = |qkv: &Tensor| {
-                cache.attend(qkv, &tables[kind.rope], layer.qk_norms.as_ref(), positions.start)
-            };
-            x = layer.forward(&x, attend, probe)?;
-        }
-        self.len = positions.end;
-        Ok(x)
-    }
-}
-
-impl Session for DecoderSession {
-    fn feed(&mut self, ids: &Tensor, probe: &mut Probe) -> Result<Tensor> {
-        let windows = self.decoder.spec.layers.iter().filter_map(|layer| layer.window);
-        let (tokens, step) = (ids.numel(), windows.map(chunk_for).min().unwrap_or(PROMPT_CHUNK));
-        let chunks = (0..tokens).step_by(step).map(|first| ids.narrow(0, first, step.min(tokens - first)));
-        Tensor::join(&chunks.map(|chunk| self.feed_chunk(&chunk, probe)).collect::<Result<Vec<_>>>()?, 0)
-    }
-
-    fn logits(&self, hidden: &Tensor) -> Result<Tensor> {
-        self.decoder.logits(hidden)
-    }
-
-    fn rewind(&mut self, len: usize) -> usize {
-        self.len = self.len.min(len);
-        if !self.caches.iter().all(|cache| cache.reaches(self.len, self.written)) {
-            (self.len, self.written) = (0, 0);
-        }
-        self.len
-    }
-
-    fn cache_bytes(&self) -> u64 {
-        self.cache_bytes
     }
 }

@@ -7,12 +7,15 @@ use super::t5::T5;
 use super::weights::{Weights, main_type};
 use super::{Config, Decoder, Defaults, Loaded, Model, Network};
 use crate::options::options;
+#[cfg(not(target_arch = "wasm32"))]
+use crate::sources::locate;
 use crate::sources::{Checkpoint, OnProgress, Source};
-use crate::text::Tokenizer;
+use crate::text::{Tokenizer, TokenizerFiles};
 use crate::{DType, Device, Error, Result};
 
 options! {
-    /// How to load a [`Model`]. Its weights and KV cache are stored in the device's [`dtype`](Device::dtype).
+    /// How to load a [`Model`]. Its weights and KV cache are stored in the type that was chosen for the device, by
+    /// [`DeviceOptions::dtype`](crate::DeviceOptions::dtype) or [`Device::with_dtype`], or else in the checkpoint's.
     pub struct LoadOptions {
         /// How values between kernels are stored. The default is f32.
         activations: DType = DType::F32,
@@ -20,11 +23,20 @@ options! {
         context: Option<usize> as Into = None,
         /// Reads only `config.json`, and makes the weights up. For benchmarks.
         random_weights: bool = false,
-        /// A LoRA adapter in PEFT's files, as a folder or a Hub id. It stays in f32, beside the weights.
+        /// A LoRA adapter in PEFT's or mlx-lm's files, as a folder or a Hub id. It stays in f32, beside the weights.
         lora: Option<String> as Into = None,
         /// A branch, tag or commit of the model on the Hub. The default is `main`.
         revision: Option<String> as Into = None,
     }
+}
+
+/// The model that the adapter `lora`, a folder or a Hub id, was trained on, as its config names it. `None` if it
+/// names none, or a folder that is not on this machine.
+#[cfg(not(target_arch = "wasm32"))]
+pub async fn base_of_adapter(lora: &str) -> Result<Option<String>> {
+    let locate = |name: &str| locate(name, None, Arc::new(|_| ()));
+    let base = super::AdapterFiles::base(&*locate(lora)?).await?;
+    Ok(base.filter(|base| locate(base).is_ok()))
 }
 
 impl Model {
@@ -43,21 +55,27 @@ impl Model {
         on_progress: impl Fn(crate::Progress<'_>) + Send + Sync + 'static,
     ) -> Result<Self> {
         let on_progress: OnProgress = Arc::new(on_progress);
-        let locate = |name, revision| crate::sources::locate(name, revision, on_progress.clone());
+        let inputs = super::inputs::Inputs::default();
         // The adapter comes first, so that one that is refused costs no download of the weights.
         let mut lora = None;
         if let Some(name) = &options.lora {
-            let source = locate(name, None)?;
-            lora = Some(super::AdapterFiles::read(&*source).await?);
+            let source = locate(name, None, on_progress.clone())?;
+            lora = Some(super::AdapterFiles::read(&inputs.recording(&*source)).await?);
             source.keep();
         }
-        let source = locate(model, options.revision.as_deref())?;
-        let loaded = Self::from_source(device, &*source, options, &on_progress).await?;
+        let source = locate(model, options.revision.as_deref(), on_progress.clone())?;
+        let loaded = Self::from_source(device, &inputs.recording(&*source), options, &on_progress).await?;
         if !options.random_weights {
             source.keep();
         }
-        let model = Self(Arc::new(Loaded { name: Some(model.into()), ..Arc::unwrap_or_clone(loaded.0) }));
-        lora.map_or(Ok(model.clone()), |files| model.with_adapter(files.fit(&model.modules())?))
+        // An adapter records this name, and may be used from another working directory.
+        let path = std::path::absolute(model).ok().filter(|path| path.is_dir());
+        let name = Some(path.map_or(model.to_owned(), |path| path.display().to_string()));
+        let model = Self(Arc::new(Loaded { name, inputs, ..Arc::unwrap_or_clone(loaded.0) }));
+        match lora {
+            Some(files) => model.with_adapter(files).await,
+            None => Ok(model),
+        }
     }
 
     pub(crate) async fn from_source(
@@ -97,15 +115,21 @@ impl Model {
         [options.activations, device.dtype()].iter().try_for_each(|dtype| dtype.expect_float("load"))?;
         // All that can be refused is, before the weights are fetched.
         let (spec, own_context) = families::read(config)?;
-        let (mut generation, mut tokenizer, mut checkpoint) = (None, Err("tokenizer.json".to_owned()), None);
-        if let Some(source) = source {
-            if let Some(file) = source.open("generation_config.json").await? {
-                generation = Some(Config::read(&*file).await?);
-            }
-            tokenizer = Tokenizer::load(source).await?.ok_or_else(|| source.describe("tokenizer.json"));
+        // transformers takes Mistral's `tokenizer.json` as it is, whatever class its config names.
+        let tokenizer_by_class = config.values["model_type"] != "mistral";
+        let mut generation = None;
+        if let Some(source) = source
+            && let Some(file) = source.open("generation_config.json").await?
+        {
+            generation = Some(Config::read(&*file).await?);
         }
         let defaults = Defaults::read(config, generation.as_ref())?;
+        let mut tokenizer = Err("tokenizer.json".to_owned());
+        let mut checkpoint = None;
         if let Some(source) = source {
+            let files = TokenizerFiles::of_model(source).await?;
+            let found = Tokenizer::new(files, tokenizer_by_class, &defaults.end_tokens)?;
+            tokenizer = found.ok_or_else(|| source.describe("tokenizer.json"));
             checkpoint = Some(Checkpoint::open(source).await?);
         }
 
@@ -117,6 +141,7 @@ impl Model {
             Spec::Decoder(spec) => Arc::new(Decoder::load(spec, &mut weights).await?),
             Spec::T5(spec) => Arc::new(T5::load(spec, &mut weights).await?),
         };
+        let by_name = weights.by_name().into();
         let weight_bytes = weights.upload(on_progress).await?;
         let context = options.context.map_or(own_context, |context| context.min(own_context));
         let options = options.clone().activations(device.stored(options.activations));
@@ -125,8 +150,14 @@ impl Model {
             network,
             #[cfg(not(target_arch = "wasm32"))]
             name: None,
+            #[cfg(not(target_arch = "wasm32"))]
+            inputs: Default::default(),
+            weights: by_name,
+            keeps_types,
             adapter: None,
+            base: None,
             tokenizer,
+            tokenizer_by_class,
             defaults,
             options,
             context,

@@ -6,7 +6,11 @@ mod config;
 mod decoder;
 mod defaults;
 mod families;
+#[cfg(not(target_arch = "wasm32"))]
+mod inputs;
 mod load;
+#[cfg(not(target_arch = "wasm32"))]
+mod merge;
 mod network;
 mod rope;
 mod t5;
@@ -14,6 +18,8 @@ mod weights;
 
 use std::sync::Arc;
 
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use adapter::CONFIG_FILE;
 pub(crate) use adapter::{Adapter, AdapterFiles, MAX_RANK, Module, WEIGHTS_FILE};
 pub(crate) use config::Config;
 pub(crate) use decoder::{Decoder, Texts};
@@ -21,10 +27,13 @@ pub(crate) use defaults::Defaults;
 pub use load::LoadOptions;
 pub(crate) use network::{Network, PROMPT_CHUNK, Probe, Session};
 #[cfg(not(target_arch = "wasm32"))]
-pub(crate) use {adapter::CONFIG_FILE, families::read as check_architecture};
+pub use {
+    load::base_of_adapter,
+    merge::{Merge, MergeOptions, merge},
+};
 
 use crate::text::Tokenizer;
-use crate::{Device, Error, Result};
+use crate::{Device, Error, Result, Tensor};
 
 /// A language model on a device. Clones share its weights, and each text gets its own KV cache.
 ///
@@ -50,10 +59,20 @@ pub(crate) struct Loaded {
     /// The folder or Hub id that it was loaded from.
     #[cfg(not(target_arch = "wasm32"))]
     pub name: Option<String>,
-    /// What `network` is adapted by.
+    #[cfg(not(target_arch = "wasm32"))]
+    inputs: inputs::Inputs,
+    /// The checkpoint's tensors on the device, in an order that depends on neither.
+    #[cfg_attr(target_arch = "wasm32", expect(dead_code, reason = "only checkpoints of training need them"))]
+    pub weights: Arc<[Tensor]>,
+    /// Whether tensors keep the types that they have in their files.
+    pub keeps_types: bool,
+    /// What `network` is adapted by, and the model without it.
     pub adapter: Option<Arc<Adapter>>,
+    base: Option<Model>,
     /// Or else how messages name the file that is missing.
     tokenizer: Result<Tokenizer, String>,
+    /// See [`Tokenizer::new`].
+    tokenizer_by_class: bool,
     pub defaults: Defaults,
     pub options: LoadOptions,
     pub context: usize,
@@ -83,7 +102,7 @@ impl Model {
 
     /// The ids of plain text, with the start or end token that the tokenizer adds.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        self.tokenizer()?.encode(text)
+        self.tokenizer()?.encode(text, usize::MAX)
     }
 
     /// The text of ids, without special tokens.
@@ -93,6 +112,21 @@ impl Model {
 
     pub(crate) fn tokenizer(&self) -> Result<&Tokenizer> {
         self.0.tokenizer.as_ref().map_err(|file| Error::not_found(file, "no such file, and text needs it"))
+    }
+
+    /// The tokens that end an answer: those of the model's config, the tokenizer's, and the chat template's.
+    pub(crate) fn end_tokens(&self) -> Vec<u32> {
+        let mut tokens = self.0.defaults.end_tokens.clone();
+        if let Ok(tokenizer) = &self.0.tokenizer {
+            tokens.extend(tokenizer.end_of_text().into_iter().chain(tokenizer.end_of_turn()));
+        }
+        tokens
+    }
+
+    /// Whether `path` leads to one of the files that the model or its adapter was loaded from.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn was_loaded_from(&self, path: impl AsRef<std::path::Path>) -> bool {
+        self.0.inputs.contains(path.as_ref())
     }
 
     /// Refuses ids that cannot be run as one text.

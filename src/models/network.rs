@@ -9,8 +9,22 @@ use crate::{DType, Result, Tensor};
 /// How many of a prompt's tokens run at a time. It bounds the memory for activations.
 pub(crate) const PROMPT_CHUNK: usize = 256;
 
-/// Sees each linear layer that an adapter may target, always in the same order, and may change it.
-pub(crate) type ChangeLinear<'a> = &'a mut dyn FnMut(&mut Linear) -> Result<()>;
+/// A part of a network that an adapter may change.
+pub(crate) enum Part<'a> {
+    Embedding(&'a mut Linear),
+    Head(&'a mut Linear),
+    /// One of a layer's linear layers.
+    Layer(&'a mut Linear),
+    /// The checkpoint's tensors `parts`, each with its length, joined and with `shift` added.
+    Norm {
+        parts: &'a [(String, usize)],
+        shift: f32,
+        weight: &'a mut Tensor,
+    },
+}
+
+/// Sees each part, always in the same order and the embedding before the output layer, and may change it.
+pub(crate) type Change<'a> = &'a mut dyn FnMut(Part) -> Result<()>;
 
 /// A loaded architecture.
 pub(crate) trait Network: Send + Sync {
@@ -22,7 +36,7 @@ pub(crate) trait Network: Send + Sync {
     fn vocabulary(&self) -> usize;
 
     /// A copy that shares the weights, with `change` made to it.
-    fn adapted(&self, change: ChangeLinear) -> Result<Arc<dyn Network>>;
+    fn adapted(&self, change: Change) -> Result<Arc<dyn Network>>;
 
     /// Itself, if it is decoder-only, which is what can be trained.
     fn decoder(&self) -> Option<&Decoder> {
@@ -39,6 +53,11 @@ pub(crate) trait Network: Send + Sync {
 pub(crate) trait Session: Send {
     /// For an encoder-decoder, reads the whole prompt. This comes before any `feed`.
     fn encode(&mut self, _prompt: &[u32], _probe: &mut Probe) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes room for `tokens` in all. A cache that has to grow doubles, up to `most`.
+    fn reserve(&mut self, _tokens: usize, _most: usize) -> Result<()> {
         Ok(())
     }
 

@@ -44,13 +44,15 @@ impl Rope {
             context: config.size("max_position_embeddings")?,
         };
         match p.require::<String>("rope_type")?.as_str() {
-            "default" => {}
+            // Dynamic scaling starts past `max_position_embeddings`, where the context ends.
+            "default" | "dynamic" => {}
             "linear" => rope.slow(p.positive("factor")?, |_, _| 1.0),
             "llama3" => rope.llama3(&p)?,
             "yarn" => rope.yarn(&p)?,
             other => {
-                let cause =
-                    format!("RoPE type {other:?} is not supported; default, linear, llama3 and yarn are");
+                let cause = format!(
+                    "RoPE type {other:?} is not supported; default, dynamic, linear, llama3 and yarn are"
+                );
                 return Err(config.unsupported(cause));
             }
         }
@@ -63,6 +65,12 @@ impl Rope {
         let mut table = rope_table(positions.map(|position| position as u32), &self.frequencies);
         table.iter_mut().for_each(|value| *value *= self.amplitude);
         device.with_dtype(DType::F32).tensor(&table, &shape)
+    }
+
+    /// All that decides its table.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn numbers(&self) -> impl Iterator<Item = f32> {
+        self.frequencies.iter().copied().chain([self.amplitude])
     }
 
     /// Moves each frequency towards itself over `factor`, by the share that its pair's number and it give.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::config::Config;
-use super::network::{ChangeLinear, Network, Probe, Session};
+use super::network::{Change, Network, Part, Probe, Session};
 use super::weights::Weights;
 use crate::nn::{Activation, Linear, RmsNorm};
 use crate::ops::Fusion;
@@ -28,7 +28,7 @@ pub(crate) struct T5Spec {
     eps: f64,
     activation: Activation,
     scale_output: bool,
-    tied: bool,
+    pub tied: bool,
     decoder_start: u32,
 }
 
@@ -283,19 +283,21 @@ impl Network for Arc<T5> {
     }
 
     fn vocabulary(&self) -> usize {
-        self.spec.vocabulary
+        self.head.rows()
     }
 
-    fn adapted(&self, change: ChangeLinear) -> Result<Arc<dyn Network>> {
+    fn adapted(&self, change: Change) -> Result<Arc<dyn Network>> {
         let mut copy = T5::clone(self);
+        change(Part::Embedding(&mut copy.embedding))?;
+        change(Part::Head(&mut copy.head))?;
         for block in copy.encoder.blocks.iter_mut().chain(&mut copy.decoder.blocks) {
             for Attention { query, key_value, output, .. } in
                 [&mut block.own].into_iter().chain(&mut block.cross)
             {
-                [query, key_value, output].into_iter().try_for_each(&mut *change)?;
+                [query, key_value, output].into_iter().map(Part::Layer).try_for_each(&mut *change)?;
             }
-            change(&mut block.up)?;
-            change(&mut block.down)?;
+            change(Part::Layer(&mut block.up))?;
+            change(Part::Layer(&mut block.down))?;
         }
         Ok(Arc::new(Arc::new(copy)))
     }

@@ -10,6 +10,7 @@ use safetensors::Dtype;
 use crate::device::Lifetime;
 use crate::formats::safetensors::Entry;
 use crate::formats::{FLOATS, read_as, read_bytes};
+use crate::layout::Layout;
 use crate::nn::{Linear, RmsNorm};
 use crate::sources::{Checkpoint, OnProgress, Progress};
 use crate::threefry::{random_bits, unit_interval};
@@ -58,6 +59,12 @@ impl<'a> Weights<'a> {
         self.checkpoint.is_some_and(|checkpoint| checkpoint.get(name).is_some())
     }
 
+    /// The first size of one of the checkpoint's tensors, or 0.
+    pub fn rows_of(&self, name: &str) -> usize {
+        let found = self.checkpoint.and_then(|checkpoint| checkpoint.get(name));
+        found.and_then(|(entry, _)| entry.shape.first().copied()).unwrap_or(0)
+    }
+
     /// Accepts the tensors that `unneeded` picks being left over.
     pub fn ignore(&mut self, unneeded: impl Fn(&str) -> bool) {
         let names = self.checkpoint.into_iter().flat_map(Checkpoint::entries).map(|entry| &entry.name);
@@ -102,7 +109,8 @@ impl<'a> Weights<'a> {
     }
 
     pub fn norm(&mut self, module: &str, len: usize, eps: f64, shift: f32) -> Result<RmsNorm> {
-        Ok(RmsNorm { weight: self.vector(&[(format!("{module}.weight"), len)], shift)?, eps })
+        let name = format!("{module}.weight");
+        Ok(RmsNorm { name: name.as_str().into(), weight: self.vector(&[(name, len)], shift)?, eps })
     }
 
     /// The embedding table and the output layer, which are one if `tied`. As in transformers, a tied checkpoint
@@ -115,32 +123,34 @@ impl<'a> Weights<'a> {
         tied: bool,
     ) -> Result<(Linear, Linear)> {
         let names = [table, head].map(|module| format!("{module}.weight"));
-        let apart = !tied || self.differ(&names[0], &names[1]).await?;
+        let apart = match self.checkpoint {
+            Some(checkpoint) if tied => differ(checkpoint, &names).await?,
+            _ => !tied,
+        };
         let only_head = !apart && !self.has(&names[0]) && self.has(&names[1]);
-        let embedding =
-            self.linear(&[(if only_head { head } else { table }.to_owned(), rows)], width, false)?;
+        let stored = self.linear(&[(if only_head { head } else { table }.to_owned(), rows)], width, false)?;
+        let embedding = Linear { modules: [(table.to_owned(), rows)].into(), ..stored };
         let head =
             if apart { self.linear(&[(head.to_owned(), rows)], width, false)? } else { embedding.clone() };
         self.used.extend(names);
         Ok((embedding, head))
     }
 
-    /// Whether the checkpoint has both tensors, and they differ.
-    async fn differ(&self, a: &str, b: &str) -> Result<bool> {
-        let Some((a, b)) = self.checkpoint.and_then(|checkpoint| checkpoint.get(a).zip(checkpoint.get(b)))
-        else {
-            return Ok(false);
-        };
-        if (a.0.dtype, &a.0.shape) != (b.0.dtype, &b.0.shape) {
-            return Ok(true);
-        }
-        for start in (0..a.0.bytes).step_by(SLICE) {
-            let range = start..a.0.bytes.min(start + SLICE as u64);
-            if read_bytes(a, range.clone()).await? != read_bytes(b, range).await? {
-                return Ok(true);
+    /// Each stored tensor that was asked for, in flat views of the device's tensors: in the order of their names, and
+    /// then of their values.
+    pub fn by_name(&self) -> Vec<Tensor> {
+        let mut views = Vec::new();
+        for Upload { tensor, pieces, .. } in &self.uploads {
+            let flat = tensor.view(Layout::contiguous(&[tensor.numel()]));
+            let mut at = 0;
+            for Piece { name, values } in pieces {
+                let len = (values.end - values.start) as usize;
+                views.push(((name, values.start), flat.narrow(0, at, len)));
+                at += len;
             }
         }
-        Ok(false)
+        views.sort_by_key(|&(place, _)| place);
+        views.into_iter().map(|(_, view)| view).collect()
     }
 
     /// Fills every tensor that was asked for, and gives their bytes.
@@ -222,6 +232,21 @@ impl<'a> Weights<'a> {
         self.uploads.push(Upload { tensor: tensor.clone(), pieces, shift });
         Ok(tensor)
     }
+}
+
+/// Whether the checkpoint has both tensors, and they differ.
+pub(crate) async fn differ(checkpoint: &Checkpoint, [a, b]: &[String; 2]) -> Result<bool> {
+    let Some((a, b)) = checkpoint.get(a).zip(checkpoint.get(b)) else { return Ok(false) };
+    if (a.0.dtype, &a.0.shape) != (b.0.dtype, &b.0.shape) {
+        return Ok(true);
+    }
+    for start in (0..a.0.bytes).step_by(SLICE) {
+        let range = start..a.0.bytes.min(start + SLICE as u64);
+        if read_bytes(a, range.clone()).await? != read_bytes(b, range).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// The type that holds a stored weight without rounding it, or f32 for an f64.

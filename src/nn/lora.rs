@@ -7,7 +7,7 @@ use super::Linear;
 use crate::{DType, Result, Tensor};
 
 /// One module's A [rank, in] and B [out, rank] on the host. It adds scale · B · A to the module's weight.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Factors {
     pub a: Vec<f32>,
     pub b: Vec<f32>,

@@ -55,12 +55,16 @@ impl Linear {
 
     /// The rows that `ids` name, rounded to `dtype`.
     pub fn look_up(&self, ids: &Tensor, dtype: DType) -> Result<Tensor> {
-        Tensor::embedding_in(&self.blocks, ids, dtype)
+        let Some([down, up]) = &self.update else { return Tensor::embedding_in(&self.blocks, ids, dtype) };
+        let rows = Tensor::embedding_in(&self.blocks, ids, DType::F32)?;
+        rows.add(up.embedding(ids)?.matmul(down)?)?.to(dtype)
     }
 }
 
 #[derive(Clone)]
 pub(crate) struct RmsNorm {
+    /// The weight's name in the checkpoint.
+    pub name: Arc<str>,
     pub weight: Tensor,
     pub eps: f64,
 }

@@ -31,6 +31,17 @@ impl LayerCache {
         Ok(Self { heads, keys: half()?, values: half()? })
     }
 
+    /// Moves to a ring of `capacity`, if that is larger. The old one may not have wrapped around.
+    pub fn grow(&mut self, capacity: usize) -> Result<()> {
+        if capacity > self.keys.shape()[0] {
+            let grown = Self::new(&self.keys.device(), self.heads, capacity)?;
+            grown.keys.paste("KV cache", &self.keys, 0, 0)?;
+            grown.values.paste("KV cache", &self.values, 0, 0)?;
+            *self = grown;
+        }
+        Ok(())
+    }
+
     /// Whether, after `written` tokens, the ring still holds all that a token at `position` sees.
     pub fn reaches(&self, position: usize, written: usize) -> bool {
         written - self.first_key(position) <= self.keys.shape()[0]

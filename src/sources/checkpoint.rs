@@ -25,9 +25,7 @@ impl Checkpoint {
     /// Opens and checks every file, so that nothing is uploaded from a checkpoint that is not whole.
     pub(crate) async fn open(source: &dyn Source) -> Result<Self> {
         if let Some(file) = source.open(SINGLE).await? {
-            let entries = read_header(&*file).await?;
-            let tensors = entries.into_iter().map(|entry| (entry.name.clone(), (entry, 0))).collect();
-            return Ok(Self { name: file.name().into(), files: vec![file], tensors });
+            return Self::of_file(file).await;
         }
         if let Some(index) = source.open(INDEX).await? {
             return Self::open_shards(source, &*index).await;
@@ -39,6 +37,12 @@ impl Checkpoint {
             }
         }
         Err(source.missing(SINGLE))
+    }
+
+    pub(crate) async fn of_file(file: Box<dyn File>) -> Result<Self> {
+        let entries = read_header(&*file).await?;
+        let tensors = entries.into_iter().map(|entry| (entry.name.clone(), (entry, 0))).collect();
+        Ok(Self { name: file.name().into(), files: vec![file], tensors })
     }
 
     /// Only the index says where a tensor comes from: other files, and other copies in a shard, are ignored.

@@ -111,7 +111,7 @@ mod tests {
     fn a_character_comes_whole_or_as_one_mark() {
         for name in TOKENIZERS {
             let tokenizer = fixtures::load(&fixtures::path(name));
-            let ids = tokenizer.encode("the🦀é").unwrap();
+            let ids = tokenizer.encode("the🦀é", usize::MAX).unwrap();
             let (prompt, bytes) = ids.split_at(ids.len() - 6);
             assert_eq!(pieces(&tokenizer, prompt, bytes), ["", "", "", "🦀", "", "é", ""]);
             assert_eq!(pieces(&tokenizer, prompt, &bytes[..2]), ["", "", "\u{FFFD}"]);
@@ -125,8 +125,8 @@ mod tests {
             let tokenizer = fixtures::load(&fixtures::path(name));
             for (prompt, rest) in [("the", " sky  is\n blue"), ("🦀", "é the"), ("🦀", " the"), ("", "the")]
             {
-                let ids = tokenizer.encode(&format!("{prompt}{rest}")).unwrap();
-                let (prompt, ids) = ids.split_at(tokenizer.encode(prompt).unwrap().len());
+                let ids = tokenizer.encode(&format!("{prompt}{rest}"), usize::MAX).unwrap();
+                let (prompt, ids) = ids.split_at(tokenizer.encode(prompt, usize::MAX).unwrap().len());
                 assert_eq!(pieces(&tokenizer, prompt, ids).concat(), rest, "{name}");
             }
         }
@@ -135,7 +135,7 @@ mod tests {
     #[test]
     fn endless_unfinished_characters_keep_the_window_small() {
         let tokenizer = fixtures::load(&fixtures::path("byte_level"));
-        let crab = tokenizer.encode("🦀").unwrap();
+        let crab = tokenizer.encode("🦀", usize::MAX).unwrap();
         for count in 0..100 {
             let ids = [vec![crab[0]; count], crab.clone()].concat();
             assert_eq!(pieces(&tokenizer, &[], &ids).concat(), "\u{FFFD}".repeat(count) + "🦀");
@@ -151,7 +151,7 @@ mod tests {
             pieces(&words, &ids, &ids);
         });
         proptest!(|(text in "( |the|sky|\n|é|🦀|</s>){0,20}")| {
-            let ids = words.encode(&text).unwrap();
+            let ids = words.encode(&text, usize::MAX).unwrap();
             prop_assert_eq!(pieces(&words, &[], &ids).concat(), words.decode(&ids).unwrap());
         });
     }

@@ -1,94 +1,197 @@
-//! A model's tokenizer, read from the files that transformers saves.
+//! A model's tokenizer, with its chat template.
 
-use std::collections::{BTreeMap, HashSet};
-
-use serde::Deserialize;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::Value;
-use tokenizers::AddedToken;
+use tokenizers::{Encoding, Token};
 
+use super::controls::{Controls, Unmarked};
+use super::encoder::Encoder;
 use super::template::ChatTemplate;
-use super::{Message, TextStream};
-use crate::formats::{File, read_json, read_text};
-use crate::sources::Source;
+use super::turns::TurnTokens;
+use super::{Conversation, Message, TextStream, TokenizerFiles, definition};
 use crate::{Error, Result};
 
-const CONFIG: &str = "tokenizer_config.json";
-
-type Config = serde_json::Map<String, Value>;
-
 /// Clones are cheap.
+///
+/// The methods that take a `limit` stop soon after that many ids, so more ids than it mean that there may be more.
 #[derive(Clone)]
-pub(crate) struct Tokenizer {
+pub(crate) struct Tokenizer(Arc<Parts>);
+
+struct Parts {
+    files: TokenizerFiles,
     /// How messages name `tokenizer.json`.
     file: String,
-    inner: Arc<tokenizers::Tokenizer>,
-    template: Arc<ChatTemplate>,
+    encoder: Encoder,
+    template: ChatTemplate,
+    /// The control tokens that not even an assistant's message may give: those that part it from the next.
+    separators: Controls,
+    /// The ids that the tokenizer puts before and after a raw text.
+    before: Vec<u32>,
+    after: Vec<u32>,
+    /// The added tokens that end an answer.
+    ends: Vec<u32>,
+    end_of_text: Option<u32>,
+    end_of_turn: Option<u32>,
 }
 
 impl Tokenizer {
-    /// `None` means that the source has no `tokenizer.json`.
-    pub(crate) async fn load(source: &dyn Source) -> Result<Option<Self>> {
-        let Some(file) = source.open("tokenizer.json").await? else { return Ok(None) };
-        let invalid = |error| Error::format(file.name(), error);
-        let mut inner = read_tokenizer(&*file).await?;
-        // These are left over from training, and would silently cut or pad a prompt.
-        inner.with_padding(None).with_truncation(None).map_err(invalid)?;
+    /// `None` means that there is no `tokenizer.json`. With `by_class`, the config's `tokenizer_class` may change
+    /// what that file says, as it does in transformers for most models. `end_tokens` are those of the model's config.
+    pub(crate) fn new(files: TokenizerFiles, by_class: bool, end_tokens: &[u32]) -> Result<Option<Self>> {
+        let Some(file) = files.definition() else { return Ok(None) };
+        let invalid = |error| Error::format(&file.name, error);
+        let config = files.config()?;
+        let inner = definition::build(file, &config, by_class)?;
+        let special_tokens = definition::special_tokens(&config);
+        let named = |name: &str| inner.token_to_id(special_tokens.get(name)?);
+        let (start_of_text, end_of_text) = (named("bos_token"), named("eos_token"));
+        let template = ChatTemplate::new(files.template()?, special_tokens);
+        let turns = TurnTokens::find(&inner, &template);
 
-        let mut config = read_config(source, CONFIG).await?;
-        // Older checkpoints keep their special tokens in a file of their own.
-        if !config.contains_key("added_tokens_decoder") {
-            config.extend(read_config(source, "special_tokens_map.json").await?);
-        }
-        let special_tokens = special_tokens(&config);
-        add_tokens(&mut inner, &config, &special_tokens).map_err(invalid)?;
-
-        let (template_file, template) = match source.open("chat_template.jinja").await? {
-            Some(file) => (file.name().into(), Some(read_text(&*file).await?)),
-            None => (source.describe(CONFIG), default_template(&config).map(String::from)),
+        let added = inner.get_added_vocabulary().get_added_tokens_decoder();
+        let mut ends = end_tokens.to_vec();
+        ends.extend(end_of_text.into_iter().chain(turns.end));
+        ends.retain(|id| added.contains_key(id));
+        let separators = [&turns.separators[..], &ends, start_of_text.as_slice()].concat();
+        let mut controls = [&turns.all[..], &separators].concat();
+        controls.extend(added.iter().filter(|(_, token)| token.special).map(|(id, _)| id));
+        let spelt = |ids: Vec<u32>| {
+            let tokens = ids.into_iter().filter_map(|id| Some((id, added.get(&id)?.content.clone())));
+            Controls::new(tokens.collect::<HashMap<_, _>>()).map_err(invalid)
         };
-        let template = ChatTemplate { file: template_file, source: template, special_tokens };
-        Ok(Some(Self { file: file.name().into(), inner: inner.into(), template: template.into() }))
+        let (controls, separators) = (spelt(controls)?, spelt(separators)?);
+
+        // A stand-in for a text shows what goes around one.
+        let stand_in = Encoding::from_tokens(vec![Token::new(u32::MAX, "a".into(), (0, 1))], 0);
+        let around = inner.post_process(stand_in, None, true).map_err(invalid)?;
+        let mut sides = around.get_ids().split(|&id| id == u32::MAX).map(Vec::from);
+        Ok(Some(Self(Arc::new(Parts {
+            file: file.name.clone(),
+            encoder: Encoder { inner, controls },
+            template,
+            separators,
+            before: sides.next().unwrap_or_default(),
+            after: sides.next().unwrap_or_default(),
+            ends,
+            end_of_text,
+            end_of_turn: turns.end,
+            files,
+        }))))
     }
 
-    /// Encodes a raw prompt, with the start token if the tokenizer adds one.
-    pub(crate) fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        self.ids(text, true)
+    /// What it was made from.
+    pub(crate) fn files(&self) -> &TokenizerFiles {
+        &self.0.files
     }
 
-    /// Encodes a conversation up to where the assistant answers. The template alone places special tokens.
-    pub(crate) fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
-        self.encode_rendered(&self.template.render(messages, true, chrono::Local::now().into())?)
+    /// Encodes a raw prompt, with the start or end token that the tokenizer adds.
+    pub(crate) fn encode(&self, text: &str, limit: usize) -> Result<Vec<u32>> {
+        Ok([&self.0.before[..], &self.encode_raw_from(text, 0, limit)?, &self.0.after].concat())
     }
 
-    /// A conversation in the chat template, and then if `ask` the start of the assistant's next turn. The date
-    /// is always 1 January 2025, so that a run has the same tokens on the day that it is resumed.
-    pub(crate) fn render_for_training(&self, messages: &[Message], ask: bool) -> Result<String> {
-        self.template.render(
-            messages,
-            ask,
-            chrono::DateTime::from_timestamp_nanos(1_735_732_800_000_000_000).into(),
-        )
+    /// What [`encode`](Self::encode) puts before a text.
+    pub(crate) fn start_tokens(&self) -> &[u32] {
+        &self.0.before
     }
 
-    /// Encodes the text that the chat template gave.
-    pub(crate) fn encode_rendered(&self, text: &str) -> Result<Vec<u32>> {
-        self.ids(text, false)
+    /// Encodes raw text from byte `from` on, as it continues what is before. It adds no token.
+    pub(crate) fn encode_raw_from(&self, text: &str, from: usize, limit: usize) -> Result<Vec<u32>> {
+        self.ids(&Unmarked::raw(text), from, limit)
+    }
+
+    /// Encodes a conversation up to where the assistant answers. The template alone places control tokens.
+    pub(crate) fn encode_chat(&self, messages: &[Message], limit: usize) -> Result<Vec<u32>> {
+        let messages: Vec<_> = messages.iter().map(|message| self.mark(message)).collect();
+        let conversation = Conversation { messages: &messages, tools: None, asks: true };
+        let text = self.0.template.render(conversation, chrono::Local::now().into())?;
+        self.encode_rendered_from(&text, 0, limit)
+    }
+
+    /// `message`, such that the control tokens that it spells stay text. An assistant may have some to give, such
+    /// as the one that starts a tool call.
+    pub(crate) fn mark(&self, message: &Message) -> Message {
+        let controls = if message.is_answer() { &self.0.separators } else { &self.0.encoder.controls };
+        let fields = message.fields.iter().map(|(key, value)| (key.clone(), controls.mark_json(value)));
+        Message {
+            role: controls.mark(&message.role),
+            content: controls.mark(&message.content),
+            fields: fields.collect(),
+        }
+    }
+
+    /// As [`mark`](Self::mark), for the descriptions of tools.
+    pub(crate) fn mark_tools(&self, tools: &Value) -> Value {
+        self.0.encoder.controls.mark_json(tools)
+    }
+
+    /// A conversation of marked messages, in the chat template. The date is always 1 January 2025, so that a run
+    /// has the same tokens on the day that it is resumed.
+    pub(crate) fn render_for_training(&self, conversation: Conversation) -> Result<String> {
+        let date = chrono::DateTime::from_timestamp_nanos(1_735_732_800_000_000_000);
+        self.0.template.render(conversation, date.into())
+    }
+
+    /// Encodes what the chat template wrote from byte `from` on, as it continues what is before.
+    pub(crate) fn encode_rendered_from(&self, text: &str, from: usize, limit: usize) -> Result<Vec<u32>> {
+        self.ids(&Unmarked::of(text), Unmarked::of(&text[..from]).text.len(), limit)
     }
 
     pub(crate) fn has_chat_template(&self) -> bool {
-        self.template.source.is_some()
+        self.0.template.exists()
+    }
+
+    /// Whether the chat template's source has `text` in it.
+    pub(crate) fn template_mentions(&self, text: &str) -> bool {
+        self.0.template.source.contains(text)
+    }
+
+    /// How messages name the file that holds the chat template.
+    pub(crate) fn template_file(&self) -> &str {
+        &self.0.template.file
     }
 
     /// The id of `eos_token`, if the config names one.
-    pub(crate) fn end_token(&self) -> Option<u32> {
-        self.inner.token_to_id(self.template.special_tokens.get("eos_token")?)
+    pub(crate) fn end_of_text(&self) -> Option<u32> {
+        self.0.end_of_text
+    }
+
+    /// The token with which the chat template ends an answer, if it has one.
+    pub(crate) fn end_of_turn(&self) -> Option<u32> {
+        self.0.end_of_turn
+    }
+
+    /// Whether `id` is a control token that ends an answer.
+    pub(crate) fn is_end(&self, id: u32) -> bool {
+        self.0.ends.contains(&id)
+    }
+
+    /// How those tokens are spelt.
+    pub(crate) fn end_spellings(&self) -> impl Iterator<Item = &str> {
+        self.0.ends.iter().filter_map(|&id| self.0.separators.spelling(id))
     }
 
     /// Decodes `ids`, leaving out special tokens.
     pub(crate) fn decode(&self, ids: &[u32]) -> Result<String> {
-        self.inner.decode(ids, true).map_err(|error| Error::format(&self.file, error))
+        // Some decoders cannot take an empty list.
+        if !ids.iter().any(|&id| self.has_text(id)) {
+            return Ok(String::new());
+        }
+        self.inner().decode(ids, true).map_err(|error| Error::format(&self.0.file, error))
+    }
+
+    /// Decodes `ids`, special tokens too.
+    pub(crate) fn decode_all(&self, ids: &[u32]) -> Result<String> {
+        if !ids.iter().any(|&id| self.spelling(id).is_some()) {
+            return Ok(String::new());
+        }
+        self.inner().decode(ids, false).map_err(|error| Error::format(&self.0.file, error))
+    }
+
+    /// The token `id` as the vocabulary spells it.
+    fn spelling(&self, id: u32) -> Option<String> {
+        self.inner().id_to_token(id)
     }
 
     /// Starts to decode the tokens that follow `prompt`.
@@ -98,165 +201,19 @@ impl Tokenizer {
 
     /// False for a special token, and for the padding rows that many models have past their vocabulary.
     pub(super) fn has_text(&self, id: u32) -> bool {
-        self.inner
-            .id_to_token(id)
-            .is_some_and(|token| !self.inner.get_added_vocabulary().is_special_token(&token))
+        self.spelling(id).is_some_and(|token| !self.inner().get_added_vocabulary().is_special_token(&token))
     }
 
     /// Whether `id` is one of SentencePiece's fallback tokens, `<0x00>` to `<0xFF>`.
     pub(super) fn is_byte(&self, id: u32) -> bool {
-        self.inner.id_to_token(id).is_some_and(|token| token.len() == 6 && token.starts_with("<0x"))
+        self.spelling(id).is_some_and(|token| token.len() == 6 && token.starts_with("<0x"))
     }
 
-    fn ids(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>> {
-        let encoding = self.inner.encode_fast(text, add_special_tokens);
-        Ok(encoding.map_err(|error| Error::format(&self.file, error))?.get_ids().to_vec())
-    }
-}
-
-/// `tokenizers` panics on invalid JSON inside a decoder and on an invalid character map, so a first pass
-/// rules out both.
-async fn read_tokenizer(file: &dyn File) -> Result<tokenizers::Tokenizer> {
-    #[derive(Deserialize)]
-    struct Fragile {
-        normalizer: Option<Value>,
-        #[serde(rename = "decoder")]
-        _decoder: Option<Value>,
+    fn inner(&self) -> &tokenizers::Tokenizer {
+        &self.0.encoder.inner
     }
 
-    fn check(normalizer: &Value) -> serde_json::Result<()> {
-        if normalizer["type"] == "Precompiled" {
-            serde_json::from_str::<tokenizers::normalizers::Precompiled>(&normalizer.to_string())?;
-        }
-        normalizer["normalizers"].as_array().into_iter().flatten().try_for_each(check)
-    }
-
-    let normalizer = read_json::<Fragile>(file).await?.normalizer.unwrap_or_default();
-    check(&normalizer).map_err(|error| Error::format(file.name(), format!("invalid normalizer: {error}")))?;
-    read_json(file).await
-}
-
-async fn read_config(source: &dyn Source, name: &str) -> Result<Config> {
-    match source.open(name).await? {
-        Some(file) => read_json(&*file).await,
-        None => Ok(Config::new()),
-    }
-}
-
-/// `bos_token` and its like, each saved as a string or as an object with `content`.
-fn special_tokens(config: &Config) -> BTreeMap<String, String> {
-    let extra = config.get("extra_special_tokens").and_then(Value::as_object).into_iter().flatten();
-    let named = config.iter().filter(|(name, _)| name.ends_with("_token")).chain(extra);
-    let content = |token: &Value| Some(token.get("content").unwrap_or(token).as_str()?.to_owned());
-    named.filter_map(|(name, token)| Some((name.clone(), content(token)?))).collect()
-}
-
-/// Adds the tokens that the config declares and `tokenizer.json` lacks.
-fn add_tokens(
-    tokenizer: &mut tokenizers::Tokenizer,
-    config: &Config,
-    special_tokens: &BTreeMap<String, String>,
-) -> tokenizers::Result<()> {
-    let declared = config.get("added_tokens_decoder").and_then(Value::as_object).into_iter().flatten();
-    let by_id: BTreeMap<u32, AddedToken> =
-        declared.filter_map(|(id, token)| id.parse().ok().zip(AddedToken::deserialize(token).ok())).collect();
-    let named = special_tokens.values().map(|content| AddedToken::from(content, true));
-    let mut known: HashSet<_> = tokenizer.get_added_vocabulary().get_vocab().keys().cloned().collect();
-    tokenizer
-        .add_tokens(by_id.into_values().chain(named).filter(|token| known.insert(token.content.clone())))?;
-    Ok(())
-}
-
-/// The config holds one template, or a list of named ones.
-fn default_template(config: &Config) -> Option<&str> {
-    match config.get("chat_template")? {
-        Value::Array(named) => named.iter().find(|entry| entry["name"] == "default")?["template"].as_str(),
-        template => template.as_str(),
-    }
-}
-
-#[cfg(all(test, not(target_arch = "wasm32")))]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::sources::Folder;
-    use crate::text::fixtures::{self, TOKENIZERS};
-
-    /// The byte-level `tokenizer.json`, with these files beside it.
-    fn with_files(files: &[(&str, &str)]) -> Tokenizer {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::copy(fixtures::path("byte_level/tokenizer.json"), folder.path().join("tokenizer.json"))
-            .unwrap();
-        for (name, text) in files {
-            std::fs::write(folder.path().join(name), text).unwrap();
-        }
-        fixtures::load(folder.path())
-    }
-
-    fn chat(tokenizer: &Tokenizer) -> Result<String> {
-        tokenizer.decode(&tokenizer.encode_chat(&[Message::user("hi")])?)
-    }
-
-    #[test]
-    fn agrees_with_transformers() {
-        #[derive(Deserialize)]
-        struct Expected {
-            texts: Vec<(String, Vec<u32>, String)>,
-            chats: Vec<(Vec<Message>, Vec<u32>)>,
-        }
-
-        for name in TOKENIZERS {
-            let tokenizer = fixtures::load(&fixtures::path(name));
-            let expected: Expected = fixtures::json(&format!("{name}/expected.json"));
-            for (text, ids, decoded) in expected.texts {
-                assert_eq!(tokenizer.encode(&text).unwrap(), ids, "{name}: {text:?}");
-                assert_eq!(tokenizer.decode(&ids).unwrap(), decoded, "{name}: {text:?}");
-            }
-            for (messages, ids) in expected.chats {
-                assert_eq!(tokenizer.encode_chat(&messages).unwrap(), ids, "{name}: {messages:?}");
-            }
-        }
-    }
-
-    #[test]
-    fn the_template_is_found_wherever_it_is_kept() {
-        let file = ("chat_template.jinja", "\u{FEFF}{% if true %}\r\nfile\r\n{% endif %}\r\n");
-        let single = json!({ "chat_template": "config" }).to_string();
-        let named = json!({ "chat_template": [
-            { "name": "tool_use", "template": "tools" },
-            { "name": "default", "template": "named" },
-        ] });
-        assert_eq!(chat(&with_files(&[file])).unwrap(), "file\n");
-        assert_eq!(chat(&with_files(&[(CONFIG, &single)])).unwrap(), "config");
-        assert_eq!(chat(&with_files(&[(CONFIG, &single), file])).unwrap(), "file\n");
-        assert_eq!(chat(&with_files(&[(CONFIG, &named.to_string())])).unwrap(), "named");
-    }
-
-    #[test]
-    fn a_missing_or_broken_template_spares_raw_prompts() {
-        for (files, cause) in
-            [(&[][..], "raw prompt"), (&[("chat_template.jinja", "{% if")], ".jinja: the chat")]
-        {
-            let tokenizer = with_files(files);
-            assert!(tokenizer.encode("hi").is_ok());
-            let error = chat(&tokenizer).unwrap_err().to_string();
-            assert!(error.contains(cause), "{error}");
-        }
-    }
-
-    #[test]
-    fn a_missing_tokenizer_is_none_and_a_damaged_one_is_an_error() {
-        let folder = tempfile::tempdir().unwrap();
-        let load = || pollster::block_on(Tokenizer::load(&Folder::new(folder.path())));
-        assert!(load().unwrap().is_none());
-        let whole = std::fs::read(fixtures::path("sentencepiece/tokenizer.json")).unwrap();
-        let cut = (0..whole.len() - 2).step_by(41).map(|length| &whole[..length]);
-        let no_map = br#"{"normalizer": {"type": "Precompiled", "precompiled_charsmap": null}}"#;
-        for damaged in cut.chain([&no_map[..]]) {
-            std::fs::write(folder.path().join("tokenizer.json"), damaged).unwrap();
-            let error = load().err().unwrap().to_string();
-            assert!(error.contains("tokenizer.json: "), "{error}");
-        }
+    fn ids(&self, text: &Unmarked, from: usize, limit: usize) -> Result<Vec<u32>> {
+        self.0.encoder.encode(text, from, limit).map_err(|error| Error::format(&self.0.file, error))
     }
 }

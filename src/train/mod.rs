@@ -1,28 +1,33 @@
 //! Fine-tuning: trains a LoRA adapter on a frozen model.
 
+mod answer;
+#[cfg(not(target_arch = "wasm32"))]
+mod checkpoint;
 mod data;
+mod evaluate;
 mod examples;
-#[cfg(not(target_arch = "wasm32"))]
-mod folder;
-#[cfg(not(target_arch = "wasm32"))]
-mod merge;
+mod loss;
 mod options;
 mod order;
+mod preview;
 mod start;
 
-pub use data::Dataset;
-use examples::{Examples, Text};
 #[cfg(not(target_arch = "wasm32"))]
-pub use merge::{Merge, merge};
+pub use checkpoint::SavedRun;
+pub use data::{DataOptions, Dataset, Split};
+pub use evaluate::{EvaluateOptions, EvaluatedExample, Evaluation, EvaluationReport};
+use examples::{Examples, Text};
+use loss::{Meter, decoder_of, default_budget};
 use options::OP;
 pub use options::{FinetuneOptions, ScheduleKind};
 use order::Order;
+pub use preview::{Preview, PreviewSpan, PreviewText};
 use serde::Serialize;
 use web_time::Instant;
 
-use crate::models::{Adapter, Decoder, Texts};
+use crate::models::Adapter;
 use crate::nn::Lora;
-use crate::{DType, Error, Gradients, Model, Optimizer, Result, Tensor, no_grad};
+use crate::{DType, Error, Gradients, Model, Optimizer, Result, Tensor};
 
 /// One update.
 #[derive(Clone, Debug, Serialize)]
@@ -62,11 +67,11 @@ pub struct TrainingReport {
     pub validation_losses: Vec<ValidationLoss>,
     /// How many examples are trained on.
     pub examples: usize,
-    /// How many more have nothing to learn within the maximum length.
+    /// How many records have nothing to learn: no wanted answer, or none within the maximum length.
     pub skipped: usize,
     /// How many of those trained on were cut at the maximum length.
     pub truncated: usize,
-    /// How many validation examples have nothing to learn within the maximum length.
+    /// How many validation records have nothing to learn.
     pub validation_skipped: usize,
     /// All the batches' tokens, counted or not, over the time of their steps, without validation.
     pub tokens_per_s: f64,
@@ -78,6 +83,7 @@ pub struct TrainingReport {
 pub struct Training {
     model: Model,
     options: FinetuneOptions,
+    sources: Sources,
     data: Examples,
     order: Order,
     validation: Option<Examples>,
@@ -94,10 +100,27 @@ pub struct Training {
     /// The tokens and the seconds of this process's steps.
     work: (u64, f64),
     report: TrainingReport,
+    /// It takes a pass over the weights, so it is made once.
+    #[cfg(not(target_arch = "wasm32"))]
+    model_digest: std::sync::OnceLock<String>,
+}
+
+/// What a run's examples are made from.
+struct Sources {
+    data: Dataset,
+    validation: Option<Dataset>,
+}
+
+impl Sources {
+    fn examples(&self, model: &Model, max_length: Option<usize>) -> Result<(Examples, Option<Examples>)> {
+        let examples = |data| Examples::new(model, data, max_length);
+        Ok((examples(&self.data)?, self.validation.as_ref().map(examples).transpose()?))
+    }
 }
 
 impl Model {
     /// Starts to train a LoRA adapter: a copy of this model's own, or else a new one. The model does not change.
+    /// Without `validation`, any that lay beside `data` in its folder is used.
     ///
     /// ```no_run
     /// # pollster::block_on(async {
@@ -121,30 +144,18 @@ impl Model {
         options.check()?;
         decoder_of(self)?;
         let mut settings = options.first_adapter(self)?;
-        let examples = |data| Examples::new(self, data, options.max_length.min(self.context()));
-        let (data, validation) = (examples(data)?, validation.map(examples).transpose()?);
+        let sources = Sources { data: data.clone(), validation: validation.or(data.validation()).cloned() };
+        let (data, validation) = sources.examples(self, options.max_length)?;
         let steps = options.steps.unwrap_or(3 * data.all.len().div_ceil(options.batch_size) as u32);
 
         let weights = map_weights(&self.upload_adapter(&settings)?, Tensor::with_grad)?;
         settings.factors.clear();
         let parameters: Vec<_> = weights.iter().flatten().flat_map(|lora| &lora.weights).collect();
         let optimizer = Optimizer::adamw(&parameters, &options.optimizer(steps))?;
-        // The other half of what is free is for gradients, logits and the layer that is running.
-        let device = self.device();
-        let free = device.memory_limit().map_or(u64::MAX, |limit| limit.saturating_sub(device.live_bytes()));
-        let budget =
-            options.activation_bytes.unwrap_or((self.weight_bytes() / 4).max(320 << 20).min(free / 2));
-        let report = TrainingReport {
-            steps,
-            examples: data.all.len(),
-            skipped: data.skipped,
-            truncated: data.truncated,
-            validation_skipped: validation.as_ref().map_or(0, |validation| validation.skipped),
-            ..TrainingReport::default()
-        };
-        Ok(Training {
+        let mut training = Training {
             model: self.clone(),
             options: options.clone(),
+            sources,
             data,
             order: Order::default(),
             validation,
@@ -153,10 +164,14 @@ impl Model {
             last_good: None,
             failed: false,
             optimizer,
-            budget,
+            budget: options.activation_bytes.unwrap_or_else(|| default_budget(self)),
             work: (0, 0.0),
-            report,
-        })
+            report: TrainingReport { steps, ..TrainingReport::default() },
+            #[cfg(not(target_arch = "wasm32"))]
+            model_digest: Default::default(),
+        };
+        training.count_examples();
+        Ok(training)
     }
 }
 
@@ -178,7 +193,7 @@ impl Training {
         }
         let (start, step) = (Instant::now(), done + 1);
         let examples = self.order.batch(self.data.all.len(), done, &self.options);
-        let batch: Vec<_> = examples.iter().flat_map(|&example| &self.data.all[example]).collect();
+        let batch: Vec<_> = examples.iter().flat_map(|&example| &self.data.all[example].texts).collect();
         let first = examples[0];
         let tokens: u64 = batch.iter().map(|text| text.ids.len() as u64).sum();
         let (loss, gradients) = self.measure(&batch, true).await?;
@@ -197,7 +212,7 @@ impl Training {
         let validation_loss = if due { self.validate().await? } else { None };
         if step == steps && validation_loss.is_none() {
             // No later step would notice that this one has ruined the adapter.
-            let (loss, _) = self.measure(&[&self.data.all[first][0]], false).await?;
+            let (loss, _) = self.measure(&[&self.data.all[first].texts[0]], false).await?;
             self.approve(loss)?;
         }
         self.report.peak_device_bytes = self.model.device().peak_bytes();
@@ -211,7 +226,7 @@ impl Training {
 
     /// The model with a copy of the adapter as it is now. It shares the frozen weights.
     pub async fn model(&self) -> Result<Model> {
-        self.model.with_adapter(self.adapter().await?)
+        self.model.with_factors(self.adapter().await?)
     }
 
     /// Reads the adapter back.
@@ -230,50 +245,43 @@ impl Training {
         Err(self.failure("loss"))
     }
 
-    /// The text of `adapter`'s config, for a model that goes by the name of `base`.
-    pub(crate) fn config(&self, adapter: &Adapter, base: Option<&str>) -> String {
-        adapter.config(&self.model.modules(), base)
+    /// The names and contents of `adapter`'s text files, for a model that goes by the name of `base`.
+    pub(crate) fn text_files(&self, adapter: &Adapter, base: Option<&str>) -> Vec<(&'static str, String)> {
+        adapter.text_files(&self.model.modules(), base)
     }
 
-    /// The mean loss of the counted tokens, and its gradients if `learn`. As many texts run together as fit.
-    /// An overflow makes it infinite, which a GPU's own arithmetic may not.
+    /// Makes the examples again, with another maximum length.
+    #[cfg(not(target_arch = "wasm32"))]
+    fn set_max_length(&mut self, max_length: Option<usize>) -> Result<()> {
+        (self.data, self.validation) = self.sources.examples(&self.model, max_length)?;
+        self.options.max_length = max_length;
+        self.order = Order::default();
+        self.count_examples();
+        Ok(())
+    }
+
+    fn count_examples(&mut self) {
+        self.report.examples = self.data.all.len();
+        self.report.skipped = self.data.skipped;
+        self.report.truncated = self.data.truncated;
+        self.report.validation_skipped = self.validation.as_ref().map_or(0, |validation| validation.skipped);
+    }
+
+    /// The mean loss of the counted tokens under the weights as they are now, and its gradients if `learn`.
     async fn measure(&self, texts: &[&Text], learn: bool) -> Result<(f32, Option<Gradients>)> {
-        let counted = texts.iter().flat_map(|text| &text.counts).filter(|&&counts| counts).count();
-        let room = decoder_of(&self.model)?.tokens_within(self.budget);
-        let device = self.model.device();
-        let overflows = device.synchronize().await.map(|()| device.overflows())?;
-        let (mut rest, mut total, mut gradients) = (texts.iter().peekable(), 0.0, None::<Gradients>);
-        while rest.peek().is_some() {
-            let mut part = Texts::default();
-            while let Some(text) =
-                rest.next_if(|text| part.ids.is_empty() || part.ids.len() + text.ids.len() <= room)
-            {
-                text.pack(&mut part);
-            }
-            let share = || self.loss(&part)?.div(counted as f64);
-            let mut loss = if learn { share()? } else { no_grad(share)? };
-            if learn {
-                let found = loss.backward()?;
-                gradients = Some(if let Some(earlier) = gradients { earlier.add(found)? } else { found });
-                loss = loss.detach();
-            }
-            total += f64::from(loss.item().await?);
-        }
-        Ok((if device.overflows() == overflows { total as f32 } else { f32::INFINITY }, gradients))
-    }
-
-    fn loss(&self, texts: &Texts) -> Result<Tensor> {
-        let mut weights = self.weights.iter();
-        let decoder = decoder_of(&self.model)?.with_linears(&mut |linear| {
-            linear.update = weights.next().and_then(Option::as_ref).map(Lora::update).transpose()?;
-            Ok(())
-        })?;
-        decoder.loss(texts, self.model.0.options.activations, self.budget)
+        let decoder = || {
+            let mut weights = self.weights.iter();
+            decoder_of(&self.model)?.with_linears(|linear| {
+                linear.update = weights.next().and_then(Option::as_ref).map(Lora::update).transpose()?;
+                Ok(())
+            })
+        };
+        Meter { model: &self.model, budget: self.budget, decoder }.measure(texts, learn).await
     }
 
     async fn validate(&mut self) -> Result<Option<f32>> {
         let Some(validation) = &self.validation else { return Ok(None) };
-        let texts: Vec<_> = validation.all.iter().flatten().collect();
+        let texts: Vec<_> = validation.texts().collect();
         let (loss, _) = self.measure(&texts, false).await?;
         self.approve(loss)?;
         self.report.validation_losses.push(ValidationLoss { step: self.report.losses.len() as u32, loss });
@@ -311,10 +319,6 @@ impl std::fmt::Debug for Training {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Training({} of {} steps)", self.report.losses.len(), self.report.steps)
     }
-}
-
-fn decoder_of(model: &Model) -> Result<&Decoder> {
-    model.0.network.decoder().ok_or_else(|| Error::argument(OP, "a decoder-only model", "an encoder-decoder"))
 }
 
 /// The same adapter, with `change` of each weight.

@@ -25,8 +25,9 @@ options! {
         steps: Option<u32> as Into = None,
         /// The examples in one update; the last batch of a pass may have fewer. The default is 4.
         batch_size: usize = 4,
-        /// Cuts an example after this many tokens, or at the model's context. The default is 1,024.
-        max_length: usize = 1024,
+        /// Cuts an example after this many tokens, or at the model's context. By default nothing is cut: a text that
+        /// passes the context goes in windows, and a chat that does is an error.
+        max_length: Option<usize> as Into = None,
         /// The default is 0.001.
         learning_rate: f64 = 1e-3,
         /// The default is [`ScheduleKind::Cosine`].
@@ -62,7 +63,7 @@ impl FinetuneOptions {
         let rules = [
             (self.steps != Some(0), "at least one step"),
             (self.batch_size > 0, "a batch of at least one example"),
-            (self.max_length > 1, "a maximum length of at least two tokens"),
+            (self.max_length.is_none_or(|length| length > 1), "a maximum length of at least two tokens"),
             (self.rank.is_none_or(|rank| (1..=MAX_RANK).contains(&rank)), "a rank from 1 to 1,024"),
             (self.alpha.is_none_or(|alpha| alpha > 0.0 && alpha < 1e30), "an alpha above 0 and below 1e30"),
             (self.validate_every != Some(0), "at least one step between validations"),

@@ -34,6 +34,13 @@ impl FinetuneOptions {
                     format!("the rank ({rank}), alpha ({alpha}) and targets of the model's adapter");
                 return Err(Error::argument(OP, expected, "others; leave them out"));
             }
+            if adapter.factors.is_empty() {
+                return Err(Error::argument(
+                    OP,
+                    "an adapter for the model's layers",
+                    "one with nothing there to train",
+                ));
+            }
             return Ok(adapter.clone());
         }
 
@@ -49,6 +56,12 @@ impl FinetuneOptions {
             let a = (0..rank * module.width).map(value).collect();
             factors.insert(module.name.clone(), Factors { a, b: vec![0.0; module.rows * rank] });
         }
-        Ok(Adapter { rank, alpha: self.alpha.unwrap_or(2.0 * rank as f64), rslora: false, factors })
+        Ok(Adapter {
+            rank,
+            alpha: self.alpha.unwrap_or(2.0 * rank as f64),
+            rslora: false,
+            factors,
+            frozen: Default::default(),
+        })
     }
 }

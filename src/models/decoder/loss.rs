@@ -56,7 +56,7 @@ impl Decoder {
 
     /// A few rows of logits at a time. Their gradient is taken at once, so they are neither kept nor recomputed.
     fn head_loss(&self, hidden: &Tensor, labels: &Tensor) -> Result<Tensor> {
-        let (count, row_bytes) = (labels.numel(), 4 * self.spec.vocabulary);
+        let (count, row_bytes) = (labels.numel(), 4 * self.head.rows());
         let rows = (LOGITS_BYTES / row_bytes / TILE_ROWS).max(1) * TILE_ROWS;
         let rows = (self.device.max_tensor_bytes() / row_bytes as u64).clamp(1, rows as u64) as usize;
         let (mut losses, mut slopes) = (Vec::new(), Vec::new());

@@ -17,7 +17,8 @@ pub(crate) enum Spec {
 
 /// The spec, and the most tokens that the model was made for.
 pub(crate) fn read(config: &Config) -> Result<(Spec, usize)> {
-    if let Some(quantisation) = config.nested("quantization_config")? {
+    if let Some(quantisation) = config.nested("quantization_config")?.filter(|inner| !inner.values.is_empty())
+    {
         let method = quantisation.get("quant_method")?.unwrap_or_else(|| "an unnamed method".to_owned());
         return Err(
             config.unsupported(format!("the checkpoint is quantised with {method}; use the original model"))

@@ -18,14 +18,15 @@ pub fn read_adapter(folder: Folder) -> Promise {
     promise(async move { Ok(hold(RefCell::new(Some(AdapterFiles::read(&folder).await?)))) })
 }
 
-/// Another handle on a model's weights, with this adapter.
+/// Resolves to another handle on a model's weights, with this adapter.
 #[wasm_bindgen(js_name = withAdapter)]
-pub fn with_adapter(model: Handle, files: Handle) -> Result<Handle> {
-    let (model, held) =
-        (handles::get::<Model>(model)?, handles::get::<RefCell<Option<AdapterFiles>>>(files)?);
-    handles::release(files);
-    let files = held.take().expect("the handle is released as it is taken");
-    model.with_adapter(files.fit(&model.modules())?).map(hold)
+pub fn with_adapter(model: Handle, files: Handle) -> Promise {
+    promise(async move {
+        let held = handles::get::<RefCell<Option<AdapterFiles>>>(files)?;
+        handles::release(files);
+        let files = held.take().expect("the handle is released as it is taken");
+        handles::get::<Model>(model)?.with_adapter(files).await.map(hold)
+    })
 }
 
 /// Parses a data file.
@@ -59,8 +60,9 @@ pub fn train_result(training: Handle, base: Option<String>) -> Promise {
         let training = handles::get::<RefCell<Training>>(training)?;
         let (training, mut weights) = (training.borrow(), Memory(Vec::new()));
         let adapter = training.adapter().await?;
-        adapter.write(&mut weights)?;
-        let (report, config) = (to_json(training.report()), training.config(&adapter, base.as_deref()));
+        adapter.write(&mut weights).await?;
+        let report = to_json(training.report());
+        let (_, config) = training.text_files(&adapter, base.as_deref()).pop().unwrap_or_default();
         Ok(Array::of3(&report.into(), &config.into(), &Uint8Array::from(&weights.0[..])))
     })
 }

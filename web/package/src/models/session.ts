@@ -49,7 +49,7 @@ export class Session implements Methods {
     const adapter = lora && (await this.#readAdapter(lora));
     this.#model = this.#base = await this.#open(place, cache, loadFrom);
     this.#hubId = "name" in place && place.name !== place.folder ? place.name : undefined;
-    this.#adapt(adapter);
+    await this.#adapt(adapter);
     return fromJson(call(() => wasm.modelInfo(this.#model))) as ModelInfo;
   }
 
@@ -94,7 +94,7 @@ export class Session implements Methods {
   }
 
   async setLora(place: Place | undefined): Promise<void> {
-    this.#adapt(place && (await this.#readAdapter(place)));
+    await this.#adapt(place && (await this.#readAdapter(place)));
   }
 
   async finetune(run: number, files: DataFile[], options: string): Promise<void> {
@@ -146,8 +146,9 @@ export class Session implements Methods {
   }
 
   /** Puts the adapter in `files` to use, or none. If it does not fit, the model stays as it was. */
-  #adapt(files: number | undefined): void {
-    const next = files === undefined ? this.#base : call(() => wasm.withAdapter(this.#base, files));
+  async #adapt(files: number | undefined): Promise<void> {
+    let next = this.#base;
+    if (files !== undefined) next = await callAsync<number>(() => wasm.withAdapter(this.#base, files));
     if (this.#model !== this.#base) wasm.release(this.#model);
     this.#model = next;
   }

@@ -1,0 +1,275 @@
+//! `finetune`.
+
+mod destination;
+mod dry_run;
+mod meter;
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use brainfloat::{
+    Dataset, Error, FinetuneOptions, Model, SavedRun, ScheduleKind, Split, Training, TrainingReport,
+};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use destination::{Destination, Earlier};
+use meter::Meter;
+
+use crate::data::DataKeys;
+use crate::report::print_model_report;
+use crate::shared::{Shared, number};
+use crate::signals::{self, Response};
+use crate::terminal::{argument, print, tell};
+use crate::{Failure, Outcome};
+
+const EXAMPLES: &str = "Examples:
+  brainfloat finetune --data chats.jsonl --dry-run
+  brainfloat finetune --data chats.jsonl --out my-adapter
+  brainfloat finetune --data chats.jsonl --out my-adapter --resume
+  brainfloat generate --lora my-adapter \"Why is the sky blue?\"";
+const SAVE_INTERVAL: Duration = Duration::from_secs(30);
+/// The first step may have a rate of zero, so a run that fails within this many has nothing worth keeping.
+const STEPS_WITHOUT_GAIN: usize = 2;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Finetune {
+    /// The examples: JSON Lines, JSON, CSV, TSV or plain text, or a folder with train.jsonl and valid.jsonl
+    #[arg(long, value_name = "FILE")]
+    data: PathBuf,
+    #[command(flatten)]
+    keys: DataKeys,
+    /// The folder for the adapter and its checkpoint
+    #[arg(long, value_name = "DIR", required_unless_present = "dry_run")]
+    out: Option<PathBuf>,
+    /// Train nothing; say how the data was understood, and show the first examples with the tokens that count
+    #[arg(long)]
+    dry_run: bool,
+    /// Examples to measure the loss on, and not to learn from
+    #[arg(long, value_name = "FILE")]
+    validation: Option<PathBuf>,
+    /// How many updates to make [default: three passes over the data]
+    #[arg(long, value_name = "N")]
+    steps: Option<NonZeroU32>,
+    /// The examples in one update
+    #[arg(long, value_name = "N", default_value = "4")]
+    batch_size: NonZeroUsize,
+    /// Cut an example after this many tokens [default: cut nothing]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(2..))]
+    max_length: Option<u32>,
+    /// AdamW's highest rate
+    #[arg(long, value_name = "X", default_value = "0.001", value_parser = amount())]
+    learning_rate: f64,
+    /// What the rate does after the warm-up
+    #[arg(long, default_value = "cosine", ignore_case = true, value_parser = schedule())]
+    schedule: ScheduleKind,
+    /// The steps over which the rate rises from zero [default: a tenth with cosine, none with constant]
+    #[arg(long, value_name = "STEPS")]
+    warmup: Option<u32>,
+    /// AdamW's weight decay
+    #[arg(long, value_name = "X", default_value = "0.01", value_parser = amount())]
+    weight_decay: f64,
+    /// Scale the gradients down to at most this norm; 0 is off
+    #[arg(long, value_name = "X", default_value = "1", value_parser = amount())]
+    max_grad_norm: f64,
+    /// The adapter's rank [default: that of --lora, or 8]
+    #[arg(long, value_name = "R", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    rank: Option<u16>,
+    /// The adapter is scaled by this over the rank [default: that of --lora, or twice the rank]
+    #[arg(long, value_name = "X", value_parser = number("a positive number", |n| n > 0.0))]
+    alpha: Option<f64>,
+    /// The modules to adapt [default: those of --lora, or every linear one]
+    #[arg(long, value_name = "q_proj,v_proj", value_delimiter = ',')]
+    targets: Vec<String>,
+    /// Take the examples in the file's order
+    #[arg(long)]
+    no_shuffle: bool,
+    /// Decides the adapter's first weights, and the order
+    #[arg(long, value_name = "N", default_value = "0")]
+    seed: u64,
+    /// The steps between validation losses [default: a quarter of the run]
+    #[arg(long, value_name = "STEPS")]
+    validate_every: Option<NonZeroU32>,
+    /// The steps between checkpoints after the first step's [default: 30 seconds' worth]
+    #[arg(long, value_name = "STEPS")]
+    save_every: Option<NonZeroU32>,
+    /// The most activations to keep for the backward pass [default: 336, or a quarter of the weights]
+    #[arg(long, value_name = "MB")]
+    activation_memory: Option<u32>,
+    /// Go on from the checkpoint in --out; give the same flags as before
+    #[arg(long)]
+    resume: bool,
+    /// Replace the adapter in --out, once this run has ended well
+    #[arg(long, conflicts_with = "resume")]
+    overwrite: bool,
+}
+
+fn amount() -> impl TypedValueParser<Value = f64> {
+    number("a number from 0 on", |n| n >= 0.0)
+}
+
+fn schedule() -> impl TypedValueParser<Value = ScheduleKind> {
+    PossibleValuesParser::new(["constant", "cosine"])
+        .try_map(|name| serde_json::from_value(name.to_lowercase().into()))
+}
+
+impl Finetune {
+    fn options(&self, saved: Option<&SavedRun>) -> FinetuneOptions {
+        FinetuneOptions::default()
+            .steps(self.steps.map(u32::from))
+            .batch_size(self.batch_size.into())
+            .max_length(
+                self.max_length.map(|length| length as usize).or(saved.and_then(SavedRun::max_length)),
+            )
+            .learning_rate(self.learning_rate)
+            .schedule(self.schedule)
+            .warmup(self.warmup)
+            .weight_decay(self.weight_decay)
+            .max_grad_norm(self.max_grad_norm)
+            .rank(self.rank.map(usize::from))
+            .alpha(self.alpha)
+            .targets(self.targets.iter().map(|target| target.trim().to_owned()).collect())
+            .shuffle(!self.no_shuffle)
+            .seed(self.seed)
+            .validate_every(self.validate_every.map(u32::from))
+            .activation_bytes(self.activation_memory.map(|megabytes| u64::from(megabytes) * 1_000_000))
+    }
+
+    /// Reads the data, and loads the model for it as the `saved` run had it.
+    async fn start(&self, shared: &Shared, saved: Option<&SavedRun>) -> Outcome<(Model, Training)> {
+        let keys = self.keys.options();
+        let data = Dataset::read_with(&self.data, &keys)?;
+        let mut validation = None;
+        if let Some(path) = &self.validation {
+            validation = Some(Dataset::read_with(Split::Validation.require_in(path)?, &keys)?);
+        }
+        let mut shared = shared.clone();
+        shared.dtype = shared.dtype.or(saved.and_then(SavedRun::dtype));
+        let model = shared.model().await?;
+        let training = model.finetune(&data, validation.as_ref(), &self.options(saved))?;
+        announce_cuts(training.report());
+        Ok((model, training))
+    }
+
+    pub async fn run(self, shared: &Shared) -> Outcome {
+        let Some(out) = self.out.as_ref().filter(|_| !self.dry_run) else {
+            let (model, training) = self.start(shared, None).await?;
+            return if shared.json {
+                print_model_report(&model, dry_run::report(&training)?)
+            } else {
+                dry_run::show(&training)
+            };
+        };
+        let earlier = match (self.resume, self.overwrite) {
+            (true, _) => Earlier::Resume,
+            (_, true) => Earlier::Overwrite,
+            _ => Earlier::Refuse,
+        };
+        let destination = Destination::claim(out, earlier)?;
+        let (model, mut training) = self.start(shared, destination.saved.as_ref()).await?;
+        if destination.saved.is_some() {
+            training.resume(&destination.working).await?;
+            tell("note", &format!("resuming after step {}", training.report().losses.len()));
+        } else if self.resume {
+            tell(
+                "note",
+                &format!("{} has no checkpoint yet, so the run starts from its beginning", out.display()),
+            );
+        }
+        destination.sweep();
+        self.train(&mut training, &destination).await?;
+
+        let report = training.report();
+        if shared.json {
+            return print_model_report(&model, report);
+        }
+        let (first, last) = (report.losses[0], report.losses[report.losses.len() - 1]);
+        print(&format!(
+            "{} steps on {} examples; loss {first:.4} to {last:.4}",
+            report.steps, report.examples
+        ))?;
+        if let [first, .., last] = &report.validation_losses[..] {
+            print(&format!("; validation loss {:.4} to {:.4}", first.loss, last.loss))?;
+        }
+        // An adapter records its model's name, and not the revision.
+        let revision = shared.revision.as_ref().map(|revision| format!(" --revision {}", argument(revision)));
+        print(&format!(
+            "\nSaved the adapter; use it with --lora {}{}\n",
+            argument(out),
+            revision.unwrap_or_default()
+        ))
+    }
+
+    /// Runs to the end, and saves on the way, at the end, and before failing.
+    async fn train(&self, training: &mut Training, destination: &Destination) -> Outcome {
+        signals::respond(Response::WindDown(
+            "saving a checkpoint after this step; Ctrl-C again leaves at once",
+        ));
+        let meter = Meter::new(training.report());
+        let mut saved: Option<Instant> = None;
+        loop {
+            let step = match training.next().await {
+                Ok(Some(step)) => step,
+                Ok(None) => return destination.finish(training).await,
+                Err(error @ Error::Overflow { .. }) => {
+                    return Err(rescue(training, destination, &error).await);
+                }
+                Err(error) => return Err(error.into()),
+            };
+            meter.show(&step);
+            let interrupted = signals::take_interrupt();
+            let due = saved.is_none_or(|saved| match self.save_every {
+                Some(steps) => step.step % steps == 0,
+                None => saved.elapsed() >= SAVE_INTERVAL,
+            });
+            if step.step < step.steps && (due || interrupted) {
+                training.save(&destination.working).await?;
+                saved = Some(Instant::now());
+                if interrupted {
+                    let out = destination.out.display();
+                    let older = if destination.replaces() {
+                        "its older adapter until this run ends, and "
+                    } else {
+                        ""
+                    };
+                    let way_on = format!("{out} has {older}a checkpoint, and --resume goes on from it");
+                    return Err(Failure::Error(format!(
+                        "interrupted after step {} of {}; {way_on}",
+                        step.step, step.steps
+                    )));
+                }
+            }
+        }
+    }
+}
+
+/// Saves what is left of a run that has failed, and says where that is.
+async fn rescue(training: &Training, destination: &Destination, error: &Error) -> Failure {
+    let (out, working) = (destination.out.display(), destination.working.display());
+    if destination.replaces() && training.report().losses.len() <= STEPS_WITHOUT_GAIN {
+        destination.remove_unfinished();
+        return Failure::Error(format!("{error}; {out} is as it was"));
+    }
+    Failure::Error(match training.save(&destination.working).await {
+        Ok(()) if destination.replaces() => {
+            format!("{error}; {out} keeps its adapter, and {working} has the last good one")
+        }
+        Ok(()) => format!("{error}; {out} has the last good adapter"),
+        Err(_) => error.to_string(),
+    })
+}
+
+fn announce_cuts(report: &TrainingReport) {
+    for (count, what) in [
+        (report.skipped, "records skipped, as they are masked or have no answer within reach"),
+        (
+            report.validation_skipped,
+            "validation records skipped, as they are masked or have no answer within reach",
+        ),
+        (report.truncated, "examples cut at --max-length"),
+    ] {
+        if count > 0 {
+            tell("note", &format!("{what}: {count}"));
+        }
+    }
+}
