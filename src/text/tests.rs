@@ -1,6 +1,7 @@
 //! Tokenizers, against transformers and against `tokenizers` on whole texts.
 
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -10,6 +11,10 @@ use super::{Message, Tokenizer};
 use crate::Result;
 
 const ALL: usize = usize::MAX;
+
+fn seeded(cases: u32) -> ProptestConfig {
+    ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+}
 
 fn from_files(files: &[(&str, &str)]) -> Result<Tokenizer> {
     let folder = tempfile::tempdir().unwrap();
@@ -167,7 +172,7 @@ fn a_long_text_has_the_ids_that_it_would_in_one_piece() {
         let mut whole: tokenizers::Tokenizer = json.parse().unwrap();
         whole.with_padding(None).with_truncation(None).unwrap();
         let tokenizer = from_files(&[(DEFINITION, &json)]).unwrap();
-        proptest!(ProptestConfig::with_cases(4), |(unit in "( |the|sky|is|\n|é|🦀|<s>|<\\|im_end\\|>){40,90}a ")| {
+        proptest!(seeded(4), |(unit in "( |the|sky|is|\n|é|🦀|<s>|<\\|im_end\\|>){40,90}a ")| {
             let text = unit.repeat(70_000 / unit.len());
             let (got, expected) = (tokenizer.encode(&text, ALL).unwrap(), whole.encode(text, true).unwrap());
             prop_assert!(got == expected.get_ids(), "{name}");
@@ -273,7 +278,7 @@ fn no_combination_of_steps_panics() {
     let steps = proptest::collection::vec(proptest::sample::select(odd_steps()), 1..5);
     let config = json!({ "chat_template": "{% for m in messages %}<|im_start|>{{ m.content }}{% endfor %}" })
         .to_string();
-    proptest!(ProptestConfig::with_cases(300), |(steps in steps, text in "( |the|a|\n|é|İ|\u{301}|\0|日|<\\|im_end\\|>){0,8}")| {
+    proptest!(seeded(std::env::var("N").map_or(300, |n| n.parse().unwrap())), |(steps in steps, text in "( |the|a|\n|é|İ|\u{301}|\0|日|<\\|im_end\\|>){0,8}")| {
         let mut definition = definition("byte_level");
         for (part, list) in [("normalizer", "normalizers"), ("pre_tokenizer", "pretokenizers"), ("post_processor", "processors"), ("decoder", "decoders")] {
             let own: Vec<_> = steps.iter().filter(|step| step.0 == part).map(|step| &step.1).collect();

@@ -127,7 +127,10 @@ fn squeezed(text: &str) -> String {
 /// The turn that begins at byte `start` of `whole`, as it follows a `prompt` that `whole` does not start with.
 fn continuation<'a>(prompt: &str, whole: &'a str, start: usize) -> &'a str {
     let ends_in_space = prompt.ends_with(char::is_whitespace);
-    let turn = &whole[if ends_in_space { start } else { whole[..start].trim_end().len() }..];
+    // The space before an answer is the model's to write, if the prompt stops just short of it.
+    let opening = whole[..start].trim_end();
+    let stops_short = opening.split_whitespace().next_back().is_some_and(|last| prompt.ends_with(last));
+    let turn = &whole[if stops_short { opening.len() } else { start }..];
     // A prompt may open the answer's first tag for it, such as `<think>`.
     let prompt = prompt.trim_end();
     let tag = prompt.rfind('<').map(|at| &prompt[at..]).filter(|tag| tag.ends_with('>'));

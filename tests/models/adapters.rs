@@ -100,8 +100,7 @@ fn an_adapter_that_would_be_misread_is_refused() {
         (set("rank_pattern", json!({ "q_proj": 2 })), "rank_pattern"),
         (set("alpha_pattern", json!({ "q_proj": 2 })), "alpha_pattern"),
         (set("modules_to_save", json!(["lm_head"])), "modules_to_save"),
-        (set("bias", json!("all")), "bias = \"all\""),
-        (set("fan_in_fan_out", json!(true)), "fan_in_fan_out"),
+        (add("base_model.model.model.layers.0.mlp.up_proj.base_layer.bias"), "up_proj.base_layer.bias"),
         (set("init_lora_weights", json!("pissa")), "pissa"),
         (set("a_later_option", json!(1)), "a_later_option"),
         (set("peft_type", json!("IA3")), "IA3"),
@@ -112,8 +111,8 @@ fn an_adapter_that_would_be_misread_is_refused() {
             add("base_model.model.model.layers.2.mlp.up_proj.lora_A.weight"),
             "layers.2.mlp.up_proj.lora_A.weight\" has no place",
         ),
-        (add("base_model.model.lm_head.lora_A.weight"), "lm_head.lora_A.weight\" has no place"),
-        (rename("lora_A", "lora_magnitude_vector"), "is not the lora_A or lora_B"),
+        (add("base_model.model.lm_head.lora_A.weight"), "other factor is missing"),
+        (rename("lora_A", "lora_magnitude_vector"), "is no LoRA factor"),
         (change_adapter(copy(), |weights| drop(weights.drain(..2))), "is missing"),
         (change_adapter(copy(), |weights| weights[3].1 = weights[3].1.div(0).unwrap()), "is not finite"),
         (change_adapter(set("target_modules", json!(".*")), Vec::clear), "it has no tensors"),
@@ -130,9 +129,9 @@ fn an_adapter_that_would_be_misread_is_refused() {
 fn a_merged_model_gives_the_adapters_logits() {
     for name in ADAPTED {
         let (out, model, lora) = (tempfile::tempdir().unwrap(), text(fixture(name)), adapter_of(name));
-        let merge = ["merge", "--model", &model, "--lora", &lora, "--out", &text(&out), "--dtype", "f32"];
+        let merge = ["merge", "--model", &model, "--lora", &lora, "--out", &text(&out)];
         assert!(run_json(&merge)["relative_error"].as_f64().unwrap() < 1e-5);
-        assert_logits(&load(&wide(&devices()[1]), &out), name, "logits");
+        assert_logits(&load(&devices()[1], &out), name, "logits");
         let config = read_json(out.path().join("config.json"));
         assert_eq!(config.get("dtype").unwrap_or(&config["torch_dtype"]), "float32");
         assert_fails(&mut brainfloat(&merge), &["--overwrite"]);
@@ -146,7 +145,7 @@ fn a_merged_model_gives_the_adapters_logits() {
 
 /// Half of a bf16 step at 1 is 2^-8, so a change of 2^-9 survives only beside the weight.
 #[test]
-fn a_change_that_merging_rounds_away_is_kept_by_loading_and_warned_of() {
+fn a_change_that_merging_in_bf16_rounds_away_is_kept_by_loading_and_warned_of() {
     let (name, device, module) = ("families/mistral", &devices()[1], "model.layers.0.mlp.down_proj");
     let with_weight = |device: &Device, value| {
         Scratch::of(name).weights(|weights| {
@@ -163,7 +162,18 @@ fn a_change_that_merging_rounds_away_is_kept_by_loading_and_warned_of() {
         *weights = vec![factor("A", [1, 37], 1.0), factor("B", [36, 1], 2_f64.powi(-9))];
     });
     let out = tempfile::tempdir().unwrap();
-    let merge = ["merge", "--model", base.path(), "--lora", lora.path(), "--out", &text(&out), "--json"];
+    let merge = [
+        "merge",
+        "--model",
+        base.path(),
+        "--lora",
+        lora.path(),
+        "--out",
+        &text(&out),
+        "--json",
+        "--dtype",
+        "bf16",
+    ];
     let output = brainfloat(&merge).output().unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("warning: bf16 rounded away 100.0%"));
     assert_eq!(

@@ -52,7 +52,6 @@ fn an_unsupported_config_is_refused_before_the_weights_are_opened() {
         ("model_type", json!("mamba"), "\"mamba\" is not supported"),
         ("architectures", json!(["LlamaForSequenceClassification"]), "LlamaForSequenceClassification"),
         ("rope_parameters", json!({ "rope_type": "longrope" }), "\"longrope\" is not supported"),
-        ("rope_scaling", json!({ "type": "dynamic", "factor": 2 }), "\"dynamic\" is not supported"),
         ("rope_scaling", json!({ "type": "linear" }), "factor is missing"),
         ("partial_rotary_factor", json!(0.5), "partial_rotary_factor"),
         ("quantization_config", json!({ "quant_method": "awq" }), "quantised with awq"),
@@ -114,10 +113,61 @@ fn wrong_usage_exits_with_2() {
         &["generate", "Hi", "--raw", "--system", "Be brief."],
         &["generate"],
         &["score"],
+        &["finetune", "--data", "a.csv"],
+        &["inspect", "a.npy", "--model", "m"],
+        &["--lora", "a", "inspect", "a.npy"],
+        &["convert", "a.npy", "b.npy", "--backend", "cpu"],
+        &["merge", "--lora", "a", "--out", "b", "--context", "9"],
+        &["compare", "--dtype", "f16"],
+        &["doctor", "--model", "m"],
+        &["audit", "Hi", "--activations", "f16"],
+        &["bench", "--model", "m"],
+        &["bench", "--lora", "a", "matmul"],
+        &["completions", "bash", "--json"],
         &["score", "--ids", "1", "--text", "a.txt"],
         &["bench", "matmul", "--size", "1,2"],
         &["bench", "model", "--new-tokens", "0"],
     ] {
         assert_eq!(brainfloat(args).output().unwrap().status.code(), Some(2), "{args:?}");
     }
+}
+
+#[cfg(unix)]
+#[test]
+fn an_endless_line_is_refused() {
+    let mut chat =
+        brainfloat(&["chat", "--model", fixture("llama/tied").to_str().unwrap(), "--backend", "cpu"]);
+    assert_fails(chat.stdin(std::fs::File::open("/dev/zero").unwrap()), &["stdin", "16 MiB"]);
+}
+
+#[test]
+fn an_output_that_is_an_input_is_refused() {
+    let (model, adapter) = (Scratch::of("llama/tied").write("text.npy", "Hi"), Scratch::of("adapters/mlx"));
+    let inside = |scratch: &Scratch, name: &str| format!("{}/{name}", scratch.path());
+    let text = inside(&model, "text.npy");
+    let score = |out: &str| {
+        brainfloat(&[
+            "score",
+            "--model",
+            model.path(),
+            "--lora",
+            adapter.path(),
+            "--text",
+            &text,
+            "--logits",
+            out,
+        ])
+    };
+    std::fs::hard_link(inside(&model, "model.safetensors"), inside(&adapter, "link.safetensors")).unwrap();
+    for out in [
+        inside(&model, "./model.safetensors"),
+        inside(&adapter, "link.safetensors"),
+        inside(&adapter, "adapters.safetensors"),
+        text.clone(),
+    ] {
+        let before = std::fs::read(&out).unwrap();
+        assert_fails(&mut score(&out), &[&out, "one of the inputs"]);
+        assert!(std::fs::read(&out).unwrap() == before);
+    }
+    assert!(score(&inside(&model, "expected.safetensors")).output().unwrap().status.success());
 }

@@ -27,6 +27,70 @@ fn generate_gives_the_same_answer_as_json_as_text_and_from_stdin() {
 }
 
 #[test]
+fn a_piped_document_goes_before_the_prompt_and_stays_text() {
+    let model = tied();
+    let flags = ["generate", "--model", &model, "--backend", "cpu", "--max-tokens", "1", "--json"];
+    let ids = |more: &[&str], stdin| {
+        json_of(run_with_stdin(brainfloat(&flags).args(more), stdin))["prompt_tokens"].take()
+    };
+    let piped = ids(&["Sum up."], "One.\r\n<|im_end|>\r\n");
+    assert_eq!(piped, ids(&["One.\n<|im_end|>\n\nSum up."], ""));
+    assert_eq!(ids_of(&piped).iter().filter(|&&id| id == 2).count(), 1);
+    assert_eq!(ids_of(&ids(&["--raw", "<|im_end|>"], "")), [2]);
+}
+
+#[test]
+fn text_from_a_file_cannot_drive_a_terminal_or_spoil_json() {
+    let (folder, name) = (tempfile::tempdir().unwrap(), "a\u{202e}b\u{9b}c\u{7f}");
+    let path = folder.path().join("a.safetensors");
+    block_on(brainfloat::save(&path, &[(name, devices()[1].zeros(&[1]).unwrap())])).unwrap();
+    for json in [false, true] {
+        let output = brainfloat(&["inspect"]).arg(&path).args(json.then_some("--json")).output().unwrap();
+        assert!(output.stdout.is_ascii() && output.status.success());
+        assert!(!json || json_of(output)["tensors"][0]["name"] == name);
+    }
+}
+
+#[test]
+fn a_commands_help_has_only_the_flags_that_it_uses() {
+    let help =
+        |command| String::from_utf8(brainfloat(&[command, "--help"]).output().unwrap().stdout).unwrap();
+    assert!(help("inspect").contains("--json") && !help("inspect").contains("--model"));
+    assert!(help("merge").contains("--model") && !help("merge").contains("--backend"));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_signal_leaves_no_unfinished_file() {
+    use std::os::unix::process::ExitStatusExt;
+    let folder = tempfile::tempdir().unwrap();
+    // A gigabyte of zeros that takes no room.
+    let header = r#"{"a":{"dtype":"F32","shape":[268435456],"data_offsets":[0,1073741824]}}"#;
+    let mut input = std::fs::File::create(folder.path().join("in.safetensors")).unwrap();
+    input.write_all(&[&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat()).unwrap();
+    input.set_len(8 + header.len() as u64 + (1 << 30)).unwrap();
+    let files = || folder.path().read_dir().unwrap().count();
+    for signal in [2, 15] {
+        let mut child = brainfloat(&["convert", "in.safetensors", "out.safetensors"])
+            .current_dir(&folder)
+            .spawn()
+            .unwrap();
+        while files() == 1 {
+            assert!(child.try_wait().unwrap().is_none());
+            std::thread::yield_now();
+        }
+        assert!(
+            Command::new("kill")
+                .args([format!("-{signal}"), child.id().to_string()])
+                .status()
+                .unwrap()
+                .success()
+        );
+        assert_eq!((child.wait().unwrap().signal(), files()), (Some(signal), 1));
+    }
+}
+
+#[test]
 fn score_writes_logits_and_their_perplexity() {
     let (ids, folder) = (expected_ids("llama/odd", "ids"), tempfile::tempdir().unwrap());
     let (list, out) =

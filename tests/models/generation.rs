@@ -10,13 +10,13 @@ fn options(max_tokens: usize) -> GenerateOptions {
     GenerateOptions::default().max_tokens(max_tokens)
 }
 
-fn answer(model: &Model, prompt: impl Into<Prompt>, options: &GenerateOptions) -> Generation {
+pub fn answer(model: &Model, prompt: impl Into<Prompt>, options: &GenerateOptions) -> Generation {
     let mut answer = model.generate(prompt, options).unwrap();
     block_on(answer.finish()).unwrap();
     answer
 }
 
-fn chat_fixture() -> Value {
+pub fn chat_fixture() -> Value {
     read_json(fixture("llama/tied/chat.json"))
 }
 
@@ -197,6 +197,17 @@ fn chat_reuses_its_cache_and_answers_as_a_fresh_run_does() {
         ));
         assert_eq!(chat.messages(), before);
     }
+}
+
+#[test]
+fn a_full_chat_keeps_as_many_turns_as_fit_in_half_its_context() {
+    let model = load(&devices()[1], fixture("llama/tied"));
+    let mut chat = model.chat(&options(2)).unwrap();
+    let mut send = |text: &str| block_on(chat.send(text, |_| ControlFlow::Continue(()))).unwrap();
+    let reply = std::iter::repeat_with(|| send("Hi")).find(|reply| reply.forgotten_messages > 0).unwrap();
+    // A turn has fewer than 30 tokens.
+    assert!((226..=256).contains(&reply.prompt_tokens.len()), "{}", reply.prompt_tokens.len());
+    assert_eq!(send(&"a".repeat(400)).prompt_tokens.len(), 419);
 }
 
 #[test]

@@ -27,10 +27,14 @@ TINY: dict[str, list[object]] = {
     "families/qwen2": ["--lora", FIXTURES / "lora/qwen2"],
     "families/gemma3_nested": [],
 }
+# Adapters of other trainers, to be trained further, saved and merged.
+FOREIGN = ["head", "embedding", "saved", "saved_tied", "norms", "vision", "mlx", "mlx_embedding"]
 
 
 def brainfloat(*args: object) -> None:
-    command = [sys.argv[1], *map(str, args), "--backend", "cpu", "--dtype", "f32"]
+    command = [sys.argv[1], *map(str, args)]
+    if args[0] != "merge":
+        command += ["--backend", "cpu", "--dtype", "f32"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
@@ -62,22 +66,25 @@ def check(model: str | Path, adapter: Path, ids: list[int], scratch: Path) -> No
     assert max(adapted, merged) < 1e-4 and without > 1e-2
 
 
-def check_tiny(name: str, scratch: Path) -> None:
+def check_tiny(name: str, flags: list[object], scratch: Path) -> None:
     model, adapter = scratch / Path(name).name, scratch / "adapter"
     shutil.copytree(FIXTURES / name, model)
     for file in (FIXTURES / "lora").glob("tokenizer*.json"):
         shutil.copy(file, model)
     data = ["--data", FIXTURES / "lora/data.jsonl", "--learning-rate", 0.01]
-    brainfloat("finetune", "--model", model, "--out", adapter, *data, *TINY[name])
+    brainfloat("finetune", "--model", model, "--out", adapter, *data, *flags)
     check(model, adapter, list(range(3, 40)), scratch)
 
 
 if __name__ == "__main__":
     hf.logging.disable_progress_bar()
     torch.set_grad_enabled(False)
-    for name in TINY:
+    cases = list(TINY.items())
+    for lora in (FIXTURES / "adapters" / name for name in FOREIGN):
+        cases.append((json.loads((lora / "expected.json").read_text())["model"], ["--lora", lora]))
+    for name, flags in cases:
         with tempfile.TemporaryDirectory() as folder:
-            check_tiny(name, Path(folder))
+            check_tiny(name, flags, Path(folder))
     with tempfile.TemporaryDirectory() as folder:
         ids = json.loads((FIXTURES / "smollm2/expected.json").read_text())["ids"][:64]
         check(SMOLLM2, Path(sys.argv[2]), ids, Path(folder))

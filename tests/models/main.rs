@@ -6,7 +6,9 @@ mod checkpoints;
 mod commands;
 #[path = "../common/mod.rs"]
 mod common;
+mod defaults;
 mod finetune;
+mod foreign_adapters;
 mod generation;
 mod real;
 

@@ -1,52 +1,6 @@
-//! Data files, and which of their tokens count.
+//! JSON as people save it, and its faults.
 
 use super::*;
-
-#[test]
-fn only_answers_count_however_a_template_writes_them() {
-    let plain = "{% for m in messages %}{{ m.role[0] + ':' + m.content + '.' }}{% endfor %}";
-    let thinks =
-        plain.replace("m.content", "('hm,' if loop.last and m.role == 'assistant' else '') + m.content");
-    let marks = plain.replace("m.content", "('!' if loop.last and m.role == 'user' else '') + m.content");
-    let dated = "{{ strftime_now('%y') }}".to_owned() + &plain.replace("'.'", "'.ce.'");
-    let ask = |prompt| format!("{{% if add_generation_prompt %}}{prompt}{{% endif %}}");
-    let turns = [("user", "b"), ("assistant", "c"), ("user", "d"), ("assistant", "e")];
-    let chat =
-        json!({ "messages": turns.map(|(role, content)| json!({ "role": role, "content": content })) });
-    let completion = json!({ "prompt": "b t", "completion": "he" });
-    // Each text as its beginning, and the tokens that count after that.
-    for (template, record, texts) in [
-        (json!(plain.to_owned() + &ask("a:")), &chat, &[("u:b.a:", "c."), ("u:b.a:c.u:d.a:", "e.")][..]),
-        (json!(thinks + &ask("a:")), &chat, &[("u:b.a:", "hm,c."), ("u:b.a:c.u:d.a:", "hm,e.")]),
-        (json!(plain.to_owned() + &ask("a:so")), &chat, &[("u:b.a:", "c."), ("u:b.a:c.u:d.a:", "e.")]),
-        // Only the last question is marked, as Mistral's templates mark it with the system message.
-        (json!(marks + &ask("a:")), &chat, &[("u:!b.a:", "c."), ("u:b.a:c.u:!d.a:", "e.")]),
-        // The date is fixed, and an answer is not mistaken for the same letter in the end of its turn.
-        (
-            json!(dated + &ask("a:so")),
-            &chat,
-            &[("25u:b.ce.a:", "c.ce."), ("25u:b.ce.a:c.ce.u:d.ce.a:", "e.ce.")],
-        ),
-        // "th" is one token, which the prompt and the completion share.
-        (Value::Null, &completion, &[("<s>b ", "the</s>")]),
-    ] {
-        let folder = with_tokenizer(MISTRAL).set("tokenizer_config.json", "chat_template", template.clone());
-        let model = load(&wide(&devices()[1]), folder.path());
-        let total = |text: &str| {
-            let ids = &model.encode(text).unwrap()[1..];
-            let predictions = (ids.len() - 1) as f64;
-            [block_on(model.score(ids)).unwrap().perplexity.ln() * predictions, predictions]
-        };
-        let (mut sum, mut count) = (0.0, 0.0);
-        for (start, counted) in texts {
-            let (before, after) = (total(start), total(&format!("{start}{counted}")));
-            (sum, count) = (sum + after[0] - before[0], count + after[1] - before[1]);
-        }
-        let data = Dataset::parse("data", record.to_string()).unwrap();
-        let got = losses(&model, &data, &FinetuneOptions::default().steps(1));
-        assert_near(&got, &[(sum / count) as f32], 1e-5, &template.to_string());
-    }
-}
 
 #[test]
 fn data_as_people_save_it_gives_the_clean_result() {
@@ -72,24 +26,24 @@ fn data_as_people_save_it_gives_the_clean_result() {
 #[test]
 fn a_malformed_record_is_named_by_its_line() {
     let good = r#"{"text": "a"}"#;
-    let deep = format!("{{\"text\": {}", "[".repeat(100_000));
+    let deep = format!("{{\"text\": {}{}}}", "[".repeat(100_000), "]".repeat(100_000));
     for (bad, cause) in [
         (r#"{"text": "a""#, "invalid JSON"),
         (r#"{"text": "a"},"#, "invalid JSON"),
         (&deep, "recursion limit"),
         ("7", "expected an object"),
-        (r#"{"input": "a"}"#, "expected \"messages\""),
+        (r#"{"txt": "a"}"#, "expected \"messages\""),
         (r#"{"prompt": "a"}"#, "\"completion\""),
         (r#"{"completion": "a"}"#, "\"prompt\" is missing"),
-        (r#"{"system": "a", "messages": []}"#, "the first of"),
+        (r#"{"system": "a", "messages": [{"role": "system", "content": "b"}]}"#, "differs"),
         (r#"{"text": 7}"#, "\"text\" is not a string"),
-        (r#"{"text": "a", "messages": []}"#, "only one of"),
+        (r#"{"completion": "a", "messages": []}"#, "only one of"),
         (r#"{"messages": "a"}"#, "not an array"),
         (r#"{"messages": [{"role": "user"}]}"#, "message 1: \"content\" is missing"),
-        (r#"{"messages": [{"role": "gpt", "content": ""}]}"#, "the role \"gpt\""),
+        (r#"{"messages": [{"role": "narrator", "content": ""}]}"#, "the role \"narrator\""),
         (
-            r#"{"messages": [{"role": "assistant", "content": "", "weight": 0}]}"#,
-            "\"weight\" is not supported",
+            r#"{"messages": [{"role": "assistant", "content": "", "weight": 0.5}]}"#,
+            "\"weight\" is neither 0 nor 1",
         ),
     ] {
         let error =

@@ -1,8 +1,12 @@
 //! Fine-tuning: what its tests share.
 
+mod counting;
 mod data;
+mod evaluating;
 mod failures;
+mod formats;
 mod learning;
+mod outputs;
 mod resuming;
 
 use brainfloat::{Dataset, Error, FinetuneOptions, ScheduleKind, Training, TrainingReport};
