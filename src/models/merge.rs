@@ -79,7 +79,9 @@ pub async fn merge(
         DType::F32 => (Dtype::F32, "float32"),
         DType::U32 => return Err(Error::dtype("merge", "bf16, f16 or f32", dtype)),
     };
-    let files = AdapterFiles::read(&*locate(lora, None, on_progress.clone())?).await?;
+    let adapter = locate(lora, None, on_progress.clone())?;
+    let files = AdapterFiles::read(&*adapter).await?;
+    adapter.keep();
     let inputs = Inputs::default();
     let located = locate(model, revision.as_deref(), on_progress.clone())?;
     let source = inputs.recording(&*located);

@@ -88,14 +88,18 @@ pub(crate) fn locate(
     revision: Option<&str>,
     on_progress: OnProgress,
 ) -> Result<Box<dyn Source>> {
-    if let Some(revision) = revision.filter(|&revision| revision != "main") {
-        return Err(Error::argument("revision", "main", revision));
-    }
     let path = std::path::Path::new(model);
     if model.is_empty() {
         return Err(Error::argument("model", "a folder or a Hub id", "an empty name"));
     }
     if path.is_dir() {
+        if let Some(revision) = revision {
+            return Err(Error::argument(
+                "revision",
+                format!("none for the folder {model}"),
+                format!("{revision:?}"),
+            ));
+        }
         return Ok(Box::new(Folder::new(path)));
     }
     if path.exists() {
@@ -103,13 +107,22 @@ pub(crate) fn locate(
     }
     #[cfg(feature = "hub")]
     if hub::is_model_id(model) {
-        return Ok(Box::new(hub::Hub::new(model, hub::Settings::from_env()?, on_progress)));
+        return Ok(Box::new(hub::Hub::new(model, revision, hub::Settings::from_env()?, on_progress)?));
     }
     let cause = match cfg!(feature = "hub") {
         true => "no such folder, and not a Hub id of the form owner/name",
         false => "no such folder, and downloads need the `hub` feature",
     };
-    Err(Error::not_found(model, cause))
+    let name = if model.contains("://") { without_secrets(model) } else { model.into() };
+    Err(Error::not_found(name, cause))
+}
+
+/// An address as messages give it: without the query and the password. It need not be a valid one.
+#[cfg(not(target_arch = "wasm32"))]
+fn without_secrets(address: &str) -> String {
+    let (scheme, rest) = address.split_at(address.find("://").map_or(0, |at| at + "://".len()));
+    let rest = rest.split(['?', '#']).next().unwrap_or_default();
+    format!("{scheme}{}", rest.rsplit('@').next().unwrap_or_default())
 }
 
 /// Whether `file`, joined to a folder, stays inside it on every platform.
@@ -143,5 +156,9 @@ mod tests {
             let error = locate(model).err().unwrap().to_string();
             assert!(error.contains(model) && error.contains(cause), "{error}");
         }
+        let error = locate("https://me:secret@host.example/model?signature=secret").err().unwrap();
+        assert!(error.to_string().starts_with("https://host.example/model: no such folder"), "{error}");
+        let error = super::locate(&path(""), Some("v1"), Arc::new(|_| ())).err().unwrap();
+        assert!(error.to_string().starts_with("revision: expected none for the folder"), "{error}");
     }
 }

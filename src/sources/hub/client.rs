@@ -1,4 +1,4 @@
-//! The Hub's side of HTTP: addresses, the token, redirects, and what each refusal means.
+//! The Hub's side of HTTP: the token, redirects, and what each refusal means.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -6,55 +6,35 @@ use std::time::Duration;
 use ureq::http::{Method, Request, Response};
 use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 use ureq::{Agent, Body};
+use url::Url;
 
-use super::Settings;
+use super::blob::Blob;
 use super::cache::Key;
+use super::retry::{self, Failure};
+use super::{Settings, address};
+use crate::sources::{OnProgress, Progress, without_secrets};
 use crate::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REDIRECTS: usize = 10;
-const RETRIES: u32 = 4;
 
 pub(super) struct Client {
     agent: Agent,
     model: String,
     settings: Settings,
+    on_progress: OnProgress,
 }
 
-/// A file's content, as the Hub describes it.
-pub(super) struct Blob {
-    pub etag: Key,
-    pub size: u64,
-}
-
-pub(super) enum Lookup {
-    Found {
-        commit: Key,
-        blob: Blob,
-    },
-    /// Mirrors do not say which commit lacks the file.
-    Absent {
-        commit: Option<Key>,
-    },
-}
-
-/// Why one attempt failed.
-pub(super) enum Failure {
-    /// Another attempt may succeed.
-    Transient(Error),
-    /// As `Transient`, but the attempt got further than any before it, and so does not count.
-    Interrupted(Error),
-    Final(Error),
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Final(error)
-    }
+/// What the Hub says of a file.
+pub(super) struct Lookup {
+    /// Mirrors do not say which commit lacks a file.
+    pub commit: Option<Key>,
+    /// `None` means that there is no such file.
+    pub blob: Option<Blob>,
 }
 
 impl Client {
-    pub(super) fn new(model: &str, settings: Settings) -> Self {
+    pub(super) fn new(model: &str, settings: Settings, on_progress: OnProgress) -> Self {
         let tls =
             TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(RootCerts::PlatformVerifier);
         let config = Agent::config_builder()
@@ -67,21 +47,27 @@ impl Client {
             .timeout_resolve(Some(CONNECT_TIMEOUT))
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_per_read(Some(settings.timeout));
-        Self { agent: config.build().into(), model: model.into(), settings }
+        Self { agent: config.build().into(), model: model.into(), settings, on_progress }
     }
 
     /// Asks what `file` is at `revision`, without fetching it.
     pub(super) fn look_up(&self, revision: &str, file: &str, retry: bool) -> Result<Lookup> {
-        self.attempt(retry, || {
+        let once = || {
             let response = self.send(Method::HEAD, revision, file, 0)?;
-            let commit = header(&response, "x-repo-commit").and_then(Key::new);
+            let lookup = Lookup {
+                commit: header(&response, "x-repo-commit").and_then(Key::new),
+                blob: blob(&response),
+            };
             if response.status() == 404 {
-                return Ok(Lookup::Absent { commit });
+                return Ok(Lookup { blob: None, ..lookup });
             }
-            let found = commit.zip(blob(&response)).map(|(commit, blob)| Lookup::Found { commit, blob });
-            let cause = "the answer lacks a valid commit, etag or size; check HF_ENDPOINT and any proxy";
-            Ok(found.ok_or_else(|| self.error(file, cause))?)
-        })
+            if lookup.commit.is_none() || lookup.blob.is_none() {
+                let cause = "the answer lacks a valid commit, etag or size; check HF_ENDPOINT and any proxy";
+                return Err(self.error(file, cause).into());
+            }
+            Ok(lookup)
+        };
+        if retry { self.persist(once) } else { once().map_err(Failure::into_error) }
     }
 
     /// Asks for `file` from byte `from` on. The server is free to send all of it.
@@ -89,19 +75,9 @@ impl Client {
         self.send(Method::GET, commit.as_str(), file, from)
     }
 
-    /// Runs `once`, and with `retry` runs it again after failures that may pass.
-    pub(super) fn attempt<T>(&self, retry: bool, mut once: impl FnMut() -> Result<T, Failure>) -> Result<T> {
-        let mut failures = 0;
-        loop {
-            match once() {
-                Ok(value) => return Ok(value),
-                Err(Failure::Interrupted(_)) if retry => failures = 0,
-                Err(Failure::Transient(_)) if retry && failures < RETRIES => {}
-                Err(Failure::Transient(e) | Failure::Interrupted(e) | Failure::Final(e)) => return Err(e),
-            }
-            std::thread::sleep(self.settings.backoff * (1 << failures));
-            failures += 1;
-        }
+    /// Runs `once` again after failures that may pass.
+    pub(super) fn persist<T>(&self, once: impl FnMut() -> Result<T, Failure>) -> Result<T> {
+        retry::persist(self.settings.backoff, &|message| (self.on_progress)(Progress::Note { message }), once)
     }
 
     pub(super) fn error(&self, file: &str, cause: impl Display) -> Error {
@@ -111,26 +87,10 @@ impl Client {
     /// Follows redirects by hand, because a redirect's own headers describe the file, and because the
     /// token has to follow a renamed model within the Hub but must not reach a storage host.
     fn send(&self, method: Method, revision: &str, file: &str, from: u64) -> Result<Response<Body>, Failure> {
-        let Settings { endpoint, token, .. } = &self.settings;
-        let mut url = format!("{endpoint}/{}/resolve/{revision}/{}", self.model, percent_encode(file));
+        let mut url = address::of_file(&self.settings.endpoint, &self.model, revision, file);
         let mut commit = None;
         for _ in 0..MAX_REDIRECTS {
-            let mut request = Request::builder().method(&method).uri(&url);
-            if let Some(token) = token.as_ref().filter(|_| origin(&url) == origin(endpoint)) {
-                request = request.header("authorization", format!("Bearer {token}"));
-            }
-            if from > 0 {
-                request = request.header("range", format!("bytes={from}-"));
-            }
-            let request = request.body(()).map_err(|error| {
-                self.error(file, format!("cannot form a request ({error}); check HF_ENDPOINT and HF_TOKEN"))
-            })?;
-            let mut response = self.agent.run(request).map_err(|error| {
-                let host = origin(&url).rsplit(['/', '@']).next().unwrap_or_default();
-                let cause =
-                    format!("cannot reach {host} ({error}); check the network, or name a local folder");
-                Failure::Transient(self.error(file, cause))
-            })?;
+            let mut response = self.send_once(&method, &url, file, from)?;
             commit = commit.or_else(|| response.headers().get("x-repo-commit").cloned());
             if let Some(commit) = &commit {
                 response.headers_mut().insert("x-repo-commit", commit.clone());
@@ -138,40 +98,96 @@ impl Client {
             let described = method == Method::HEAD && commit.is_some() && blob(&response).is_some();
             match header(&response, "location").filter(|_| response.status().is_redirection()) {
                 Some(_) if described => return Ok(response),
-                Some(location) => url = resolve(&url, location),
-                None => return self.accept(file, response, origin(&url) == origin(endpoint)),
+                Some(location) => {
+                    let invalid = |error| self.error(file, format!("a redirect is invalid ({error})"));
+                    url = url.join(location).map_err(invalid)?;
+                }
+                None => return self.accept(revision, file, response, self.is_hub(&url)),
             }
         }
         Err(self.error(file, "too many redirects").into())
     }
 
+    fn send_once(
+        &self,
+        method: &Method,
+        url: &Url,
+        file: &str,
+        from: u64,
+    ) -> Result<Response<Body>, Failure> {
+        let token = self.settings.token.as_ref().filter(|_| self.is_hub(url) && address::is_private(url));
+        let mut request = Request::builder().method(method).uri(url.as_str());
+        if let Some(token) = token {
+            request = request.header("authorization", format!("Bearer {token}"));
+        }
+        if from > 0 {
+            request = request.header("range", format!("bytes={from}-"));
+        }
+        let mut request = request.body(()).map_err(|error| {
+            self.error(file, format!("cannot form a request ({error}); check HF_ENDPOINT and HF_TOKEN"))
+        })?;
+        // Without TLS, a proxy and the network before it could read the token.
+        if token.is_some() && url.scheme() == "http" {
+            request = self.agent.configure_request(request).proxy(None).build();
+        }
+        self.agent.run(request).map_err(|error| {
+            let host = &url[url::Position::BeforeHost..url::Position::AfterPort];
+            let error = error.to_string().replace(url.as_str(), &without_secrets(url.as_str()));
+            let cause = format!("cannot reach {host} ({error}); check the network, or name a local folder");
+            Failure::Transient(self.error(file, cause))
+        })
+    }
+
+    fn is_hub(&self, url: &Url) -> bool {
+        url.origin() == self.settings.endpoint.origin()
+    }
+
     /// Turns a refusal into an error. A 404 for the file alone is left to the caller.
     fn accept(
         &self,
+        revision: &str,
         file: &str,
         response: Response<Body>,
         from_hub: bool,
     ) -> Result<Response<Body>, Failure> {
+        let Settings { endpoint, token, .. } = &self.settings;
         let refused = |cause: String| Err(Error::not_found(&self.model, cause).into());
-        let answered = || self.error(file, format!("the server answered {}", response.status()));
-        let sign_in = match self.settings.token {
-            Some(_) => "check that your token gives access",
+        let sign_in = match token {
             None => "set HF_TOKEN",
+            Some(_) if address::is_private(endpoint) => {
+                "check the account behind HF_TOKEN or your saved token"
+            }
+            Some(_) => "give HF_ENDPOINT as https://, since HF_TOKEN is never sent in the clear",
         };
-        match (response.status().as_u16(), header(&response, "x-error-code")) {
-            (_, Some("GatedRepo")) => refused(format!(
-                "this model is gated; accept its terms at {}/{} and {sign_in}",
-                self.settings.endpoint, self.model
-            )),
-            (_, Some("RevisionNotFound")) => refused("this model has no main branch".into()),
+        let status = response.status();
+        let answered = format!("the server answered {status}");
+        let cause = match (status.as_u16(), header(&response, "x-error-code")) {
+            (_, Some("GatedRepo")) => {
+                let hub = without_secrets(endpoint.as_str());
+                let page = format!("{}/{}", hub.trim_end_matches('/'), self.model);
+                return refused(format!(
+                    "this model is gated; accept its terms at {page} and {sign_in} to get {file}"
+                ));
+            }
+            (_, Some("RevisionNotFound")) => {
+                return refused(format!("this model has no branch, tag or commit {revision:?}"));
+            }
             // The Hub does not tell a stranger whether a private model exists.
-            (401 | 403, _) | (_, Some("RepoNotFound")) if from_hub => refused(format!(
-                "no such folder, and no such model or adapter on the Hub; check the name, or if it is private, {sign_in}"
-            )),
-            (200 | 206 | 404 | 416, _) => Ok(response),
-            (408 | 429 | 500.., _) => Err(Failure::Transient(answered())),
-            _ => Err(answered().into()),
-        }
+            (401 | 403, _) | (_, Some("RepoNotFound")) if from_hub => {
+                return refused(format!(
+                    "no such folder, and no such model or adapter on the Hub ({status} for {file}); \
+                     check the name, or if it is private, {sign_in}"
+                ));
+            }
+            (200 | 206 | 404 | 416, _) => return Ok(response),
+            (429, _) => format!("{answered}; for a higher rate limit, {sign_in}"),
+            (408 | 500.., _) => answered,
+            _ => return Err(self.error(file, answered).into()),
+        };
+        Err(match retry::requested_wait(response.headers()) {
+            Some(wait) => Failure::Postponed(self.error(file, cause), wait),
+            None => Failure::Transient(self.error(file, cause)),
+        })
     }
 }
 
@@ -185,31 +201,4 @@ fn blob(response: &Response<Body>) -> Option<Blob> {
     let etag = header(response, "x-linked-etag").or_else(|| own("etag"))?;
     let size = header(response, "x-linked-size").or_else(|| own("content-length"))?;
     Some(Blob { etag: Key::new(etag.trim_start_matches("W/").trim_matches('"'))?, size: size.parse().ok()? })
-}
-
-/// The scheme, host and port.
-fn origin(url: &str) -> &str {
-    url.match_indices('/').nth(2).map_or(url, |(path, _)| &url[..path])
-}
-
-/// The address that a redirect from `url` to `location` means.
-fn resolve(url: &str, location: &str) -> String {
-    let base = if location.starts_with("https://") || location.starts_with("http://") {
-        ""
-    } else if location.starts_with("//") {
-        url.split("//").next().unwrap_or_default()
-    } else if location.starts_with('/') {
-        origin(url)
-    } else {
-        url.split('?').next().unwrap_or_default().trim_end_matches(|c| c != '/')
-    };
-    format!("{base}{location}")
-}
-
-fn percent_encode(path: &str) -> String {
-    let encode = |byte: u8| match byte.is_ascii_alphanumeric() || b"/-_.~".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
-    };
-    path.bytes().map(encode).collect()
 }

@@ -4,10 +4,10 @@ use std::fs;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
-
+use super::blob::{Blob, Checksum};
 use super::cache::Key;
-use super::client::{Blob, Client, Failure, header};
+use super::client::{Client, header};
+use super::retry::Failure;
 use crate::formats::{SNIFF_BYTES, placeholder};
 use crate::{Error, Result};
 
@@ -20,10 +20,10 @@ pub(super) fn download(
     path: &Path,
     report: &dyn Fn(u64),
 ) -> Result<()> {
-    let mut transfer = Transfer { client, commit, file, blob, report, part: Part::open(path)? };
+    let mut transfer = Transfer { client, commit, file, blob, report, part: Part::open(blob, path)? };
     // Progress is measured from the furthest point, or a server that always starts over would never end it.
     let mut furthest = transfer.part.len;
-    client.attempt(true, || {
+    client.persist(|| {
         let result = transfer.run();
         let advanced = transfer.part.len > furthest;
         furthest = furthest.max(transfer.part.len);
@@ -41,7 +41,7 @@ struct Transfer<'a> {
     file: &'a str,
     blob: &'a Blob,
     report: &'a dyn Fn(u64),
-    part: Part,
+    part: Part<'a>,
 }
 
 impl Transfer<'_> {
@@ -51,14 +51,10 @@ impl Transfer<'_> {
         if self.part.len < self.blob.size {
             self.receive()?;
         }
-        // A large file's etag is its SHA-256. A small one's is a Git object id.
-        let etag = self.blob.etag.as_str();
-        let is_sha256 = etag.len() == 64 && etag.chars().all(|c| c.is_ascii_hexdigit());
         let cause = if self.part.len != self.blob.size {
             format!("the download is longer than the {} bytes announced; try again", self.blob.size)
-        } else if is_sha256 && !format!("{:x}", self.part.hash.clone().finalize()).eq_ignore_ascii_case(etag)
-        {
-            "the download does not match its SHA-256 checksum; try again".into()
+        } else if !self.part.checksum.matches() {
+            format!("the download does not match its {} checksum; try again", self.part.checksum.name)
         } else {
             return Ok(());
         };
@@ -113,37 +109,41 @@ impl Transfer<'_> {
 }
 
 /// The start of a blob, under a name that nothing takes for the whole. It outlives a failed run.
-struct Part {
+struct Part<'a> {
+    blob: &'a Blob,
     path: PathBuf,
     file: fs::File,
     len: u64,
-    hash: Sha256,
+    checksum: Checksum,
 }
 
-impl Part {
-    fn open(blob: &Path) -> Result<Self> {
-        let path = blob.with_extension("incomplete");
+impl<'a> Part<'a> {
+    fn open(blob: &'a Blob, whole: &Path) -> Result<Self> {
+        let path = whole.with_extension("incomplete");
         let open = fs::File::options().read(true).write(true).create(true).truncate(false).open(&path);
         let mut file = open.map_err(Error::io(&path))?;
-        let mut hash = Sha256::new();
-        let len = io::copy(&mut file, &mut hash).map_err(Error::io(&path))?;
-        Ok(Self { path, file, len, hash })
+        let mut checksum = Checksum::new(blob);
+        let len = io::copy(&mut file, &mut checksum).map_err(Error::io(&path))?;
+        Ok(Self { blob, path, file, len, checksum })
     }
 
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.file.write_all(bytes).map_err(Error::io(&self.path))?;
-        self.hash.update(bytes);
+        self.checksum.update(bytes);
         self.len += bytes.len() as u64;
         Ok(())
     }
 
     fn clear(&mut self) -> Result<()> {
-        (self.len, self.hash) = (0, Sha256::new());
-        self.file.set_len(0).and_then(|()| io::Seek::rewind(&mut self.file)).map_err(Error::io(&self.path))
+        self.len = 0;
+        self.checksum = Checksum::new(self.blob);
+        self.file.set_len(0).map_err(Error::io(&self.path))?;
+        io::Seek::rewind(&mut self.file).map_err(Error::io(&self.path))
     }
 
     /// Syncs before renaming, or a power cut could leave the name without the content.
-    fn finish(self, blob: &Path) -> Result<()> {
-        crate::formats::sync(&self.file).and_then(|()| fs::rename(&self.path, blob)).map_err(Error::io(blob))
+    fn finish(self, whole: &Path) -> Result<()> {
+        crate::formats::sync(&self.file).map_err(Error::io(whole))?;
+        fs::rename(&self.path, whole).map_err(Error::io(whole))
     }
 }

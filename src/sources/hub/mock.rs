@@ -55,8 +55,14 @@ impl Server {
         let log = server.log.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let Some(request) = read(&stream) else { continue };
+                let Some(mut request) = read(&stream) else { continue };
                 let mut log = log.lock().unwrap();
+                // As a proxy, it answers what is sent through the tunnel itself.
+                if request.method == "CONNECT" {
+                    log.push(request);
+                    (&stream).write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+                    request = read(&stream).unwrap();
+                }
                 let reply = answer(&request, log.iter().filter(|r| r.method == request.method).count());
                 log.push(request.clone());
                 // The client may hang up on an answer that it refuses.

@@ -3,13 +3,16 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use url::Url;
+
+use crate::sources::without_secrets;
 use crate::{Error, Result};
 
 /// Not `Debug`, which would print the token.
 #[derive(Clone)]
 pub(crate) struct Settings {
-    /// The Hub's address, with no slash at the end.
-    pub endpoint: String,
+    /// The Hub's address, by HTTP or HTTPS.
+    pub endpoint: Url,
     pub cache: PathBuf,
     pub token: Option<String>,
     pub offline: bool,
@@ -45,15 +48,18 @@ impl Settings {
         };
 
         let endpoint = text("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
-        if !endpoint.starts_with("https://") && !endpoint.starts_with("http://") {
-            return Err(Error::argument("HF_ENDPOINT", "an address that starts with https://", endpoint));
-        }
+        let Some(endpoint) =
+            Url::parse(&endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+        else {
+            let expected = "an address that starts with https://";
+            return Err(Error::argument("HF_ENDPOINT", expected, without_secrets(&endpoint)));
+        };
         let seconds = text("HF_HUB_DOWNLOAD_TIMEOUT").map_or(Ok(30), |value| {
             let seconds = value.parse::<u32>().ok().filter(|&seconds| seconds > 0);
             seconds.ok_or_else(|| Error::argument("HF_HUB_DOWNLOAD_TIMEOUT", "whole seconds above 0", value))
         })?;
         Ok(Self {
-            endpoint: endpoint.trim_end_matches('/').into(),
+            endpoint,
             cache: path("HF_HUB_CACHE").or_else(|| in_hf_home("hub")).ok_or_else(|| {
                 Error::not_found("the Hugging Face cache", "there is no home folder; set HF_HOME")
             })?,
@@ -109,8 +115,14 @@ mod tests {
         let with = |name, value| settings(home.path(), &[(name, value)]);
         assert!(with("HF_HUB_OFFLINE", "True").unwrap().offline);
         assert!(!with("HF_HUB_OFFLINE", "0").unwrap().offline);
-        assert_eq!(with("HF_ENDPOINT", "https://hub.example/").unwrap().endpoint, "https://hub.example");
-        assert!(with("HF_ENDPOINT", "hub.example").is_err());
+        assert_eq!(
+            with("HF_ENDPOINT", "HTTPS://hub.example").unwrap().endpoint.as_str(),
+            "https://hub.example/"
+        );
+        for wrong in ["hub.example", "me:secret@hub.example", "ftp://me:secret@hub.example?secret"] {
+            let error = with("HF_ENDPOINT", wrong).err().unwrap().to_string();
+            assert!(error.contains("hub.example") && !error.contains("secret"), "{error}");
+        }
         assert!(with("HF_HUB_DOWNLOAD_TIMEOUT", "soon").is_err());
     }
 }

@@ -1,3 +1,6 @@
+mod access;
+mod caches;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -42,7 +45,7 @@ fn unreachable() -> Server {
 
 fn settings(server: &Server, cache: &TempDir) -> Settings {
     Settings {
-        endpoint: server.url.clone(),
+        endpoint: server.url.parse().unwrap(),
         cache: cache.path().into(),
         token: None,
         offline: false,
@@ -53,7 +56,33 @@ fn settings(server: &Server, cache: &TempDir) -> Settings {
 }
 
 fn hub(settings: Settings) -> Hub {
-    Hub::new("owner/name", settings, Arc::new(|_| ()))
+    noting(settings).0
+}
+
+type Notes = Arc<Mutex<Vec<String>>>;
+
+fn noting(settings: Settings) -> (Hub, Notes) {
+    let notes = Notes::default();
+    let log = notes.clone();
+    let on_progress = move |progress: Progress<'_>| {
+        if let Progress::Note { message } = progress {
+            log.lock().unwrap().push(message.into());
+        }
+    };
+    (Hub::new("owner/name", None, settings, Arc::new(on_progress)).unwrap(), notes)
+}
+
+#[track_caller]
+fn assert_noted(notes: &Notes, parts: &[&str]) {
+    let notes = notes.lock().unwrap();
+    assert!(notes.len() == 1 && parts.iter().all(|part| notes[0].contains(part)), "{notes:?}");
+}
+
+/// Reads `files` as a load that succeeds does, and gives them end to end.
+fn load(hub: &Hub, files: &[&str]) -> Result<Vec<u8>, String> {
+    let contents: Vec<_> = files.iter().map(|file| read(hub, file)).collect::<Result<_, _>>()?;
+    hub.keep();
+    Ok(contents.concat())
 }
 
 fn read(hub: &Hub, file: &str) -> Result<Vec<u8>, String> {
@@ -91,10 +120,11 @@ fn fills_the_cache_as_python_does_and_pins_the_commit() {
     let reports = Arc::new(Mutex::new(Vec::new()));
     let log = reports.clone();
     let on_progress = move |progress: Progress<'_>| log.lock().unwrap().push(format!("{progress:?}"));
-    let first = Hub::new("owner/name", settings(&server, &cache), Arc::new(on_progress));
+    let first = Hub::new("owner/name", None, settings(&server, &cache), Arc::new(on_progress)).unwrap();
     assert_eq!(read(&first, "a"), Ok(content()));
     assert_eq!(read(&first, "sub/b c"), Ok(content()));
     assert_fails(read(&first, "absent"), "no such file");
+    first.keep();
 
     let last = reports.lock().unwrap().pop().unwrap();
     assert_eq!(last, r#"Download { file: "a", done: 10000, total: 10000 }"#);
@@ -114,16 +144,6 @@ fn fills_the_cache_as_python_does_and_pins_the_commit() {
 }
 
 #[test]
-fn a_new_commit_replaces_the_cached_one() {
-    let cache = tempdir().unwrap();
-    read(&hub(settings(&Server::new(|request, _| serve(request)), &cache)), "a").unwrap();
-    let moved =
-        Server::new(|_, _| Reply::new(200, b"new").with("x-repo-commit", "c2").with("etag", "W/\"e2\""));
-    assert_eq!(read(&hub(settings(&moved, &cache)), "a").unwrap(), b"new");
-    assert_eq!(fs::read_to_string(cached(&cache, "refs/main")).unwrap(), "c2");
-}
-
-#[test]
 fn without_the_hub_the_cache_serves_what_it_has() {
     let (down, cache) = (unreachable(), tempdir().unwrap());
     let offline = || hub(Settings { offline: true, ..settings(&down, &cache) });
@@ -131,14 +151,14 @@ fn without_the_hub_the_cache_serves_what_it_has() {
     assert!(down.requests("HEAD").is_empty());
     assert_fails(read(&hub(settings(&down, &cache)), "a"), "cannot reach 127.0.0.1");
 
-    read(&hub(settings(&Server::new(|request, _| serve(request)), &cache)), "a").unwrap();
-    let asked = down.requests("HEAD").len();
+    load(&hub(settings(&Server::new(|request, _| serve(request)), &cache)), &["a"]).unwrap();
     for hub in [offline(), hub(settings(&down, &cache))] {
         assert_eq!(read(&hub, "a"), Ok(content()));
+        let asked = down.requests("HEAD").len();
         assert!(block_on(hub.open("optional")).unwrap().is_none());
         assert_fails(read(&hub, "b"), "not in the cache");
+        assert_eq!(down.requests("HEAD").len(), asked);
     }
-    assert_eq!(down.requests("HEAD").len(), asked + 1);
 }
 
 #[test]
