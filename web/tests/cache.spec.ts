@@ -1,11 +1,11 @@
 // Downloads and the cache. They are the same on every back end, so they run on one.
 
-import { cpSync, readFileSync, utimesSync, writeFileSync } from "node:fs";
+import { cpSync, readFileSync, rmSync, utimesSync, writeFileSync } from "node:fs";
 import { expect, type Page } from "@playwright/test";
 import type { LoadOptions } from "../package/dist/types/models/index.js";
+import { MIB, padded } from "./hub";
 import { chat, error, inRepository, test as base, TINY, visit } from "./page";
 
-const MIB = 1 << 20;
 const WEIGHTS = "/model/model.safetensors";
 
 /** The tiny model at /model, its header padded so that its weights take four parts. */
@@ -14,13 +14,7 @@ const test = base.extend<{ weights: string }>({
     async ({ server }, use, { outputDir }) => {
       cpSync(inRepository(`tests${TINY}`), (server.mounts["/model/"] = outputDir), { recursive: true });
       const path = `${outputDir}/model.safetensors`;
-      const file = readFileSync(path);
-      const end = 8 + file.readUInt32LE();
-      file.writeUInt32LE(end - 8 + 14 * MIB);
-      writeFileSync(
-        path,
-        Buffer.concat([file.subarray(0, end), Buffer.alloc(14 * MIB, " "), file.subarray(end)]),
-      );
+      writeFileSync(path, padded(readFileSync(path), 14 * MIB));
       await use(path);
     },
     { auto: true },
@@ -53,12 +47,12 @@ function load(page: Page, source = "/model", options: Omit<LoadOptions, "lora"> 
 const LOADED = { outcome: chat.text, warnings: [], cached: ["complete"] };
 
 test.describe("downloads", { tag: "@no-webgpu" }, () => {
-  test("a second load needs no network, until the cache is cleared", async ({ page, server }) => {
+  test("a second load downloads nothing, until the cache is cleared", async ({ page, server }) => {
     expect(await load(page)).toEqual(LOADED);
     await visit(page, server, false);
-    server.requests.length = 0;
+    server.downloads.length = 0;
     expect(await load(page, `${server.origin}/model/`)).toEqual(LOADED);
-    expect(server.requests.filter((path) => !path.startsWith("/dist/"))).toEqual([]);
+    expect(server.downloads.filter((path) => !path.startsWith("/dist/"))).toEqual([]);
 
     const [listed] = await page.evaluate(() => models.listCache());
     expect(listed?.source).toBe(`${server.origin}/model/`);
@@ -66,7 +60,72 @@ test.describe("downloads", { tag: "@no-webgpu" }, () => {
     expect(await page.evaluate(() => models.clearCache("/other").then(models.listCache))).toHaveLength(1);
     expect(await page.evaluate(() => models.clearCache("/model").then(models.listCache))).toEqual([]);
     expect(await load(page, "/model", { cache: false })).toEqual({ ...LOADED, cached: [] });
-    expect(server.requests).toContain("/model/config.json");
+    expect(server.downloads).toContain("/model/config.json");
+  });
+
+  test("a file that the server changes, adds or removes is followed", async ({ page }, { outputDir }) => {
+    const reload = async () => (await load(page)).outcome;
+    expect(await reload()).toBe(chat.text);
+    writeFileSync(`${outputDir}/generation_config.json`, JSON.stringify({ eos_token_id: chat.tokens[0] }));
+    expect(await reload()).toBe("");
+    rmSync(`${outputDir}/generation_config.json`);
+    expect(await reload()).toBe(chat.text);
+    writeFileSync(`${outputDir}/chat_template.jinja`, "{{ raise_exception('added') }}");
+    expect(await reload()).toMatchObject({ message: expect.stringContaining("added") });
+    const [listed] = await page.evaluate(() => models.listCache());
+    expect((listed?.bytes ?? NaN) / MIB).toBeCloseTo(14.1, 1);
+  });
+
+  test("an optional file that is refused or out of reach is not absent", async ({ page, server }) => {
+    for (const [file, status] of [
+      ["generation_config.json", 401],
+      ["generation_config.json", 403],
+      ["chat_template.jinja", 403],
+      ["tokenizer_config.json", 500],
+    ] as const) {
+      server.intercept = (path, response) => path.endsWith(`/${file}`) && !!response.writeHead(status).end();
+      const { outcome } = await load(page);
+      expect(outcome).toMatchObject({ message: expect.stringMatching(`${file}: .*HTTP ${status}`) });
+    }
+    server.intercept = undefined;
+    expect(await load(page)).toEqual(LOADED);
+    await page.evaluate(async () => {
+      const cache = await caches.open((await caches.keys())[0] ?? "");
+      const lost = (await cache.keys()).find(({ url }) => url.includes("generation_config"));
+      await cache.delete(lost ?? "");
+    });
+    server.intercept = (path, response) => path.startsWith("/model/") && !!response.destroy();
+    const { outcome } = await load(page);
+    expect(outcome).toEqual(error("FileError", "network", /generation_config\.json: not in the cache/));
+  });
+
+  test("a signature and a password are sent, and never shown", async ({ page, server }) => {
+    const signed = (path: string) => `${server.origin.replace("//", "//me:secret@")}${path}?signature=secret`;
+    server.intercept = (path, response, { url, headers }) => {
+      const isSigned =
+        url?.endsWith("?signature=secret") && headers.authorization === `Basic ${btoa("me:secret")}`;
+      if (path.startsWith("/down/")) return !!response.destroy();
+      return path.startsWith("/model/") && !isSigned && !!response.writeHead(403).end();
+    };
+    expect(await load(page, signed("/model"))).toEqual(LOADED);
+    // The query may choose the model, so another one is not served from this one's cache.
+    expect((await load(page, "/model?other")).outcome).toEqual(error("FileError", "not-found", /HTTP 403/));
+    const shown = await page.evaluate(
+      async (sources) => ({
+        listed: await models.listCache(),
+        names: await caches.keys(),
+        errors: await Promise.all(
+          sources.flatMap((source) =>
+            [openModel, models.modelSize, bf.inspect].map((open) => caught(() => open(source))),
+          ),
+        ),
+      }),
+      [signed("/absent"), signed("/down/"), "s3://me:secret@host/model?secret", "http://me:secret@[?secret"],
+    );
+    expect(shown.listed).toMatchObject([{ source: `${server.origin}/model/` }]);
+    expect(shown.errors.filter(({ message }) => !message)).toEqual([]);
+    expect(JSON.stringify(shown)).not.toContain("secret");
+    expect(await page.evaluate(() => models.clearCache("/model").then(models.listCache))).toEqual([]);
   });
 
   test("a Hub id is fetched from the Hub, and cached by that id", async ({ page, context, server }) => {
@@ -86,7 +145,7 @@ test.describe("downloads", { tag: "@no-webgpu" }, () => {
 
   test("two loads at once download once", async ({ page, server }) => {
     expect(await Promise.all([load(page), load(page)])).toEqual([LOADED, LOADED]);
-    expect(server.requests.filter((path) => path.startsWith(WEIGHTS))).toHaveLength(1);
+    expect(server.downloads.filter((path) => path.startsWith(WEIGHTS))).toHaveLength(1);
   });
 
   test("a dropped connection is resumed", async ({ page, server }) => {
@@ -134,10 +193,9 @@ test.describe("downloads", { tag: "@no-webgpu" }, () => {
       expect(await load(page)).toEqual({ outcome: failure, warnings: [], cached: [] });
     }
     server.intercept = undefined;
-    [server.ranges, server.interrupt] = [false, { after: MIB, then: "drop" }];
-    expect((await load(page)).outcome).toEqual(
-      error("FileError", "network", /model\.safetensors: the download failed/),
-    );
+    server.ranges = false;
+    server.interrupt = { after: MIB, then: "drop" };
+    expect(await load(page)).toEqual(LOADED);
 
     // An optional file that is absent, on a server that answers for it with its page; then offline.
     server.intercept = (path, response) => path.endsWith(".jinja") && !!response.end(html);
@@ -194,9 +252,12 @@ test.describe("downloads", { tag: "@no-webgpu" }, () => {
     });
   }
 
-  test("the cache's first format is still read", async ({ page, server }) => {
+  test("a folder in the cache's first format loads offline, and is renewed online", async ({
+    page,
+    server,
+  }) => {
     await page.evaluate(async (source) => {
-      const cache = await caches.open(`brainfloat-v1 ${location.origin}/old/`);
+      const cache = await caches.open(`brainfloat-v1 ${location.origin}/old/?secret`);
       const files: Record<string, number> = {};
       for (const file of ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]) {
         const blob = await (await fetch(`${source}/${file}`)).blob();
@@ -205,7 +266,12 @@ test.describe("downloads", { tag: "@no-webgpu" }, () => {
       }
       await cache.put("https://brainfloat.invalid/manifest", Response.json({ files, absent: {} }));
     }, TINY);
-    expect(await load(page, "/old")).toEqual(LOADED);
-    expect(server.requests).not.toContain("/old/config.json");
+    expect(await load(page, "/old?secret")).toEqual(LOADED);
+    expect(await page.evaluate(() => models.listCache())).toMatchObject([
+      { source: `${server.origin}/old/` },
+    ]);
+    server.mounts["/old/"] = inRepository(`tests${TINY}`);
+    expect(await load(page, "/old?secret")).toEqual(LOADED);
+    expect(await page.evaluate(() => caches.keys())).toEqual([expect.stringMatching(/^brainfloat-v2 /)]);
   });
 });

@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { expect } from "@playwright/test";
-import { chat, error, inRepository, test, TINY } from "./page";
+import { BINARY, chat, error, inRepository, test, TINY } from "./page";
 
 const fixture = (path: string) => readFileSync(inRepository(`tests/fixtures/${path}`), "utf8");
 const EXAMPLES = [{ text: "Ahoy!" }, { prompt: "Hi", completion: "Ho" }];
@@ -73,7 +73,6 @@ test("a trained adapter loads again, here and natively", async ({ page }, { outp
 
   mkdirSync(outputDir, { recursive: true });
   for (const [name, bytes] of got.files) writeFileSync(`${outputDir}/${name}`, Uint8Array.from(bytes));
-  const binary = `${process.env.CARGO_TARGET_DIR ?? inRepository("target")}/debug/brainfloat`;
   const model = [
     "--model",
     inRepository(`tests${TINY}`),
@@ -84,7 +83,7 @@ test("a trained adapter loads again, here and natively", async ({ page }, { outp
     "--backend",
     "cpu",
   ];
-  const native = execFileSync(binary, ["score", ...model, "--ids", chat.prompt_tokens.join(), "--json"]);
+  const native = execFileSync(BINARY, ["score", ...model, "--ids", chat.prompt_tokens.join(), "--json"]);
   const { perplexity } = JSON.parse(native.toString()) as { perplexity: number };
   expect(perplexity / Number(swapped)).toBeCloseTo(1, 3);
 });
@@ -141,4 +140,47 @@ test("a run that is cancelled or fails frees its memory, and a long one keeps it
     sizes: 1,
     left: 0,
   });
+});
+
+test("a cancelled run gives its reason, with the adapter of its last step", async ({ page }) => {
+  const got = await page.evaluate(
+    async ({ source, examples }) => {
+      const model = await openModel(`${source}?signature=secret`);
+      const settings = { schedule: "constant", learningRate: 0.01, targets: ["v_proj"] } as const;
+      const contents = (files: File[] = []) =>
+        Promise.all(files.map(async (file) => (await file.bytes()).join()));
+      const cancel = async (at: number, reason?: unknown) => {
+        const controller = new AbortController();
+        const { signal } = controller;
+        const onStep = ({ step }: { step: number }) => step === at && controller.abort(reason);
+        const run = model.finetune(examples, { ...settings, steps: 50, signal, onStep });
+        if (at === 0) controller.abort(reason);
+        const thrown = await run.catch((error: unknown) => error);
+        const { files } = Object(thrown) as { files?: File[] };
+        return {
+          isReason: thrown === signal.reason,
+          files: await contents(files),
+          last: await contents(model.lastAdapter),
+        };
+      };
+      const early = await cancel(0);
+      const [plain, text] = [await cancel(2), await cancel(3, "enough")];
+      const finish = async (steps: number) => (await model.finetune(examples, { ...settings, steps })).files;
+      const [two, three] = [await finish(2), await finish(3)];
+      return {
+        early,
+        plain,
+        text,
+        two: await contents(two),
+        three: await contents(three),
+        config: await two[0]?.text(),
+      };
+    },
+    { source: TINY, examples: EXAMPLES },
+  );
+  expect(got.two).not.toEqual(got.three);
+  expect(got.early).toEqual({ isReason: true, files: [], last: [] });
+  expect(got.plain).toEqual({ isReason: true, files: got.two, last: got.two });
+  expect(got.text).toEqual({ isReason: true, files: [], last: got.three });
+  expect(got.config).not.toContain("secret");
 });

@@ -34,6 +34,9 @@ export function inRepository(path: string): string {
   return fileURLToPath(new URL(`../../${path}`, import.meta.url));
 }
 
+/** The native binary, which `cargo test` has built. */
+export const BINARY = `${process.env.CARGO_TARGET_DIR ?? inRepository("target")}/debug/brainfloat`;
+
 /** A tiny model with a tokenizer, and transformers' greedy answer from it. */
 export const TINY = "/fixtures/llama/tied";
 export const chat = JSON.parse(readFileSync(inRepository(`tests${TINY}/chat.json`), "utf8")) as Chat;

@@ -17,7 +17,7 @@ extern "C" {
     fn name_of(this: &Folder, file: &str) -> Result<String, JsValue>;
 
     #[wasm_bindgen(method, catch, js_name = open)]
-    async fn bytes_of(this: &Folder, file: &str) -> Result<JsValue, JsValue>;
+    async fn bytes_of(this: &Folder, file: &str, if_known: bool) -> Result<JsValue, JsValue>;
 
     #[wasm_bindgen(method, catch, js_name = contains)]
     async fn has(this: &Folder, file: &str) -> Result<JsValue, JsValue>;
@@ -26,16 +26,24 @@ extern "C" {
     fn why_missing(this: &Folder, file: &str) -> Option<String>;
 }
 
+impl Folder {
+    async fn file(&self, file: &str, if_known: bool) -> Result<Option<Box<dyn File>>> {
+        let bytes = self.bytes_of(file, if_known).await.map_err(thrown)?;
+        Ok(bytes.is_object().then(|| Box::new(Reader::from(bytes.unchecked_into::<Bytes>())) as _))
+    }
+}
+
 impl Source for Folder {
     fn describe(&self, file: &str) -> String {
         self.name_of(file).unwrap_or_else(|_| file.into())
     }
 
     fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Box<dyn File>>>> {
-        Box::pin(async move {
-            let bytes = self.bytes_of(file).await.map_err(thrown)?;
-            Ok(bytes.is_object().then(|| Box::new(Reader::from(bytes.unchecked_into::<Bytes>())) as _))
-        })
+        Box::pin(self.file(file, false))
+    }
+
+    fn open_if_known<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Box<dyn File>>>> {
+        Box::pin(self.file(file, true))
     }
 
     fn contains<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<bool>> {

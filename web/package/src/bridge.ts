@@ -1,9 +1,9 @@
 // Starts either wasm build, and carries options in and errors and reports out.
 
-import { bodyOf } from "./bytes.js";
 import { node, overNetwork } from "./environment.js";
 import { BrainfloatError, InternalError } from "./errors.js";
 import { camelCase, type Failure, messageOf, refuse, toError } from "./failure.js";
+import { bodyOf } from "./request.js";
 
 interface Glue<Exports> {
   default(options: { module_or_path: BufferSource }): Promise<Exports>;

@@ -12,7 +12,22 @@ export function node() {
   const load = process?.getBuiltinModule;
   // An Electron page has Node's modules too, but is a browser.
   if (!load || process.type === "renderer" || process.type === "worker") return undefined;
-  return { fs: load("node:fs"), url: load("node:url"), threads: load("node:worker_threads") };
+  return {
+    fs: load("node:fs"),
+    os: load("node:os"),
+    path: load("node:path"),
+    url: load("node:url"),
+    threads: load("node:worker_threads"),
+    crypto: load("node:crypto"),
+    env: process.env ?? {},
+  };
+}
+
+/** An address as messages and lists give it: without the query and the password, which may be secrets. */
+export function shown(address: string | URL): string {
+  return String(address)
+    .replace(/^([^/?#]*\/\/)[^/?#]*@/, "$1")
+    .replace(/[?#].*/s, "");
 }
 
 /** Resolves an address against the page, or a path against Node's working folder. */
@@ -20,12 +35,13 @@ export function locate(op: string, address: string | URL): URL {
   if (address instanceof URL) return address;
   if (typeof address !== "string" || !address) throw refuse(op, "a URL", address);
   const builtIn = node();
-  if (builtIn && !/^(https?|file|blob|data):/.test(address)) return builtIn.url.pathToFileURL(address);
+  const isUrl = /^\s*((https?|file|blob|data):|[a-z][a-z\d+.-]+:\/\/)/i.test(address);
+  if (builtIn && !isUrl) return builtIn.url.pathToFileURL(address);
   const { document, location } = globalThis as Partial<typeof globalThis>;
   try {
     return new URL(address, document?.baseURI ?? location?.href);
   } catch {
-    throw refuse(op, "a URL", address);
+    throw refuse(op, "a URL", shown(address.replace(/\/\/.*@/s, "//")));
   }
 }
 
@@ -41,10 +57,10 @@ export function asset({ href }: URL): URL {
 export const PATIENCE_MS = 60_000;
 
 /** Waits for one step of a request to `url`. */
-export async function overNetwork<T>(url: URL, step: Promise<T>): Promise<T> {
+export async function overNetwork<T>(url: URL, step: Promise<T>, patienceMs = PATIENCE_MS): Promise<T> {
   let timer: ReturnType<typeof setTimeout> | undefined;
   const silence = new Promise<never>((_, reject) => {
-    timer = setTimeout(reject, PATIENCE_MS, new Error(`no answer for ${PATIENCE_MS / 1000} s`));
+    timer = setTimeout(reject, patienceMs, new Error(`no answer for ${patienceMs / 1000} s`));
   });
   try {
     return await Promise.race([step, silence]);
@@ -57,8 +73,8 @@ export async function overNetwork<T>(url: URL, step: Promise<T>): Promise<T> {
 
 export function networkError(url: URL, cause: unknown): FileError {
   if (cause instanceof FileError) return cause;
-  const hint = "check the connection, and that the server allows this origin (CORS)";
-  return new FileError("network", `${url.href}: the download failed (${messageOf(cause)}); ${hint}`, {
-    cause,
-  });
+  const hint = `check the connection${node() ? "" : ", and that the server allows this origin (CORS)"}`;
+  // Some runtimes repeat the address.
+  const reason = messageOf(cause).replace(/\w+:\/\/\S+/g, shown);
+  return new FileError("network", `${shown(url)}: the download failed (${reason}); ${hint}`, { cause });
 }

@@ -12,7 +12,7 @@ const expected = JSON.parse(
   margins: number[];
 };
 
-test("SmolLM2-135M gives transformers' tokens, and loads again without the network", async ({
+test("SmolLM2-135M gives transformers' tokens, and loads again without a download", async ({
   page,
   server,
   webgpu,
@@ -50,7 +50,7 @@ test("SmolLM2-135M gives transformers' tokens, and loads again without the netwo
   expect(got.wasmBytes - (webgpu ? 0 : got.peakBytes)).toBeLessThan(150e6);
 
   await visit(page, server, webgpu);
-  server.requests.length = 0;
+  server.downloads.length = 0;
   expect(await page.evaluate(async () => (await openModel("/smollm2")).vocabularySize)).toBe(49_152);
-  expect(server.requests.filter((path) => !path.startsWith("/dist/"))).toEqual([]);
+  expect(server.downloads.filter((path) => !path.startsWith("/dist/"))).toEqual([]);
 });

@@ -1,147 +1,166 @@
-// A model's folder on a server, behind the cache.
+// A model's folder on a server, behind the browser's cache if there is one.
 
-import { byRanges, type Bytes, discard, fromBlob, paced, refusal, request } from "../bytes.js";
-import { sizeOf, versionOf } from "../bytes.js";
-import { overNetwork } from "../environment.js";
+import { type Bytes, fromBlob } from "../bytes.js";
+import { shown } from "../environment.js";
 import { FileError } from "../errors.js";
-import { type Manifest, type ModelCache, PART_BYTES } from "./cache.js";
-import { fileIn, type Source } from "./source.js";
-import type { Progress } from "./types.js";
+import { type Access, confirmsAbsence, request } from "../request.js";
+import { Refusal } from "../retry.js";
+import type { ModelCache } from "./browser/cache.js";
+import type { Entry, Manifest } from "./browser/layout.js";
+import { isUnchanged } from "./browser/revalidate.js";
+import { isHash } from "./checksum.js";
+import { hubAccess } from "./disk/settings.js";
+import { folderAt, Hub } from "./hub.js";
+import type { Folder } from "./place.js";
+import { fileIn, type Listener, type Source } from "./source.js";
+import { HtmlPage, Transfer } from "./transfer.js";
 
-/** A model loads without these, but whoever forgot to upload one will add it and reload. */
-const ALWAYS_ASKED_FOR = ["tokenizer.json", "tokenizer_config.json"];
+interface Storage {
+  cache?: ModelCache;
+  /** Whether a large file that is not cached is held in memory, and not read by ranges. */
+  holdsWhole?: boolean;
+}
 
-/**
- * Dev servers and single-page hosts answer for any missing file with their page. The content type does not
- * tell, since some give HTML's to all that they do not know; and a chat template may start with `<s>`.
- */
-const PAGE = /^\s*<(!doctype|!--|\?xml|(html|head|meta|title|link|script|style|body|div)[\s/>])/i;
+/** The first answer fixes the version, so that a push in the middle of a load cannot mix two. */
+interface Decision {
+  /** Where the server has commits. */
+  commit?: string;
+  /** Whether this load is of the version in the cache. */
+  usesCache: boolean;
+  /** Why the server is not asked again. */
+  failure?: FileError;
+}
 
 export class Download implements Source {
-  /** What this load has found so far. */
-  readonly manifest: Manifest = { files: {}, absent: {} };
-  readonly #whyMissing = new Map<string, string>();
-  readonly #folder: URL;
-  readonly #cache: ModelCache;
-  readonly #report: (progress: Progress) => void;
+  readonly #folder: Folder;
+  readonly #listener: Listener;
+  readonly #storage: Storage;
+  readonly #access: Access;
+  readonly #hub: Hub | undefined;
+  #decision: Decision | undefined;
+  /** What this load has downloaded, or found in another version. */
+  readonly #files = new Map<string, Entry>();
+  /** Each file that the server has said it lacks, and its words. */
+  readonly #absent = new Map<string, string>();
 
-  constructor(folder: URL, cache: ModelCache, report: (progress: Progress) => void) {
+  constructor(folder: Folder, listener: Listener, storage: Storage) {
     this.#folder = folder;
-    this.#cache = cache;
-    this.#report = report;
+    this.#listener = listener;
+    this.#storage = storage;
+    this.#access = { ...hubAccess(folder.repository), note: listener.warn };
+    this.#hub = folder.repository && new Hub(folder.repository, this.#access);
   }
 
   describe(file: string): string {
-    return fileIn(this.#folder, file).href;
+    return shown(fileIn(new URL(this.#folder.url), file));
   }
 
   whyMissing(file: string): string | undefined {
-    return this.#whyMissing.get(file);
+    return this.#absent.get(file);
   }
 
   async contains(file: string): Promise<boolean> {
-    const url = fileIn(this.#folder, file);
-    const { ok, headers } = await overNetwork(url, fetch(url, { method: "HEAD" }));
+    if (this.#decision?.failure) return false;
+    const { ok, headers } = await request(this.#urlOf(file), { ...this.#access, method: "HEAD" });
     return ok && !headers.get("content-type")?.startsWith("text/html");
   }
 
-  async open(file: string): Promise<Bytes | undefined> {
-    const { files, absent } = this.manifest;
-    const final = this.#cache.manifest?.absent[file];
+  async open(file: string, ifKnown = false): Promise<Bytes | undefined> {
+    const { usesCache, failure } = (this.#decision ??= await this.#decide(file));
+    const kept = this.#storage.cache?.kept;
+    if (usesCache && kept) {
+      const cached = await kept.read(file);
+      if (cached) return fromBlob(this.describe(file), cached);
+      const known = kept.has(file);
+      if (known === false || (failure && ifKnown && known === undefined)) return undefined;
+      if (failure) {
+        const cause = `not in the cache, and asking the server failed (${failure.message})`;
+        throw new FileError("network", `${this.describe(file)}: ${cause}; load it once while online`);
+      }
+    }
     try {
-      const cached = await this.#cache.checked(file);
-      const bytes = cached
-        ? fromBlob(this.describe(file), cached)
-        : final
-          ? undefined
-          : await this.#fetch(file);
-      if (bytes) files[file] = bytes.size;
-      else absent[file] = true;
-      return bytes;
+      return await this.#fetch(file);
     } catch (error) {
-      if (!(error instanceof FileError)) throw error;
-      // Without a network, what was absent last time is absent now.
-      if (error.code !== "not-found" && final === undefined) throw error;
-      this.#whyMissing.set(file, error.message.slice(`${this.describe(file)}: `.length));
-      absent[file] = error.message.endsWith("(HTTP 404)") && !ALWAYS_ASKED_FOR.includes(file);
+      const isAbsent = error instanceof HtmlPage || (error instanceof Refusal && confirmsAbsence(error));
+      // The Hub has said that the file exists.
+      if (!isAbsent || this.#decision.commit) throw error;
+      this.#absent.set(file, error.message.slice(`${this.describe(file)}: `.length));
       return undefined;
     }
   }
 
-  /** Downloads a file, going on after an interruption for as long as each attempt gets further. */
-  async #fetch(file: string): Promise<Bytes> {
-    const state = await this.#cache.partial(file);
-    for (let furthest = state.parts.length; ; furthest = state.parts.length) {
-      try {
-        return await this.#attempt(file, state);
-      } catch (error) {
-        const interrupted = error instanceof FileError && error.code === "network";
-        if (!interrupted || !state.version || state.parts.length <= furthest) throw error;
-      }
-    }
-  }
-
-  async #attempt(file: string, state: { version?: string; parts: Blob[] }): Promise<Bytes> {
-    const url = fileIn(this.#folder, file);
-    let done = state.parts.length * PART_BYTES;
-    // A range turns compression off, which text gains from and weights do not.
-    const response = await request(url, file.endsWith(".safetensors") ? `${done}-` : undefined);
-    const ranged = response.status === 206;
-    if (!response.ok && !(done > 0 && response.status === 416)) throw refusal(url, response);
-    const [size, tag] = [sizeOf(response, ranged ? done : 0), versionOf(response)];
-    const version = ranged && tag && size && size > PART_BYTES ? `${size} ${tag}` : undefined;
-    if (done > 0 && version !== state.version) {
-      discard(response);
-      state.parts = [];
-      return this.#attempt(file, state);
-    }
-    state.version = version;
-
-    const report = (count: number) => {
-      done += count;
-      this.#report({ phase: "download", file, done, total: size && size >= done ? size : undefined });
+  /** Ends a load that succeeded. Only now do its files replace those of the version before. */
+  async keep(): Promise<void> {
+    const { cache } = this.#storage;
+    if (!cache || !this.#decision || this.#decision.failure) return;
+    const before = this.#decision.usesCache ? cache.kept?.manifest : undefined;
+    const manifest: Manifest = {
+      commit: this.#decision.commit,
+      files: { ...before?.files, ...Object.fromEntries(this.#files) },
+      absent: [...new Set([...(before?.absent ?? []), ...this.#absent.keys()])],
     };
-    for await (const part of inParts(paced(url, response), report)) {
-      if (state.parts.length === 0) {
-        if (PAGE.test(await part.slice(0, 256).text())) {
-          throw new FileError(
-            "not-found",
-            `${url.href}: the server sent an HTML page, not the file; check the address`,
-          );
-        }
-        await this.#cache.restart(file, version);
-      }
-      const stored = await this.#cache.store(file, state.parts.length, part);
-      // With nowhere to keep the rest, fetch each slice when it is needed.
-      if (!stored && ranged && size && done < size) return byRanges(url, size, tag);
-      state.parts.push(stored ?? part);
-    }
-    if (ranged && size && done < size) {
-      state.parts = state.parts.filter((part) => part.size === PART_BYTES);
-      throw new FileError("network", `${url.href}: the download was cut off after ${done} of ${size} bytes`);
-    }
-    return fromBlob(url.href, new Blob(state.parts));
+    await cache.commit(manifest);
   }
-}
 
-/** Cuts a stream into blobs of `PART_BYTES`, of which the last may be shorter. */
-async function* inParts(stream: ReadableStream<Uint8Array>, onBytes: (count: number) => void) {
-  const [reader, part] = [stream.getReader(), new Uint8Array(PART_BYTES)];
-  let filled = 0;
-  try {
-    for (let chunk; (chunk = (await reader.read()).value);) {
-      while (chunk.length > 0) {
-        const piece = chunk.subarray(0, PART_BYTES - filled);
-        part.set(piece, filled);
-        [filled, chunk] = [filled + piece.length, chunk.subarray(piece.length)];
-        onBytes(piece.length);
-        if (filled < PART_BYTES) continue;
-        yield new Blob([part]);
-        filled = 0;
-      }
+  /** Ends a load that failed. A new version that is damaged leaves the cached one alone. */
+  async abandon(isDamaged: boolean): Promise<void> {
+    if (isDamaged && this.#decision?.usesCache) await this.#storage.cache?.kept?.forget();
+    await this.#storage.cache?.abandon(isDamaged);
+  }
+
+  async #decide(file: string): Promise<Decision> {
+    const kept = this.#storage.cache?.kept;
+    try {
+      const commit = await this.#commit(file, !!kept);
+      if (!kept) return { commit, usesCache: false };
+      if (commit) return { commit, usesCache: commit === kept.manifest?.commit };
+      return { usesCache: await isUnchanged(new URL(this.#folder.url), file, kept.manifest) };
+    } catch (failure) {
+      if (!kept || !(failure instanceof FileError)) throw failure;
+      return { usesCache: true, failure };
     }
-    if (filled > 0) yield new Blob([part.subarray(0, filled)]);
-  } finally {
-    reader.cancel().catch(() => undefined);
+  }
+
+  async #commit(file: string, hasCopy: boolean): Promise<string | undefined> {
+    const { repository, hubId } = this.#folder;
+    try {
+      return repository && (await this.#hub?.lookUp(repository.revision, file, hasCopy))?.commit;
+    } catch (error) {
+      // A URL may only look like the Hub's, on a server that takes nothing but GET.
+      if (!hubId && error instanceof Refusal && [403, 405, 501].includes(error.status)) return undefined;
+      throw error;
+    }
+  }
+
+  async #fetch(file: string): Promise<Bytes | undefined> {
+    const commit = this.#decision?.commit;
+    let hash: string | undefined;
+    if (commit && this.#hub) {
+      const { exists, content } = await this.#hub.lookUp(commit, file);
+      if (!exists) {
+        this.#absent.set(file, "no such file on the Hub");
+        return undefined;
+      }
+      const etag = (content ?? (await this.#hub.listed(commit, file)))?.etag;
+      if (etag && isHash(etag)) hash = etag;
+    }
+    const { report } = this.#listener;
+    const transfer = new Transfer({
+      ...this.#storage,
+      file,
+      url: this.#urlOf(file),
+      hash,
+      access: this.#access,
+      report,
+    });
+    const { bytes, entry } = await transfer.run();
+    this.#files.set(file, entry);
+    return bytes;
+  }
+
+  #urlOf(file: string): URL {
+    const { url, repository } = this.#folder;
+    const commit = this.#decision?.commit;
+    return fileIn(repository && commit ? folderAt(repository, commit) : new URL(url), file);
   }
 }

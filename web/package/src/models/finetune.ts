@@ -14,7 +14,7 @@ let runs = 0;
 
 /** It takes the model and not just its connection, which keeps the model from its finaliser. */
 export async function finetune(
-  model: { connection: Connection },
+  model: { connection: Connection; lastAdapter: File[] | undefined },
   data: TrainingData,
   options: FinetuneOptions,
 ): Promise<FinetuneResult> {
@@ -25,19 +25,27 @@ export async function finetune(
   const files = [fileOf("data", data)];
   if (validation !== undefined) files.push(fileOf("validation", validation));
   const [run, json] = [runs++, toJson(OP, settings)];
+  let hasStepped = false;
   try {
     await abortable(signal, () => model.connection.request("finetune", run, files, json));
     for (;;) {
       const step = await abortable(signal, () => model.connection.request("step", run));
       if (!step) break;
+      hasStepped = true;
       onStep?.(step);
     }
-    return await abortable(signal, () => resultOf(model.connection, run));
+    const result = await abortable(signal, () => resultOf(model.connection, run));
+    model.lastAdapter = result.files;
+    return result;
   } catch (error) {
-    if (error instanceof ModelError && error.code === "overflow") {
-      // There is no good adapter if the first loss was not finite.
+    if (hasStepped || (error instanceof ModelError && error.code === "overflow")) {
+      // There is no good adapter if the first loss was not finite, or if the device is gone.
       const last = await resultOf(model.connection, run).catch(() => undefined);
-      Object.assign(error, { files: last?.files });
+      if (last) {
+        model.lastAdapter = last.files;
+        // A signal's reason may be a string or frozen, and has to arrive as itself all the same.
+        if (Object.isExtensible(error)) Reflect.set(error as object, "files", last.files);
+      }
     }
     throw error;
   } finally {

@@ -6,7 +6,6 @@
 
 export * from "../errors.js";
 export type { DeviceInfo, DeviceOptions, FloatType } from "../types.js";
-export type { CachedModel } from "./cache.js";
 export { Generation } from "./generation.js";
 export { clearCache, listCache, loadModel } from "./load.js";
 export { Model } from "./model.js";

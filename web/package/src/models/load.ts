@@ -2,15 +2,17 @@ import { optionsOf, toJson } from "../bridge.js";
 import { asset, locate, node } from "../environment.js";
 import { refuse } from "../failure.js";
 import { abortable, checkSignal } from "./abort.js";
-import { type CachedModel, clear, list } from "./cache.js";
+import * as browser from "./browser/catalogue.js";
 import { Connection } from "./connection.js";
+import * as disk from "./disk/catalogue.js";
 import { Model } from "./model.js";
-import { adapterPlaceOf, folderOf, placeOf } from "./place.js";
-import type { LoadOptions, ModelSource } from "./types.js";
+import { adapterPlaceOf, folderOf, placeOf, repositoryOnDisk } from "./place.js";
+import type { CachedModel, LoadOptions, ModelSource } from "./types.js";
 
 /**
  * Starts a worker, opens a device there, and streams a model's weights to it. A download is kept in the
- * browser's cache, so the next load needs no network.
+ * browser's cache, or in Node in the Hugging Face cache. The next load only asks whether the model has changed,
+ * and works without a network.
  *
  * @example
  * ```ts
@@ -22,13 +24,14 @@ export async function loadModel(source: ModelSource, options: LoadOptions = {}):
   const op = "loadModel";
   const {
     lora,
+    revision,
     signal,
     onDevice,
     onProgress,
     onWarning = console.warn,
     ...settings
   } = optionsOf(op, options);
-  const { wasmUrl, workerUrl, cache = !node(), activations, context, randomWeights, ...device } = settings;
+  const { wasmUrl, workerUrl, cache = true, activations, context, randomWeights, ...device } = settings;
   checkSignal(op, signal);
   if (typeof cache !== "boolean") throw refuse(op, "true or false as `cache`", cache);
   for (const [name, callback] of Object.entries<unknown>({ onDevice, onProgress, onWarning })) {
@@ -38,10 +41,10 @@ export async function loadModel(source: ModelSource, options: LoadOptions = {}):
   const load = {
     wasmUrl: (wasmUrl === undefined ? asset(new URL("./models.wasm", import.meta.url)) : locate(op, wasmUrl))
       .href,
-    place: placeOf(op, source),
+    place: placeOf(op, source, { revision }),
     lora: lora === undefined ? undefined : adapterPlaceOf(op, lora),
-    // Without weights, a load checks too little to count as cached.
-    cache: cache && !randomWeights,
+    cache,
+    randomWeights: !!randomWeights,
     deviceOptions: toJson(op, device),
     modelOptions: toJson(op, { activations, context, randomWeights }),
   };
@@ -67,12 +70,19 @@ export async function loadModel(source: ModelSource, options: LoadOptions = {}):
   }
 }
 
-/** The models in this origin's cache, unfinished downloads included. */
-export function listCache(): Promise<CachedModel[]> {
-  return list();
+/** The models in this origin's cache, or in Node in the Hugging Face cache. Unfinished downloads are included. */
+export async function listCache(): Promise<CachedModel[]> {
+  return node() ? disk.list() : browser.list();
 }
 
-/** Removes one model from the cache, or all of them. The next load fetches the server's current files. */
+/**
+ * Removes one model from the cache, with all its revisions, or else every model. Node shares its cache with other
+ * programs, so there a call without a source removes only the models that this package alone has downloaded.
+ */
 export async function clearCache(source?: string | URL): Promise<void> {
-  return clear(source === undefined ? undefined : folderOf("clearCache", source).name);
+  if (source === undefined) return node() ? disk.removeOwn() : browser.clear();
+  const folder = folderOf("clearCache", source);
+  if (!node()) return browser.clear(folder.name);
+  const repository = repositoryOnDisk(folder);
+  if (repository) await disk.remove(repository.id);
 }

@@ -43,6 +43,8 @@ export class Model extends Owner {
   readonly vocabularySize: number;
   /** The class's name. It also stops Vue and its like from wrapping this object in a proxy. */
   readonly [Symbol.toStringTag] = "Model";
+  /** The files of the adapter that the latest fine-tuning run left, also if it was cancelled or overflowed. */
+  lastAdapter: File[] | undefined;
   /** @internal */
   readonly connection: Connection;
 
@@ -101,7 +103,8 @@ export class Model extends Owner {
 
   /**
    * Trains a LoRA adapter: a copy of this model's own, or else a new one. The model does not change until it is
-   * given the result's files. If a loss is not finite, the `overflow` error has the last good adapter as `files`.
+   * given the result's files. A run that is cancelled or overflows leaves its last good adapter as `files` on what
+   * it throws, and as {@link lastAdapter}.
    *
    * @example
    * ```ts

@@ -20,6 +20,8 @@ export interface Load {
   place: Place;
   lora: Place | undefined;
   cache: boolean;
+  /** Whether only the config is read. */
+  randomWeights: boolean;
   deviceOptions: string;
   modelOptions: string;
 }

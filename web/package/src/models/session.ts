@@ -2,15 +2,12 @@
 
 import { call, callAsync, fromJson, instantiate } from "../bridge.js";
 import { fromBlob } from "../bytes.js";
-import { node } from "../environment.js";
-import { FileError } from "../errors.js";
 import * as wasm from "../generated/models.js";
 import type { DeviceInfo } from "../types.js";
-import { ModelCache } from "./cache.js";
-import { Download } from "./download.js";
+import { Loader } from "./loader.js";
 import type { Place } from "./place.js";
 import type { DataFile, Load, Methods, ModelInfo, Notice, Trained } from "./protocol.js";
-import { fromFiles, fromFolder, type Source } from "./source.js";
+import type { Source } from "./source.js";
 import type { Audit, Memory, ModelSpeed, Progress, Score, TrainingStep } from "./types.js";
 
 /** Within one file or phase, progress is reported at most this often. */
@@ -29,15 +26,27 @@ export class Session implements Methods {
   #base = NONE;
   #model = NONE;
   #hubId: string | undefined;
-  /** The cache of a load that is under way. */
-  #filling: ModelCache | undefined;
+  readonly #loader = new Loader({
+    report: (progress) => this.#report(progress),
+    warn: (warning) => this.#notify({ warning }),
+  });
+  #cache = false;
   #lastReport = { about: "", time: 0 };
 
   constructor(notify: (notice: Notice) => void) {
     this.#notify = notify;
   }
 
-  async load({ wasmUrl, place, lora, cache, deviceOptions, modelOptions }: Load): Promise<ModelInfo> {
+  async load({
+    wasmUrl,
+    place,
+    lora,
+    cache,
+    randomWeights,
+    deviceOptions,
+    modelOptions,
+  }: Load): Promise<ModelInfo> {
+    this.#cache = cache;
     this.#memory = (await instantiate(wasm, new URL(wasmUrl))).memory;
     this.#device = await callAsync(() => wasm.openDevice(deviceOptions));
     this.#notify({ device: this.#status().info });
@@ -47,8 +56,13 @@ export class Session implements Methods {
       callAsync<number>(() => wasm.loadModel(this.#device, source, modelOptions, report));
     // An adapter that will be refused is, before the weights are fetched.
     const adapter = lora && (await this.#readAdapter(lora));
-    this.#model = this.#base = await this.#open(place, cache, loadFrom);
-    this.#hubId = "name" in place && place.name !== place.folder ? place.name : undefined;
+    this.#model = this.#base = await this.#loader.load(
+      place,
+      randomWeights ? "config" : "model",
+      cache,
+      loadFrom,
+    );
+    this.#hubId = "url" in place ? place.hubId : undefined;
     await this.#adapt(adapter);
     return fromJson(call(() => wasm.modelInfo(this.#model))) as ModelInfo;
   }
@@ -131,18 +145,13 @@ export class Session implements Methods {
   /** Frees the GPU's memory now, and not when the browser gets round to collecting the worker. */
   async close(): Promise<void> {
     if (this.#device !== NONE) wasm.destroy(this.#device);
-    await this.#filling?.abort();
+    await this.#loader.abort();
   }
 
-  #open(place: Place, cache: boolean, loadFrom: (source: Source) => Promise<number>): Promise<number> {
-    if ("files" in place) return loadFrom(fromFiles(place.files));
-    if (place.folder.startsWith("file:")) return loadFrom(fromFolder(new URL(place.folder)));
-    return this.#download(new URL(place.folder), cache ? place.name : undefined, loadFrom);
-  }
-
-  /** Past the cache: an adapter is small, and is often trained again under the same name. */
   #readAdapter(place: Place): Promise<number> {
-    return this.#open(place, false, (source) => callAsync(() => wasm.readAdapter(source)));
+    return this.#loader.load(place, "adapter", this.#cache, (source) =>
+      callAsync(() => wasm.readAdapter(source)),
+    );
   }
 
   /** Puts the adapter in `files` to use, or none. If it does not fit, the model stays as it was. */
@@ -151,27 +160,6 @@ export class Session implements Methods {
     if (files !== undefined) next = await callAsync<number>(() => wasm.withAdapter(this.#base, files));
     if (this.#model !== this.#base) wasm.release(this.#model);
     this.#model = next;
-  }
-
-  /** Loads from a server, through the cache if there is a `name` to keep the model under. */
-  async #download(folder: URL, name: string | undefined, loadFrom: (source: Source) => Promise<number>) {
-    const cache = new ModelCache(name ?? folder.href, (warning) => this.#notify({ warning }));
-    const download = new Download(folder, cache, (progress) => this.#report(progress));
-    if (name === undefined) return loadFrom(download);
-    const unlock = await lock(`brainfloat download ${name}`);
-    try {
-      await cache.open();
-      this.#filling = cache;
-      const model = await loadFrom(download);
-      await cache.commit(download.manifest);
-      return model;
-    } catch (error) {
-      await cache.abandon(error instanceof FileError && error.code === "format");
-      throw error;
-    } finally {
-      this.#filling = undefined;
-      unlock();
-    }
   }
 
   #status() {
@@ -189,13 +177,4 @@ export class Session implements Methods {
 
 async function report<T>(work: () => Promise<unknown>): Promise<T> {
   return fromJson(await callAsync(work)) as T;
-}
-
-/** Waits for other tabs and workers, so that one downloads and the rest find the model in the cache. */
-function lock(name: string): Promise<() => void> {
-  return new Promise((acquired) => {
-    const without = () => acquired(() => undefined);
-    if (node() || !("locks" in navigator)) without();
-    else navigator.locks.request(name, () => new Promise<void>(acquired)).catch(without);
-  });
 }

@@ -1,20 +1,22 @@
 // How large a model is, found without downloading it.
 
 import { noMoreOptions, optionsOf } from "../bridge.js";
-import { refusal, request, sizeOf } from "../bytes.js";
-import { overNetwork } from "../environment.js";
+import { node, shown } from "../environment.js";
 import { FileError } from "../errors.js";
+import { type Access, bodyOf, refusal, request, sizeOf } from "../request.js";
 import { abortable, checkSignal } from "./abort.js";
-import { list } from "./cache.js";
-import { type Place, placeOf } from "./place.js";
-import { fileIn, fromFiles, fromFolder } from "./source.js";
-import type { ModelSource } from "./types.js";
+import * as browser from "./browser/catalogue.js";
+import * as disk from "./disk/catalogue.js";
+import { hubAccess, refuseIfOffline } from "./disk/settings.js";
+import { type Place, placeOf, repositoryOnDisk } from "./place.js";
+import { fileIn, fromFiles, fromFolder, staysInside } from "./source.js";
+import type { LoadOptions, ModelSource } from "./types.js";
 
 /** What {@link modelSize} found. */
 export interface ModelSize {
   /** Of the weights, `config.json` and `tokenizer.json`, or `null` if the server keeps a size to itself. */
   bytes: number | null;
-  /** Whether the model loads from the cache. Then `bytes` is the space that it takes there. */
+  /** Whether the cache has the model, so that it loads without a network. Then `bytes` is the space that it takes there. */
   cached: boolean;
 }
 
@@ -41,20 +43,26 @@ interface Folder {
  */
 export async function modelSize(
   source: ModelSource,
-  options: { signal?: AbortSignal } = {},
+  options: Pick<LoadOptions, "revision" | "signal"> = {},
 ): Promise<ModelSize> {
-  const { signal, ...rest } = optionsOf("modelSize", options);
+  const { revision, signal, ...rest } = optionsOf("modelSize", options);
   noMoreOptions("modelSize", rest);
   checkSignal("modelSize", signal);
-  const place = placeOf("modelSize", source);
+  const place = placeOf("modelSize", source, { revision });
   return abortable(signal, async () => {
     // A load goes on without a cache that fails, and so does this.
-    const kept = "name" in place ? await list().catch(() => []) : [];
-    const cached = kept.find(({ source, complete }) => complete && "name" in place && source === place.name);
-    if (cached) return { bytes: cached.bytes, cached: true };
+    const kept = await cachedBytes(place).catch(() => undefined);
+    if (kept !== undefined) return { bytes: kept, cached: true };
     const bytes = await measure(folderAt(place, signal));
     return { bytes: Number.isNaN(bytes) ? null : bytes, cached: false };
   });
+}
+
+async function cachedBytes(place: Place): Promise<number | undefined> {
+  if ("files" in place) return undefined;
+  if (!node()) return browser.cachedBytes(place);
+  const repository = repositoryOnDisk(place);
+  return repository && disk.cachedBytes(repository);
 }
 
 async function measure(folder: Folder): Promise<number> {
@@ -90,15 +98,18 @@ function shardsIn(index: Uint8Array | undefined, name: string): string[] {
   }
   if (shards.length > MAX_SHARDS) throw damaged(`it names more than ${MAX_SHARDS} shards`);
   return shards.map((shard) => {
-    const inside = typeof shard === "string" && shard.split("/").every((part) => part && part !== "..");
+    const inside = typeof shard === "string" && staysInside(shard);
     if (!inside) throw damaged(`shard ${JSON.stringify(shard)} is outside the model's folder`);
     return shard;
   });
 }
 
 function folderAt(place: Place, signal?: AbortSignal): Folder {
-  if ("folder" in place && !place.folder.startsWith("file:")) return onServer(new URL(place.folder), signal);
-  const source = "files" in place ? fromFiles(place.files) : fromFolder(new URL(place.folder));
+  if ("url" in place && !place.url.startsWith("file:")) {
+    refuseIfOffline(place);
+    return onServer(new URL(place.url), hubAccess(place.repository), signal);
+  }
+  const source = "files" in place ? fromFiles(place.files) : fromFolder(new URL(place.url));
   return {
     describe: (file) => source.describe(file),
     size: async (file) => (await source.open(file))?.size,
@@ -106,27 +117,27 @@ function folderAt(place: Place, signal?: AbortSignal): Folder {
   };
 }
 
-function onServer(folder: URL, signal?: AbortSignal): Folder {
+function onServer(folder: URL, access: Access, signal?: AbortSignal): Folder {
   return {
-    describe: (file) => fileIn(folder, file).href,
+    describe: (file) => shown(fileIn(folder, file)),
     async size(file) {
       const url = fileIn(folder, file);
-      const response = await overNetwork(url, fetch(url, { method: "HEAD", cache: "no-store", signal }));
+      const response = await request(url, { ...access, method: "HEAD", signal });
       // Some servers take only GET, and some answer for any missing file with their page.
       if (response.status === 405 || response.status === 501) return NaN;
       const page = response.ok && response.headers.get("content-type")?.startsWith("text/html");
       if (page || response.status === 404) return undefined;
       // A bucket refuses what it lacks, so only the first file's refusal is an error.
       if (response.status === 403 && file !== "config.json") return undefined;
-      if (!response.ok) throw refusal(url, response);
+      if (!response.ok) throw refusal(url, response, access);
       // Text is often compressed on the fly, with no length, and is little beside the weights.
       return sizeOf(response, 0) ?? (file.endsWith(".json") ? 0 : NaN);
     },
     async read(file) {
       const url = fileIn(folder, file);
-      const response = await request(url);
-      if (!response.ok) throw refusal(url, response);
-      return new Uint8Array(await overNetwork(url, response.arrayBuffer()));
+      const response = await request(url, { ...access, signal });
+      if (!response.ok) throw refusal(url, response, access);
+      return new Uint8Array(await bodyOf(url, response, "arrayBuffer"));
     },
   };
 }

@@ -2,16 +2,35 @@
 
 import { type Bytes, fromBlob, fromDisk } from "../bytes.js";
 import { FileError } from "../errors.js";
+import type { Progress } from "./types.js";
 
-/** What `src/wasm/source.rs` calls. */
+/** Hears how a download goes. */
+export interface Listener {
+  report: (progress: Progress) => void;
+  warn: (message: string) => void;
+}
+
+/** How long a load waits for word of a newer version, when it has the model at hand. */
+export const REVALIDATION_MS = 5000;
+
+/** What `src/wasm/models/source.rs` calls. */
 export interface Source {
   /** How messages name `file`. */
   describe(file: string): string;
-  /** `undefined` means that there is no such file. */
-  open(file: string): Promise<Bytes | undefined>;
+  /**
+   * `undefined` means that there is no such file. With `ifKnown`, it also stands for a file that cannot be
+   * fetched and that the cache knows nothing of.
+   */
+  open(file: string, ifKnown?: boolean): Promise<Bytes | undefined>;
   contains(file: string): Promise<boolean>;
   /** What to say of a file that `open` did not find, where there is more to say. */
   whyMissing(file: string): string | undefined;
+}
+
+/** Whether `path`, joined to a folder, stays inside it on every platform. */
+export function staysInside(path: string): boolean {
+  const isPlain = !/[\\:\p{Cc}\p{Surrogate}]/u.test(path);
+  return isPlain && path.split("/").every((part) => !["", ".", ".."].includes(part));
 }
 
 /** A file's URL. It keeps the folder's query, which may hold a signature. */

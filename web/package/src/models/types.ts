@@ -9,6 +9,16 @@ import type { Ceilings, DeviceInfo, DeviceOptions, FloatType } from "../types.js
  */
 export type ModelSource = string | URL | Iterable<File>;
 
+/** A model in the cache. */
+export interface CachedModel {
+  /** Its Hub id, or its folder's URL without the query. */
+  source: string;
+  /** The space that it takes, with all its revisions. */
+  bytes: number;
+  /** Whether a whole revision is there. If not, its next load resumes the download. */
+  complete: boolean;
+}
+
 /** How far a load has come, in bytes. */
 export type Progress =
   | {
@@ -37,7 +47,9 @@ export interface LoadOptions extends DeviceOptions {
   randomWeights?: boolean;
   /** A LoRA adapter in PEFT's two files, given as a model is. It stays in f32, beside the weights. */
   lora?: ModelSource;
-  /** Whether to read and write the browser's persistent cache. The default is to, except in Node. */
+  /** The branch, tag or commit of a model that is given by its Hub id. The default is `"main"`. */
+  revision?: string;
+  /** Whether to use the browser's persistent cache, or in Node the Hugging Face cache. The default is to. */
   cache?: boolean;
   /** Ends the load with the signal's reason. The next load resumes its download. */
   signal?: AbortSignal;
@@ -45,7 +57,7 @@ export interface LoadOptions extends DeviceOptions {
   onDevice?: (device: DeviceInfo) => void;
   /** Hears how far the load has come. */
   onProgress?: (progress: Progress) => void;
-  /** Hears, at most once, that the model could not be cached. The default is `console.warn`. */
+  /** Hears that the model could not be cached or renewed, and of waits. The default is `console.warn`. */
   onWarning?: (message: string) => void;
   /** Where the package's `worker.js` is, if not beside its JavaScript. */
   workerUrl?: string | URL;
@@ -200,9 +212,12 @@ export interface FinetuneOptions {
   validateEvery?: number;
   /** The most bytes of activations to keep for the backward pass. The default is 320 MiB or a quarter of the weights. */
   activationBytes?: number;
-  /** Makes the call throw the signal's reason at once. The worker ends the step that it is in. */
+  /**
+   * Makes the call throw the signal's reason, once the step that is under way has ended. A reason that is an
+   * object gets the last good adapter as `files`. Until the first step has ended, the call throws at once.
+   */
   signal?: AbortSignal;
-  /** Hears of each step. If it throws, the run ends with what it threw. */
+  /** Hears of each step. If it throws, the run ends as if it were cancelled for that reason. */
   onStep?: (step: TrainingStep) => void;
 }
 

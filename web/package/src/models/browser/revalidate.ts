@@ -1,0 +1,35 @@
+// Whether a folder on a server without commits is still what the cache holds.
+
+import { chunksOf, confirmsAbsence, discard, paced, refusal, request } from "../../request.js";
+import { fileIn, REVALIDATION_MS } from "../source.js";
+import { HtmlPage, isPage, stampOf } from "../transfer.js";
+import type { Manifest } from "./layout.js";
+
+/** Throws if the server cannot tell, or no longer has `first`, the file that every load starts with. */
+export async function isUnchanged(
+  folder: URL,
+  first: string,
+  manifest: Manifest | undefined,
+): Promise<boolean> {
+  const isSame = async (file: string) => {
+    const url = fileIn(folder, file);
+    const stamp = manifest?.files[file]?.stamp;
+    const head = await request(url, { method: "HEAD", patienceMs: REVALIDATION_MS });
+    if (head.ok && stampOf(head, 0) === stamp) return true;
+    // Some servers take only GET, and only a body tells a file from a page in its place.
+    const response = confirmsAbsence(head) ? head : await request(url, { patienceMs: REVALIDATION_MS });
+    if (response.ok && !(await startsAsPage(url, response))) return stampOf(response, 0) === stamp;
+    const isAbsent = response.ok || confirmsAbsence(response);
+    if (!isAbsent || file === first) throw response.ok ? new HtmlPage(url) : refusal(url, response);
+    discard(response);
+    return stamp === undefined;
+  };
+  const files = manifest ? [...Object.keys(manifest.files), ...manifest.absent] : [first];
+  const answers = await Promise.all(files.map(isSame));
+  return !answers.includes(false);
+}
+
+async function startsAsPage(url: URL, response: Response): Promise<boolean> {
+  for await (const chunk of chunksOf(paced(url, response))) return isPage(new Blob([chunk.slice(0, 256)]));
+  return false;
+}

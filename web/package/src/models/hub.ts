@@ -1,0 +1,163 @@
+// What the Hugging Face Hub, or a mirror of it, says about a model's files.
+
+import { node, shown } from "../environment.js";
+import { FileError } from "../errors.js";
+import { type Access, bodyOf, confirmsAbsence, discard, refusal, request } from "../request.js";
+import { persist, Refusal } from "../retry.js";
+import { fileIn, REVALIDATION_MS } from "./source.js";
+
+export interface Repository {
+  /** The Hub's URL, with a slash at the end of its path. */
+  endpoint: string;
+  id: string;
+  revision: string;
+  /** Where the model lies in the repository: nothing, or a path that ends in a slash. */
+  subfolder: string;
+}
+
+/** A file's content. The etag is its SHA-256 or its Git object id, except on some mirrors. */
+export interface Content {
+  etag: string;
+  size: number;
+}
+
+export interface Lookup {
+  /** Mirrors do not say which commit lacks a file, and other servers never name one. */
+  commit: string | undefined;
+  exists: boolean;
+  /** In a browser it is hidden for a file on a storage host, and its size may be a compressed one or NaN. */
+  content: Content | undefined;
+}
+
+interface TreeEntry {
+  path: string;
+  size: number;
+  oid: string;
+  lfs?: { oid: string };
+}
+
+const MAX_REDIRECTS = 10;
+/** Of a folder's listing, with a thousand files on each. */
+const MAX_PAGES = 100;
+
+/** The model's folder at a revision, which is one segment even if it has slashes, as `refs/pr/1` does. */
+export function folderAt({ endpoint, id, subfolder }: Repository, revision: string): URL {
+  const root = new URL(endpoint);
+  return fileIn(new URL(`${id}/resolve/${encodeURIComponent(revision)}/${root.search}`, root), subfolder);
+}
+
+/** Servers choose commits and etags and they become file names, so they are checked on entry. */
+export function keyOf(text: unknown): string | undefined {
+  return typeof text === "string" && /^[\w-]{1,128}$/.test(text) ? text : undefined;
+}
+
+export class Hub {
+  readonly #repository: Repository;
+  readonly #access: Access;
+
+  constructor(repository: Repository, access: Access) {
+    this.#repository = repository;
+    this.#access = access;
+  }
+
+  /** Asks what `file` is at `revision`. With a copy at hand, a user without a network should not wait long. */
+  lookUp(revision: string, file: string, hasCopy = false): Promise<Lookup> {
+    const once = () => this.#lookUp(revision, file, hasCopy ? REVALIDATION_MS : undefined);
+    return hasCopy ? once() : persist(once, this.#access);
+  }
+
+  /** Finds a file in its folder's listing. `undefined` means that this server has none. */
+  async listed(commit: string, file: string): Promise<Content | undefined> {
+    const { endpoint, id, subfolder } = this.#repository;
+    const path = subfolder + file;
+    const folder = path.split("/").slice(0, -1);
+    let url: URL | undefined = fileIn(
+      new URL(endpoint),
+      ["api/models", id, "tree", commit, ...folder].join("/"),
+    );
+    for (let pages = 0; url && pages < MAX_PAGES; pages++) {
+      const address: URL = url;
+      const page = await persist(() => this.#page(address), this.#access);
+      const entry = page?.entries.find((entry) => entry.path === path);
+      const etag = keyOf(entry?.lfs?.oid ?? entry?.oid);
+      if (entry && etag) return { etag, size: entry.size };
+      url = page?.next;
+    }
+    return undefined;
+  }
+
+  async #page(url: URL): Promise<{ entries: TreeEntry[]; next: URL | undefined } | undefined> {
+    const access = this.#accessTo(url);
+    const response = await request(url, access);
+    if (confirmsAbsence(response)) return undefined;
+    if (!response.ok) throw refusal(url, response, access);
+    const text = new TextDecoder().decode(await bodyOf(url, response, "arrayBuffer"));
+    const next = /<([^>]+)>;\s*rel="next"/.exec(response.headers.get("link") ?? "")?.[1];
+    try {
+      const entries = (JSON.parse(text) as (TreeEntry | null)[]).filter((entry) => entry !== null);
+      return { entries, next: next ? new URL(next, url) : undefined };
+    } catch {
+      throw new FileError(
+        "network",
+        `${shown(url)}: expected a list of files; check any proxy, and try again`,
+      );
+    }
+  }
+
+  /** Node follows redirects by hand, because a redirect's own headers describe the file. Browsers hide them. */
+  async #lookUp(revision: string, file: string, patienceMs: number | undefined): Promise<Lookup> {
+    const first = fileIn(folderAt(this.#repository, revision), file);
+    const redirect = node() ? "manual" : "follow";
+    let url = first;
+    let commit: string | undefined;
+    for (let redirects = 0; redirects < MAX_REDIRECTS; redirects++) {
+      const response = await request(url, { ...this.#accessTo(url), method: "HEAD", redirect, patienceMs });
+      discard(response);
+      commit ??= keyOf(response.headers.get("x-repo-commit"));
+      const location = response.status >= 300 && response.status < 400 && response.headers.get("location");
+      if (!location && !response.ok) {
+        this.#checkRefusal(first, revision, response);
+        return { commit, exists: false, content: undefined };
+      }
+      // A storage host's own etag can look like a SHA-256 without being one.
+      const isOwn = !location && (!response.redirected || new URL(response.url).origin === first.origin);
+      const content = contentOf(response, isOwn);
+      if (!location || (commit && Number.isSafeInteger(content?.size)))
+        return { commit, exists: true, content };
+      if (!URL.canParse(location, url)) break;
+      url = new URL(location, url);
+    }
+    throw new FileError("network", `${shown(first)}: the server's redirects lead nowhere; check the address`);
+  }
+
+  /** The token follows a renamed model within the Hub, but must not reach a storage host. */
+  #accessTo(url: URL): Access {
+    if (url.origin === new URL(this.#repository.endpoint).origin) return this.#access;
+    return { headers: node() && { "accept-encoding": "identity" } };
+  }
+
+  /** Throws for any refusal but that of a file which the model does not have. */
+  #checkRefusal(url: URL, revision: string, response: Response): void {
+    const { endpoint, id } = this.#repository;
+    const { signIn = "give its files, or serve them yourself" } = this.#access;
+    const refused = (cause: string) => new Refusal("not-found", `${shown(url)}: ${cause}`, response);
+    switch (response.headers.get("x-error-code")) {
+      case "GatedRepo":
+        throw refused(
+          `this model is gated and needs a sign-in; accept its terms at ${shown(endpoint)}${id} and ${signIn}`,
+        );
+      case "RevisionNotFound":
+        throw refused(`this model has no branch, tag or commit ${JSON.stringify(revision)}`);
+      case "RepoNotFound":
+        throw refused(`no such model on the Hub; check the name, or if it is private, ${signIn}`);
+    }
+    if (!confirmsAbsence(response)) throw refusal(url, response, { signIn: this.#access.signIn });
+  }
+}
+
+/** The `x-linked-` headers describe the file behind a redirect; the plain ones describe only this answer. */
+function contentOf({ headers }: Response, isOwn: boolean): Content | undefined {
+  const header = (linked: string, own: string) => headers.get(linked) ?? (isOwn ? headers.get(own) : null);
+  const etag = keyOf(header("x-linked-etag", "etag")?.replace(/^W\/|"/g, ""));
+  return etag ? { etag, size: Number(header("x-linked-size", "content-length") ?? NaN) } : undefined;
+}
