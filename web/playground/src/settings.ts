@@ -72,4 +72,17 @@ export const hash: Setting<string> = {
   },
 };
 
+/** An address without its query and its password, which may be secrets. */
+export function withoutSecrets(address: string): string {
+  return address.replace(/^([^/?#]*\/\/)?[^/?#]*@/, "$1").replace(/[?#].*/s, "");
+}
+
+/** The model that a link names. Its secrets serve this visit, and leave the address at once. */
+export const linkedModel = query.get("model") ?? "";
+export const model = text("model", "");
+if (linkedModel !== withoutSecrets(linkedModel)) {
+  model.value = withoutSecrets(linkedModel);
+  history.replaceState(history.state, "", address());
+}
+
 export const backend = choice("backend", ["auto", "gpu", "cpu"], "auto");

@@ -1,3 +1,4 @@
+import { chat, TINY } from "../page";
 import { expect, MARKUP, type Site, test } from "./site";
 
 const linkTo = (code: string) => `#${new URLSearchParams({ code })}`;
@@ -29,6 +30,27 @@ test("the examples run, and print what they should", async ({ site, page }) => {
   await expect(page.getByText("Press Run to download")).toBeVisible();
 });
 
+test("a program from a link computes and runs a model in its sandbox", async ({ site, page }) => {
+  site.expectedErrors = /status of 404/; // the page asks for the model's optional files
+  const code = `
+    import { createDevice } from "brainfloat";
+    import { loadModel } from "brainfloat/models";
+    const device = await createDevice();
+    console.log(self.origin, device.info.backend, await device.ones([3]).sum().item());
+    const model = await loadModel("${TINY}");
+    const answer = model.generate(${JSON.stringify(chat.prompt)}, { maxTokens: 12, temperature: 0 });
+    console.log(model.device.backend, await answer.finish());
+    undefined.x;`;
+  await site.open({ view: "code" }, linkTo(code));
+  await site.button("Run").click();
+  const backend = site.backend.toLowerCase();
+  await expect(page.locator(".output pre")).toHaveText([
+    `null ${backend} 3`,
+    `${backend} ${chat.text}`,
+    /^TypeError.*\(line 9\)$/,
+  ]);
+});
+
 test.describe("a program", { tag: "@no-webgpu" }, () => {
   test("from a link waits for Run", async ({ site, page }) => {
     const code = `await fetch("/fixtures/llama/tied/chat.json"); console.log(${JSON.stringify(MARKUP)});`;
@@ -50,6 +72,32 @@ test.describe("a program", { tag: "@no-webgpu" }, () => {
     await page.evaluate((hash) => (location.hash = hash), linkTo("console.log(2)"));
     await expect(page.getByLabel("Program")).toHaveText("console.log(2)");
     await expect(page.getByText("Nothing has run yet.")).toBeVisible();
+  });
+
+  test("from a link cannot reach the site's storage, however it is edited", async ({ site, page }) => {
+    await site.loadModel();
+    const before = await page.evaluate(() => caches.keys());
+    const code = `
+      const attempt = (work) => Promise.try(work).then(() => "reached", ({ name }) => name);
+      console.log(self.origin);
+      console.log(await attempt(async () => caches.delete((await caches.keys())[0])));
+      console.log(await attempt(() => indexedDB.open("any")));
+      console.log(await attempt(() => navigator.storage.getDirectory()));
+      console.log(await attempt(() => fetch("/fixtures/", { method: "POST" })));
+      postMessage({ kind: { id: "injected" }, text: "x" });`;
+    await site.open({ view: "code" }, linkTo(code));
+    const refusals = ["null", "SecurityError", "SecurityError", "SecurityError", "TypeError"];
+    await site.button("Run").click();
+    await expect(page.locator(".output pre")).toHaveText(refusals);
+    await page.getByLabel("Example").selectOption("rounding");
+    await expect(page.locator(".output pre")).toHaveText(/^0\.1 in bf16/);
+    await run(site, `${code} // edited`);
+    await expect(page.locator(".pane-bar [role=status]")).toHaveText(/^Finished/);
+    await expect(page.locator(".output pre")).toHaveText(refusals);
+    expect(await page.evaluate(() => caches.keys())).toEqual(before);
+    expect(before).toHaveLength(1);
+    await site.button("Stop").click();
+    await expect(page.locator("iframe")).toHaveCount(0);
   });
 
   test("goes into the link as it is edited, up to a limit", async ({ site, page }) => {

@@ -39,6 +39,12 @@ test("the page computes in Firefox", { tag: "@no-webgpu" }, async () => {
     await page.keyboard.press("Enter");
     await shows(".answer .hint", /12 tokens/);
     expect(await page.$eval(".answer .bubble", ({ textContent }) => textContent)).toBe(chat.text);
+
+    const code = `import { loadModel } from "brainfloat/models";
+      console.log(self.origin, (await loadModel("${TINY}")).vocabularySize);`;
+    await page.goto(`${server.origin}${PATH}?view=code#${new URLSearchParams({ code })}`);
+    await page.locator(".button.primary::-p-text(Run)").click();
+    await shows(".output pre", /^null 259$/);
     expect(errors).toEqual([]);
   } finally {
     await browser.close();

@@ -124,6 +124,29 @@ test.describe("choosing a model", { tag: "@no-webgpu" }, () => {
     await expect(page).toHaveURL(/model=HuggingFaceTB\/SmolLM2-135M-Instruct/);
   });
 
+  test("a signed address loads, and its signature stays out of the page's", async ({ site, page }) => {
+    site.server.intercept = (path, response, { url }) =>
+      path.startsWith(TINY) && !url?.endsWith("?signature=secret") && !!response.writeHead(403).end();
+    const expectNoSecret = async () => {
+      await expect(page).toHaveURL(/model=[^&]*tied(&|$)/);
+      const links = await page.locator("a").evaluateAll((links) => links.map(String));
+      expect([page.url(), ...links, await page.locator("body").innerText()].join()).not.toContain("secret");
+    };
+    await site.open({ view: "bits", model: `${TINY}?signature=secret` });
+    await expectNoSecret();
+    await site.goTo("Models");
+    await site.button(/^Download/).click();
+    await expect(site.button(/^Remove http/)).toBeVisible();
+    await expectNoSecret();
+
+    await page
+      .getByLabel("Or a Hub id")
+      .fill(`${site.server.origin.replace("//", "//me:secret@")}${TINY}?signature=secret`);
+    await site.button("Check").click();
+    await expect(page).toHaveURL(/model=http/);
+    await expectNoSecret();
+  });
+
   test("a folder can be chosen, or its files dropped on any view", async ({ site, page }) => {
     await site.open({ size: 64, format: "f32", tokens: 12 });
     const names = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"];

@@ -83,17 +83,36 @@ test(
     await site.drop(["notepad.JSONL", '\uFEFF{"prompt": "a", "completion": "b"}\r\n\r\n{"text": "cd"}\r\n']);
     await site.button("Fine-tune").click();
     await expect(fact(page, "Examples")).toHaveText("2");
-    const earlier = page.getByText("From the last run that finished:");
+    const earlier = page.getByText("From an earlier run:");
     await expect(earlier).toHaveCount(0);
+
+    await site.drop(["wrong.jsonl", "{"]);
+    await site.button("Fine-tune").click();
+    await expect(earlier).toBeVisible();
+    const weights = page.getByRole("link", { name: "adapter_model.safetensors" });
+    const finished = await weights.getAttribute("href");
 
     await site.button("Paste examples instead").click();
     await page.getByLabel("Training steps").press("End");
     await site.button("Fine-tune").click();
     await expect(page.getByRole("progressbar", { name: /^Step \d+ of 500/ })).toBeVisible();
     await site.button("Stop").last().click();
-    await expect(page.getByText("Stopped. This run left no adapter.")).toBeVisible();
-    await expect(earlier).toBeVisible();
-    await expect(page.getByRole("link", { name: "adapter_model.safetensors" })).toBeVisible();
+    await expect(page.getByText("Stopped. This run's last good adapter is below.")).toBeVisible();
+    await expect(earlier).toHaveCount(0);
+    await expect(weights).not.toHaveAttribute("href", finished ?? "");
+    await site.expectUsable();
+    await site.button("Use this adapter").click();
+    await expect(page.getByRole("link", { name: "Chat with it" })).toBeVisible();
     await expect(page.locator("#injected")).toHaveCount(0);
+
+    // Unloading the model stops a run too.
+    const stopped = await weights.getAttribute("href");
+    await site.button("Fine-tune").click();
+    await expect(page.getByRole("progressbar", { name: /^Step \d+ of 500/ })).toBeVisible();
+    await site.goTo("Models");
+    await site.button("Unload").click();
+    await site.goTo("Train");
+    await expect(page.getByText("Stopped. This run's last good adapter is below.")).toBeVisible();
+    await expect(weights).not.toHaveAttribute("href", stopped ?? "");
   },
 );

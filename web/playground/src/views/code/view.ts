@@ -8,21 +8,24 @@ import { editor } from "./editor";
 import { type ExampleName, EXAMPLES } from "./examples";
 import { linkedCode, setLinkedCode } from "./link";
 import { outputPane } from "./output";
-import type { Output, Program } from "./protocol";
+import { isOutput } from "./protocol";
+import { start } from "./start";
 import "./style.css";
 
 export function codeView(): View {
   const example = choice("example", Object.keys(EXAMPLES) as ExampleName[], "tensors");
   const output = outputPane();
   const [caution, status] = [h("div"), h("span", { class: "hint", role: "status" })];
-  let worker: Worker | undefined;
+  let endWorker: (() => void) | undefined;
   let running = false;
 
   /** A program may leave timers and promises behind, so its worker lives until this. */
   function stop(): void {
-    worker?.terminate();
+    endWorker?.();
+    endWorker = undefined;
     if (running) fill(status, "Stopped");
-    [worker, running, stopButton.disabled] = [undefined, false, true];
+    running = false;
+    stopButton.disabled = true;
   }
 
   function run(): void {
@@ -31,26 +34,33 @@ export function codeView(): View {
     fill(caution);
     fill(status, "Running…");
     [running, stopButton.disabled] = [true, false];
-    const mine = (worker = new Worker(new URL("./worker.ts", import.meta.url), { type: "module" }));
     const end = (outcome: string) => {
       running = false;
       fill(status, outcome);
     };
-    mine.onmessage = ({ data }: MessageEvent<Output>) => {
-      if (worker !== mine) return;
-      if (data.kind === "end")
-        end(`${data.failed ? "Failed after" : "Finished in"} ${duration(data.seconds)}`);
-      else output.add(data);
-    };
-    mine.onerror = (event) => {
-      event.preventDefault();
-      output.add({
-        kind: "error",
-        text: event.message || "The worker did not load. Check the connection, and run again.",
-      });
-      end("Failed");
-    };
-    mine.postMessage({ code: program.read(), backend: backend.value } satisfies Program);
+    const code = program.read();
+    // Neither an edit nor an undo makes a stranger's program the visitor's own.
+    const isSandboxed = linked !== undefined && !Object.values(EXAMPLES).some((known) => known.code === code);
+    const mine = start(
+      { code, backend: backend.value, isSandboxed },
+      {
+        onOutput(data) {
+          if (endWorker !== mine || !isOutput(data)) return;
+          if (data.kind === "end")
+            end(`${data.failed ? "Failed after" : "Finished in"} ${duration(data.seconds)}`);
+          else output.add(data);
+        },
+        onFailure(message) {
+          if (endWorker !== mine) return;
+          output.add({
+            kind: "error",
+            text: message || "The worker did not load. Check the connection, and run again.",
+          });
+          end("Failed");
+        },
+      },
+    );
+    endWorker = mine;
   }
 
   function offer(): void {
@@ -91,7 +101,7 @@ export function codeView(): View {
   stopButton.disabled = true;
   if (linked !== undefined) {
     const risk =
-      "Read it before you press Run: it can use the network, and change this site's cached models.";
+      "It will run in a sandbox, where it can use the network and your GPU, but not this site's storage or its cached models.";
     fill(caution, notice("warning", "This program came with the link, and has not run.", risk));
     output.clear("Nothing has run yet.");
   } else if (!caution.hasChildNodes()) offer();

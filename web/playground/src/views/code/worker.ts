@@ -9,12 +9,12 @@ const IMPORT = /(\b(?:from|import)\s*\(?\s*)(["'])(brainfloat|brainfloat\/models
 
 const moduleOf = (code: string) => URL.createObjectURL(new Blob([code], { type: "text/javascript" }));
 
-/** The package as it is, except that the page's back end is the default. */
-function libraries({ backend }: Program): Record<string, object> {
+/** The package as it is, except that the page's back end is the default, and the sandbox has no cache. */
+function libraries({ backend, isSandboxed }: Program): Record<string, object> {
   const createDevice: typeof tensors.createDevice = (options) =>
     tensors.createDevice({ backend, ...options });
   const loadModel: typeof models.loadModel = (source, options) =>
-    models.loadModel(source, { backend, ...options });
+    models.loadModel(source, { backend, cache: !isSandboxed, ...options });
   return {
     brainfloat: { ...tensors, createDevice },
     "brainfloat/models": { ...models, loadModel },

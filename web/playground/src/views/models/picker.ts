@@ -2,7 +2,7 @@
 
 import { modelSize } from "brainfloat/models";
 import { wasStopped } from "../../jobs/runner";
-import { text } from "../../settings";
+import { linkedModel, model as setting, withoutSecrets } from "../../settings";
 import { button, field, filePicker } from "../../ui/controls";
 import { fill, h, newId } from "../../ui/dom";
 import { bytes } from "../../ui/figures";
@@ -20,11 +20,10 @@ function sourceOf(typed: string): Source {
   const page =
     /^(?:https?:\/\/)?(?:www\.)?(?:huggingface\.co|hf\.co)\/([\w.-]+\/[\w.-]+)(?:\/tree\/main)?\/?(?:[?#].*)?$/i;
   const place = page.exec(typed.trim())?.[1] ?? typed.trim();
-  return { name: presetOf(place)?.name ?? place, place };
+  return { name: presetOf(place)?.name ?? withoutSecrets(place), place };
 }
 
 export function modelPicker() {
-  const setting = text("model", "");
   const offer = h("div", "stack");
   const input = h("input", {
     type: "text",
@@ -70,8 +69,9 @@ export function modelPicker() {
 
   function choose(source: Source): void {
     chosen = source;
-    setting.value = typeof source.place === "string" ? source.place : "";
-    input.value = presetOf(source.place) ? "" : setting.value;
+    const typed = typeof source.place === "string" ? source.place : "";
+    setting.value = withoutSecrets(typed);
+    input.value = presetOf(typed) ? "" : typed;
     for (const radio of presets.querySelectorAll("input")) radio.checked = radio.value === source.place;
     unload();
   }
@@ -123,12 +123,12 @@ export function modelPicker() {
     fill(offer);
   };
   watch(refresh);
-  if (setting.value && state.phase === "none") {
-    const source = sourceOf(setting.value);
+  if (linkedModel && state.phase === "none") {
+    const source = sourceOf(linkedModel);
     // A link may name any server, and none but ours and the Hub is asked before the visitor says so.
     const probe = h("a", { href: source.place });
     const elsewhere = probe.origin !== location.origin;
-    if (elsewhere) input.value = setting.value;
+    if (elsewhere) input.value = linkedModel;
     else choose(source);
   }
   return { element, take, refresh };

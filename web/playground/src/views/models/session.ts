@@ -12,7 +12,7 @@ export interface Source {
 
 export type State =
   | { phase: "none" }
-  | { phase: "loading"; source: Source; progress?: Progress }
+  | { phase: "loading"; source: Source; progress?: Progress; warning?: string }
   | { phase: "failed"; source: Source; error: unknown }
   | { phase: "ready"; source: Source; model: Model; adapter?: File[]; warning?: string };
 
@@ -24,6 +24,7 @@ export const memory = text("memory", "");
 const listeners = new Set<() => void>();
 let loading: AbortController | undefined;
 let adapterInUse: File[] | undefined;
+let endTraining: (() => Promise<unknown>) | undefined;
 
 export let state: State = { phase: "none" };
 
@@ -38,10 +39,19 @@ export function watch(listener: () => void): void {
   listener();
 }
 
+/** Has `end` called and awaited before the model is freed, so that a run can save its adapter. */
+export function beforeUnload(end: typeof endTraining): void {
+  endTraining = end;
+}
+
 /** Frees the model, or gives up loading it. A download resumes at the next load. */
 export function unload(): void {
   loading?.abort();
-  if (state.phase === "ready") state.model.dispose();
+  if (state.phase === "ready") {
+    const { model } = state;
+    if (endTraining) void endTraining().finally(() => model.dispose());
+    else model.dispose();
+  }
   enter({ phase: "none" });
 }
 
@@ -60,7 +70,11 @@ export async function load(source: Source, adapter?: File[]): Promise<void> {
       ...(adapter && { lora: adapter }),
       signal,
       onProgress: (progress) => enter({ phase: "loading", source, progress }),
-      onWarning: (message) => (warning = message),
+      onWarning(message) {
+        enter({ phase: "loading", source, warning: message });
+        // A wait is over once the model has loaded.
+        if (!message.startsWith("waiting")) warning = message;
+      },
     });
     enter({ phase: "ready", source, model, adapter, warning });
   } catch (error) {

@@ -28,7 +28,7 @@ export function modelStatus(): HTMLElement {
   const cancel = button("Cancel", unload);
   watch(() => {
     if (state.phase === "loading") {
-      fill(bar, progressOf(state.progress));
+      fill(bar, state.warning ? progress(sentence(state.warning)) : progressOf(state.progress));
       if (bar.parentElement !== element) fill(element, bar, cancel);
       return;
     }

@@ -11,7 +11,7 @@ import { bytes, count, figure } from "../../ui/figures";
 import { card, facts, progress, section } from "../../ui/layout";
 import { codeOf, failure, notice } from "../../ui/notice";
 import { Plot } from "../../ui/plot";
-import { reload, setAdapter, state, watch } from "../models/session";
+import { beforeUnload, reload, setAdapter, state, watch } from "../models/session";
 
 const STEPS = [5, 10, 20, 50, 100, 200, 500];
 const RATES = [0.0001, 0.0003, 0.001, 0.003, 0.01];
@@ -78,9 +78,9 @@ export function lora() {
   const [target, outcome] = [h("div"), h("div", "stack")];
   const waiting = h("p", "empty", "The loss appears here, and then the adapter to download.");
   let training: AbortController | undefined;
-  // The last finished run's, which stay until another run has finished.
+  // These stay until another run has left an adapter.
   const downloads = h("div", "row");
-  const earlier = h("p", "hint", "From the last run that finished:");
+  const earlier = h("p", "hint", "From an earlier run:");
   let addresses: string[] = [];
 
   function download(file: File): HTMLElement {
@@ -88,6 +88,28 @@ export function lora() {
     addresses.push(href);
     return h("a", { class: "button", href, download: file.name }, `${file.name} · ${bytes(file.size)}`);
   }
+
+  function offer(files: File[]): void {
+    for (const href of addresses) URL.revokeObjectURL(href);
+    addresses = [];
+    earlier.remove();
+    fill(downloads, files.map(download));
+  }
+
+  /** What a run that ended early has left. The model takes it only when the visitor says so. */
+  function rescued(model: Model, files: File[]): HTMLElement {
+    offer(files);
+    const use = button("Use this adapter", () => {
+      setAdapter(files).then(
+        () => use.replaceWith(inUse()),
+        (error: unknown) => use.replaceWith(failure("The adapter did not load.", error)),
+      );
+    });
+    return h("div", "row", state.phase === "ready" && state.model === model && use);
+  }
+
+  const inUse = () =>
+    h("p", "hint", "The model now uses this adapter. ", link("models", "Chat with it"), ".");
 
   async function train(model: Model): Promise<void> {
     const { signal } = (training = new AbortController());
@@ -114,8 +136,6 @@ export function lora() {
           fill(outcome, progress(`Step ${step} of ${steps} · ${figure(tokensPerS)} tokens/s`, step / steps));
         },
       });
-      for (const href of addresses) URL.revokeObjectURL(href);
-      addresses = [];
       const summary = facts("tiles", {
         Loss: `${figure(result.losses[0] ?? NaN)} to ${figure(result.losses.at(-1) ?? NaN)}`,
         Examples: count(result.examples),
@@ -125,30 +145,48 @@ export function lora() {
       const caution =
         result.truncated + result.skipped > 0 && notice("warning", "Not all examples were used whole.", lost);
       fill(outcome, summary, caution);
-      earlier.remove();
-      fill(downloads, result.files.map(download));
+      offer(result.files);
       await setAdapter(result.files);
-      outcome.append(
-        h("p", "hint", "The model now uses this adapter. ", link("models", "Chat with it"), "."),
-      );
+      outcome.append(inUse());
     } catch (error) {
       const broken = ["device-lost", "gpu", "worker"].includes(codeOf(error));
-      if (wasStopped(error) || codeOf(error) === "disposed")
-        fill(outcome, h("p", "hint", "Stopped. This run left no adapter."));
-      else
-        outcome.replaceChildren(
-          failure("Fine-tuning failed.", error, undefined, broken && button("Load the model again", reload)),
-        );
+      const { files } = Object(error) as { files?: File[] };
+      const left = files ? "This run's last good adapter is below." : "This run left no adapter.";
+      fill(
+        outcome,
+        wasStopped(error)
+          ? h("p", "hint", `Stopped. ${left}`)
+          : [
+              failure(
+                "Fine-tuning failed.",
+                error,
+                undefined,
+                broken && button("Load the model again", reload),
+              ),
+              files && h("p", "hint", left),
+            ],
+        files && rescued(model, files),
+      );
       [waiting.hidden, plot.element.hidden] = [true, losses.length === 0];
     }
     control.setRunning(false);
   }
 
-  const control = startStop(
-    "Fine-tune",
-    () => state.phase === "ready" && void train(state.model),
-    () => training?.abort(),
-  );
+  function start(): void {
+    if (state.phase !== "ready") return;
+    const run = train(state.model).finally(() => beforeUnload(undefined));
+    beforeUnload(() => {
+      training?.abort();
+      return run;
+    });
+  }
+
+  function stopRun(): void {
+    training?.abort();
+    fill(outcome, progress("Stopping after this step…"));
+  }
+
+  const control = startStop("Fine-tune", start, stopRun);
   const sliders = [
     slider({ label: "Training steps", setting: steps, stops: STEPS, describe: count }),
     slider({ label: "Peak rate", setting: learningRate, stops: RATES, describe: String }),
