@@ -23,18 +23,28 @@ impl<'a> Known<'a> {
         self.backend.write(binding.buffer, 0, bytes).map(|()| binding)
     }
 
-    /// Runs `kernel` with a new output of `len` values. One that is not `right` is an [`Error::Gpu`] that says so.
-    pub async fn check(
+    /// Runs `kernel` with a new output of `len` values, and gives their bytes.
+    pub async fn run(
         &mut self,
-        what: &str,
         (kernel, inputs): (Kernel, &[Binding]),
         (dtype, len): (DType, usize),
-        right: &(dyn Fn(usize) -> f32 + Sync),
-    ) -> Result<()> {
+    ) -> Result<Vec<u8>> {
         let y = self.upload(dtype, &[0.0], len.next_multiple_of(8))?;
         self.backend.run(&Launch::new(kernel, inputs.iter().copied().map(Some), [Some(y)]))?;
         let range = Range { buffer: y.buffer, offset: 0, bytes: (len * dtype.size()) as u64 };
         let (_, bytes) = self.backend.read(Some(range))?.await?;
+        Ok(bytes)
+    }
+
+    /// As `run`. A value that is not `right` is an [`Error::Gpu`] that says so.
+    pub async fn check(
+        &mut self,
+        what: &str,
+        launch: (Kernel, &[Binding]),
+        (dtype, len): (DType, usize),
+        right: &(dyn Fn(usize) -> f32 + Sync),
+    ) -> Result<()> {
+        let bytes = self.run(launch, (dtype, len)).await?;
         for (i, got) in dtype.unpack(&bytes).into_iter().enumerate() {
             let right = dtype.encode(right(i));
             // WGSL lets arithmetic lose the sign of a zero.
@@ -65,18 +75,26 @@ pub(super) struct Operands {
 }
 
 impl Operands {
-    /// `b` lies as [k, n] if `along_rows`, and otherwise as [n, k].
-    pub fn new(known: &mut Known, [m, k, n]: [u32; 3], [a, b]: [DType; 2], along_rows: bool) -> Result<Self> {
+    /// Sides that `check` knows the product of. `b` lies as [k, n] if `along_rows`, and otherwise as [n, k].
+    pub fn new(known: &mut Known, size: [u32; 3], dtypes: [DType; 2], along_rows: bool) -> Result<Self> {
         // Past f16's range, wherever the operand and the result can be.
-        let scale = if a == DType::F16 { 1.0 } else { (1 << 20) as f32 };
+        let scale = if dtypes[0] == DType::F16 { 1.0 } else { (1 << 20) as f32 };
         let scaled: Vec<_> = PERIODS[0].iter().map(|value| value * scale).collect();
+        Ok(Self { scale, ..Self::repeating(known, [&scaled, PERIODS[1]], size, dtypes, along_rows)? })
+    }
+
+    /// Sides that each repeat one of `periods`.
+    pub fn repeating(
+        known: &mut Known,
+        periods: [&[f32]; 2],
+        [m, k, n]: [u32; 3],
+        [a, b]: [DType; 2],
+        along_rows: bool,
+    ) -> Result<Self> {
         let bindings =
-            [known.upload(a, &scaled, (m * k) as usize)?, known.upload(b, PERIODS[1], (n * k) as usize)?];
-        Ok(Self {
-            bindings,
-            strides: [[0, 0, k, 1], if along_rows { [0, 0, 1, n] } else { [0, 0, k, 1] }],
-            scale,
-        })
+            [known.upload(a, periods[0], (m * k) as usize)?, known.upload(b, periods[1], (n * k) as usize)?];
+        let strides = [[0, 0, k, 1], if along_rows { [0, 0, 1, n] } else { [0, 0, k, 1] }];
+        Ok(Self { bindings, strides, scale: 1.0 })
     }
 
     /// The product of a corner of each side.

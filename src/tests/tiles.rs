@@ -1,7 +1,7 @@
 //! Every tile that the tuner may choose, and the matrix units' scaling, against f64.
 
 use super::*;
-use crate::backend::gpu::TILES;
+use crate::backend::gpu::{Adapter, Gpu, TILES, Tile};
 
 /// `a` [m, k] times `b` [n, k], which lies transposed if `along_rows`. Every sum must be exact in f32.
 fn check(device: &Device, a: &[f64], b: &[f64], k: usize, along_rows: bool, what: &str) {
@@ -31,6 +31,38 @@ fn every_tile_matches_f64() {
             assert_eq!(device.counters().product, (tile.product.name(), Some([tile.rows, tile.columns])));
         }
     }
+}
+
+/// On inexact values, in shapes and layouts that a trial does not see.
+#[test]
+fn tiles_that_the_tuner_may_swap_give_the_same_bits() {
+    let device = open(&gpu_options().autotune(false));
+    let traits =
+        block_on(async { Gpu::open(&Adapter::best().await?, false, true, None).await }).unwrap().traits();
+    let wide = device.with_dtype(DType::F32);
+    let results = |tile: Tile| {
+        device.force(Some(tile));
+        let rows = if tile.product.is_matvec() { 2 } else { 133 };
+        let product = |k: usize, n: usize, along_rows: bool| {
+            let b = match along_rows {
+                true => device.normal(&[k, n], 0.0, 1.0, 2)?,
+                false => device.normal(&[n, k], 0.0, 1.0, 2)?.transpose(0, 1)?,
+            };
+            block_on(wide.normal(&[rows, k], 0.0, 1.0, 1)?.matmul(&b)?.to_bits::<u32>())
+        };
+        [product(1061, 131, false).unwrap(), product(1060, 72, true).unwrap()]
+    };
+    // Matrix units are left to the trial.
+    let tiles = TILES.into_iter().filter(|tile| traits.can_run(tile.product) && tile.threads > 0);
+    let all: Vec<_> = tiles.map(|tile| (tile, results(tile))).collect();
+    let mut others_differ = false;
+    for (a, ours) in &all {
+        for (b, theirs) in all.iter().filter(|(b, _)| b.product.is_matvec() == a.product.is_matvec()) {
+            assert!(ours == theirs || !a.sums_like(*b, &traits), "{a:?} and {b:?}");
+            others_differ |= ours != theirs;
+        }
+    }
+    assert!(others_differ, "these values do not show the order of a sum");
 }
 
 #[test]

@@ -78,6 +78,25 @@ fn a_tile_that_is_fast_and_wrong_or_does_not_compile_is_never_chosen() {
 }
 
 #[test]
+fn a_tile_that_is_fast_and_right_but_rounds_otherwise_is_never_chosen() {
+    const SUM: &str = "sums.values += x * b_block(first, k);";
+    let columns = matvec(&open_tuned(tempfile::tempdir().unwrap().path())).1.unwrap()[1];
+    let spin = "for (var i = 0u; i < 160u; i++) { atomicAdd(&status.skipped_steps, p.gated); }";
+    let reordered =
+        "for (var j = 4u; j > 0u; j--) { sums.values += x[j - 1u] * transpose(b_block(first, k))[j - 1u]; }";
+    // The same sum shows that the slowed tile would lose.
+    for (others, stays) in [(reordered, true), (SUM, false)] {
+        let folder = tempfile::tempdir().unwrap();
+        let code = format!("if TEAMS * 4u == {columns}u {{ {spin} {SUM} }} else {{ {others} }}");
+        PATCH.set(Some((SUM, code.leak())));
+        let device = open_tuned(folder.path());
+        matvec(&device);
+        block_on(device.tune()).unwrap();
+        assert_eq!(matvec(&device).1.unwrap()[1] == columns, stays, "{others}");
+    }
+}
+
+#[test]
 fn unasked_tuning_spares_the_first_result_and_small_work() {
     let folder = tempfile::tempdir().unwrap();
     let tuned = || folder.path().read_dir().unwrap().count() > 0;

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::tiles::{Product, Tile};
-use super::variants::Traits;
+use super::tiles::Tile;
+use super::variants::{Traits, Variants};
 use crate::DType;
 use crate::kernels::Matmul;
 
@@ -29,23 +29,15 @@ impl Class {
         Self { size: [m, k, n], dtypes, along_rows }
     }
 
-    /// Whether `tile` can run on such an adapter, and could win here.
+    /// Whether `tile` can run on such an adapter, and would give the bits of the untuned one. A run's numbers must
+    /// not depend on how far tuning has come.
     pub fn suits(&self, tile: Tile, traits: &Traits) -> bool {
-        let plausible = match tile.product {
-            Product::Cooperative if traits.software && tile.rows > 32 => false,
-            // Few f32 values fit the 11 bits of f16.
-            Product::Cooperative if traits.matrix_units.is_some_and(|units| units.half) => {
-                self.dtypes.iter().all(|dtype| dtype.is_packed())
-            }
-            // On hardware, a weight is read once for at least 32 rows.
-            Product::Registers => traits.software,
-            Product::Rows => traits.software || self.along_rows,
-            Product::Subgroup => !self.along_rows,
-            _ => true,
-        };
-        let fits =
-            tile.product.is_matvec() == (self.size[0] == 1) && u32::from(tile.rows) <= 2 * self.size[0];
-        plausible && fits && traits.can_run(tile.product)
+        let [m, k, n] = self.size;
+        let variants = Variants::set(*traits, traits.software);
+        let product = if m == 1 { variants.matvec } else { variants.matmul };
+        let p = Matmul { batch: 1, m, n, k, ..Matmul::default() };
+        let untuned = Tile::untuned(product, traits, &p, self.along_rows);
+        tile.sums_like(untuned, traits) && u32::from(tile.rows) <= 2 * m && traits.can_run(tile.product)
     }
 }
 

@@ -48,9 +48,8 @@ const fn tile(product: Product, rows: u16, columns: u16, threads: u16) -> Tile {
     Tile { product, rows, columns, threads }
 }
 
-/// Every tile that the tuner may try, the likeliest winners first. A subgroup can have 128 lanes, so no
-/// workgroup of subgroups is smaller.
-pub(crate) const TILES: [Tile; 19] = {
+/// Every tile, the likeliest winners first. A subgroup can have 128 lanes, so no workgroup of subgroups is smaller.
+pub(crate) const TILES: [Tile; 22] = {
     use Product::*;
     [
         tile(Cooperative, 64, 64, 0),
@@ -66,10 +65,14 @@ pub(crate) const TILES: [Tile; 19] = {
         tile(Subgroup, 1, 16, 128),
         tile(Subgroup, 1, 32, 256),
         tile(Subgroup, 1, 16, 256),
-        tile(Workgroup, 1, 4, 256),
+        // Teams of 32 lanes, then of 64, then of 16.
         tile(Workgroup, 1, 16, 128),
+        tile(Workgroup, 1, 32, 256),
+        tile(Workgroup, 1, 8, 64),
         tile(Workgroup, 1, 16, 256),
+        tile(Workgroup, 1, 8, 128),
         tile(Workgroup, 1, 64, 256),
+        tile(Workgroup, 1, 32, 128),
         tile(Rows, 1, 32, 8),
         tile(Rows, 1, 256, 64),
     ]
@@ -105,6 +108,21 @@ pub(crate) struct MatrixUnits {
 }
 
 impl Tile {
+    /// Whether the two are written to add up each result's terms in the same order.
+    pub fn sums_like(self, other: Self, traits: &Traits) -> bool {
+        let order = |tile: Self| match tile.product {
+            // A team's lanes share out the depth.
+            Product::Workgroup => (tile.product, tile.threads / (tile.columns / 4)),
+            // Matrix units for f32 may well take one term after another, which a trial finds out. Those for f16
+            // take another path for some values, so no trial could vouch for them.
+            Product::Cooperative if traits.matrix_units.is_some_and(|units| !units.half) => {
+                (Product::Tiled, 0)
+            }
+            product => (product, 0),
+        };
+        order(self) == order(other)
+    }
+
     /// `along_rows` tells that neighbours in `b` belong to neighbouring results.
     pub fn untuned(product: Product, traits: &Traits, p: &Matmul, along_rows: bool) -> Self {
         use {Product::*, Vendor::*};

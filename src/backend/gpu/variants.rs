@@ -89,7 +89,8 @@ impl Variants {
         Ok(variants)
     }
 
-    fn set(traits: Traits, software: bool) -> Self {
+    /// The variants for software adapters, or those for hardware.
+    pub fn set(traits: Traits, software: bool) -> Self {
         use AttentionVariant as A;
         let (matmul, matvec, prompt_attention, decode_attention) = match (software, traits.subgroups) {
             (true, _) => (Product::Registers, Product::Rows, A::Rows, A::Rows),

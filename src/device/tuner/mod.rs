@@ -1,7 +1,8 @@
 //! Finds the fastest tile for each class of matrix product that a GPU runs.
 //!
-//! Each tile in turn challenges its class's winner so far. Trials run on a second wgpu device, so a shader that a
-//! driver refuses or miscompiles never touches the user's. Progress is saved after each, and the next run goes on.
+//! Each tile in turn challenges its class's winner so far, and must give the same bits. Trials run on a second wgpu
+//! device, so a shader that a driver refuses or miscompiles never touches the user's. Progress is saved after each,
+//! and the next run goes on.
 
 mod cache;
 mod trial;

@@ -1,12 +1,12 @@
-//! One tile against another: each is checked, and only then timed.
+//! One tile against another: the challenger is checked, and only then timed.
 
 use web_time::Instant;
 
-use crate::Result;
 use crate::backend::Backend;
 use crate::backend::gpu::{Class, Tile};
 use crate::device::known::{Known, Operands};
 use crate::kernels::Launch;
+use crate::{DType, Error, Result};
 
 /// The most multiply-adds in one product, and the most weights. Depth gives way, as it matters least to a tile.
 const MAX_WORK: u32 = 1 << 31;
@@ -17,6 +17,16 @@ const ROUNDS: usize = 3;
 /// A challenger must win by more than noise would give it.
 const MARGIN: f64 = 0.95;
 
+/// What the two sides repeat, to show a tile's order of summing. Over `NOISY_DEPTH` values each of the first meets
+/// each of the second equally often, so the exact sum is zero. The result is thus nothing but rounding errors,
+/// which even a 16-bit type keeps.
+const NOISY: [&[f32]; 2] = [
+    &[187.3, 0.731, 0.002_917, -187.3, -0.731, -0.002_917],
+    &[91.7, -3.19, 0.417, 57.1, -0.0713, 13.9, -119.3, 1.377, -29.3, 0.159, 7.43, -71.9, 0.883],
+];
+/// A multiple of both periods, and of four for vector loads.
+const NOISY_DEPTH: u32 = 156;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
     Faster,
@@ -24,7 +34,8 @@ pub(super) enum Verdict {
     OutOfTime,
 }
 
-/// Compares the second of `tiles` with the first, where `None` is the untuned one. A wrong result is an error.
+/// Compares the second of `tiles` with the first, where `None` is the untuned one. A wrong result is an error,
+/// and so is one with other bits.
 pub(super) async fn trial(
     gpu: &mut dyn Backend,
     class: Class,
@@ -41,12 +52,13 @@ pub(super) async fn trial(
     let ragged = [(m - 1).max(1), k - 4, n - 4];
     known.backend.force(tiles[1]);
     operands.check(&mut known, "a tile", m == 1, ragged, dtype).await?;
+    check_same_bits(&mut known, class, [m, k, n], dtype, tiles).await?;
 
     let y = known.upload(dtype, &[0.0], (m * n) as usize)?;
     let launch = Launch::new(operands.kernel(m == 1, [m, k, n]), operands.bindings.map(Some), [Some(y)]);
     let (mut runs, mut best) = ([1; 2], [f64::INFINITY; 2]);
     let shortest = BATCH_SECONDS.max(4.0 * clock.time(known.backend, &launch, 0).await?);
-    // The first round also compiles the first tile's shader, and the next ones lengthen the batches.
+    // The first rounds lengthen the batches.
     let mut rounds = 0;
     while rounds < ROUNDS {
         rounds += 1;
@@ -64,6 +76,27 @@ pub(super) async fn trial(
         }
     }
     Ok(if best[1] < MARGIN * best[0] { Verdict::Faster } else { Verdict::Slower })
+}
+
+/// Fails unless the two tiles round alike, whatever a compiler or a matrix unit has made of their sums.
+async fn check_same_bits(
+    known: &mut Known<'_>,
+    class: Class,
+    [m, k, n]: [u32; 3],
+    dtype: DType,
+    tiles: [Option<Tile>; 2],
+) -> Result<()> {
+    let operands = Operands::repeating(known, NOISY, [m, k, n], class.dtypes, class.along_rows)?;
+    let kernel = operands.kernel(m == 1, [m, k / NOISY_DEPTH * NOISY_DEPTH, n]);
+    let mut results = Vec::new();
+    for tile in tiles {
+        known.backend.force(tile);
+        results.push(known.run((kernel, &operands.bindings), (dtype, (m * n) as usize)).await?);
+    }
+    if results[0] != results[1] {
+        return Err(Error::Gpu { message: "a tile sums in another order".to_owned() });
+    }
+    Ok(())
 }
 
 struct Clock {

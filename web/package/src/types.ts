@@ -21,7 +21,7 @@ export interface DeviceOptions {
   kernel?: string;
   /**
    * Whether a GPU looks for its fastest matrix kernels as it works, for at most a second, and remembers them.
-   * The default is yes on hardware, unless `kernel` is set. Turn it off for the same bits in every run.
+   * The default is yes on hardware, unless `kernel` is set. Tuning never changes a result's bits.
    */
   autotune?: boolean;
   /** The most bytes to allocate. */
