@@ -56,7 +56,8 @@ fn rounding_equals_half_bit_for_bit() {
 #[test]
 fn every_pattern_widens_exactly_and_comes_back() {
     let all: Vec<u16> = (0..=0xffff).collect();
-    for (device, dtype) in devices().iter().flat_map(|device| [(device, DType::BF16), (device, DType::F16)]) {
+    let devices = variants("software");
+    for (device, dtype) in devices.iter().flat_map(|device| [(device, DType::BF16), (device, DType::F16)]) {
         let wide = device.from_bits(&all, &[all.len()], dtype).unwrap().to(DType::F32).unwrap();
         let back: Vec<u16> = block_on(wide.to(dtype).unwrap().to_bits()).unwrap();
         for ((&bits, wide), back) in all.iter().zip(block_on(wide.to_vec()).unwrap()).zip(back) {
@@ -131,6 +132,32 @@ fn every_matmul_variant_matches_f64() {
             check_product(&device.with_dtype(dtype), [1, 2, 1], [false, true], |which, _, _| {
                 [512.0, 256.0][which]
             });
+        }
+    }
+}
+
+/// Row `i` of the weights is pattern `i` among zeros, in each lane of a register in turn.
+#[test]
+fn a_matvec_on_the_cpu_reads_every_f16_weight() {
+    const DEPTH: usize = 35;
+    let mut weights = vec![0_u16; DEPTH << 16];
+    for bits in 0..=u16::MAX {
+        weights[usize::from(bits) * DEPTH + usize::from(bits) % DEPTH] = bits;
+    }
+    for kernel in devices()[1].kernels() {
+        let device = open(&cpu_options().kernel(kernel.to_string()));
+        let weights = device.from_bits(&weights, &[1 << 16, DEPTH], DType::F16).unwrap();
+        for scale in [1.0, 1800.0, 1e30, 1e-25, 0.0, f32::INFINITY] {
+            let x: Vec<_> = (1..=DEPTH).map(|i| scale * i as f32).collect();
+            let y = device.with_dtype(DType::F32).tensor(&x, &[1, DEPTH]).unwrap().linear(&weights, None);
+            for (bits, got) in (0..=u16::MAX).zip(block_on(y.unwrap().to_vec()).unwrap()) {
+                let product = f16::from_bits(bits).to_f32() * x[usize::from(bits) % DEPTH];
+                let want = product + 0.0 * scale;
+                assert!(
+                    got == want || (got.is_nan() && want.is_nan()),
+                    "{bits:04x} by {scale} on {kernel}: {got}"
+                );
+            }
         }
     }
 }

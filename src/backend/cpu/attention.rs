@@ -10,8 +10,8 @@ use super::math::{dot, exp};
 use super::matmul::{Column, GROUP, PANEL, multiply};
 use super::memory::prefetch;
 use super::rope::rope;
-use super::threads;
 use super::view::{Direct, Input, Output};
+use super::{f16, threads};
 use crate::DType;
 use crate::kernels::{Attention, MAX_HEAD_DIM};
 
@@ -63,7 +63,7 @@ impl Job<'_> {
 
     /// Widens a tile of the keys (0) or the values (1).
     #[inline(always)]
-    fn stage(&self, which: usize, tile: std::ops::Range<usize>, into: &mut [f32]) {
+    fn stage<S: Simd>(&self, simd: S, which: usize, tile: std::ops::Range<usize>, into: &mut [f32]) {
         let (head_dim, kv_heads) = (self.p.head_dim as usize, self.p.kv_heads as usize);
         let (cache, mut slot) = (self.cache[which], tile.start % self.p.capacity as usize);
         for into in into.chunks_mut(PITCH).take(tile.len()) {
@@ -73,10 +73,12 @@ impl Job<'_> {
             for byte in (ahead..ahead + head_dim * cache.dtype.size()).step_by(64) {
                 prefetch(cache.bytes.as_ptr().wrapping_add(byte));
             }
-            // Inline for the usual type: a call for each key would cost as much as its arithmetic.
+            // Inline for the 16-bit types: a call for each key would cost as much as its arithmetic.
             if cache.dtype == DType::BF16 {
                 let stored = &cache.bytes.as_chunks().0[at..][..head_dim];
                 into.iter_mut().zip(stored).for_each(|(to, &bits)| *to = u16::from_le_bytes(bits).widen());
+            } else if cache.dtype == DType::F16 {
+                f16::widen(simd, &bytemuck::cast_slice(cache.bytes)[at..][..head_dim], &mut into[..head_dim]);
             } else {
                 cache.load(at, &mut into[..head_dim]);
             }
@@ -89,7 +91,7 @@ impl Job<'_> {
     fn by_rows<S: Simd>(&mut self, simd: S, staged: &mut [f32]) {
         let mut weights = [[0.0; KEYS]; FEW_ROWS];
         for tile in self.tiles() {
-            self.stage(0, tile.clone(), staged);
+            self.stage(simd, 0, tile.clone(), staged);
             for (row, weights) in self.rows.iter_mut().zip(&mut weights) {
                 weights.fill(f32::NEG_INFINITY);
                 let query = row.query.as_chunks::<RUN>().0;
@@ -113,7 +115,7 @@ impl Job<'_> {
                 (row.peak, row.total) = (peak, row.total * fade + dot(simd, weights, &[1.0; KEYS]));
                 row.weighted.iter_mut().for_each(|sum| *sum *= fade);
             }
-            self.stage(1, tile.clone(), staged);
+            self.stage(simd, 1, tile.clone(), staged);
             for (row, weights) in self.rows.iter_mut().zip(&weights) {
                 for (run, weighted) in row.weighted.as_chunks_mut::<RUN>().0.iter_mut().enumerate() {
                     let mut sums = [0, 1, 2, 3].map(|i| eight(simd, weighted, i));
@@ -141,7 +143,7 @@ impl Job<'_> {
         }
         for tile in self.tiles() {
             let mut scores = [Column::default(); KEYS];
-            self.stage(0, tile.clone(), staged);
+            self.stage(simd, 0, tile.clone(), staged);
             multiply(simd, &queries, staged, [PITCH, 1], &mut scores[..tile.len().next_multiple_of(GROUP)]);
             let (scores, old_peaks) = (&mut scores[..tile.len()], peaks);
             for (key, scores) in (tile.start as u32..).zip(scores.iter_mut()) {
@@ -167,7 +169,7 @@ impl Job<'_> {
             for sums in &mut weighted {
                 sums.0.iter_mut().zip(fades).for_each(|(sum, fade)| *sum *= fade);
             }
-            self.stage(1, tile, staged);
+            self.stage(simd, 1, tile, staged);
             multiply(simd, scores, staged, [1, PITCH], &mut weighted);
         }
         for (lane, row) in self.rows.iter_mut().enumerate() {

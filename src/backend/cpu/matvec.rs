@@ -5,6 +5,7 @@ use bytemuck::cast_slice;
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 
+use super::f16;
 use super::math::{dot, silu};
 use super::matmul::add_from;
 use super::memory::{LOOKAHEAD, STREAMS, prefetch};
@@ -19,11 +20,13 @@ struct Vector {
     values: Vec<f32>,
     /// Each whole run of two registers' worth as its even values, then its odd ones: as bf16 words unpack.
     pairs: Vec<f32>,
+    /// `pairs` times `f16::REBIAS`, for f16 weights on an instruction set that cannot widen them, if none overflows.
+    rebiased: Option<Vec<f32>>,
 }
 
 impl Vector {
     #[inline(always)]
-    fn new<S: Simd>(simd: S, values: Vec<f32>) -> Self {
+    fn new<S: Simd>(simd: S, values: Vec<f32>, weights: DType) -> Self {
         let lanes = S::f32s::LEN;
         let mut pairs = vec![0.0; values.len() / (2 * lanes) * 2 * lanes];
         for (pair, run) in pairs.chunks_exact_mut(2 * lanes).zip(values.chunks_exact(2 * lanes)) {
@@ -32,17 +35,24 @@ impl Vector {
             even.store_slice(&mut pair[..lanes]);
             odd.store_slice(&mut pair[lanes..]);
         }
-        Self { values, pairs }
+        let mut rebiased = None;
+        if weights == DType::F16 && !f16::is_native(simd) {
+            let scaled: Vec<_> = pairs.iter().map(|value| value * f16::REBIAS).collect();
+            rebiased = scaled.iter().all(|value| value.is_finite()).then_some(scaled);
+        }
+        Self { values, pairs, rebiased }
     }
 
-    /// The products with four rows. `split` widens a run of a row into two registers, in the order of `x`.
+    /// The products with four rows. `split` widens a run of a row into two registers, in the order of `x`, and
+    /// `widen` widens one of the values that are left over.
     #[inline(always)]
-    fn dots<S: Simd, T: Direct>(
+    fn dots<S: Simd, T: Copy>(
         &self,
         simd: S,
         x: &[f32],
         rows: [&[T]; STREAMS],
-        split: impl Fn(&[T]) -> [S::f32s; 2],
+        mut split: impl FnMut(&[T]) -> [S::f32s; 2],
+        widen: impl Fn(T) -> f32,
     ) -> [f32; STREAMS] {
         let lanes = S::f32s::LEN;
         let mut sums = [[S::f32s::splat(simd, 0.0); 2]; STREAMS];
@@ -60,7 +70,7 @@ impl Vector {
         let (mut totals, done) = ([0.0; STREAMS], self.pairs.len());
         for ((total, sums), row) in totals.iter_mut().zip(sums).zip(rows) {
             let rest = row[done..].iter().zip(&self.values[done..]);
-            *total = rest.fold((sums[0] + sums[1]).reduce_sum(), |sum, (weight, x)| sum + weight.widen() * x);
+            *total = rest.fold((sums[0] + sums[1]).reduce_sum(), |sum, (&weight, x)| sum + widen(weight) * x);
         }
         totals
     }
@@ -76,6 +86,51 @@ impl Vector {
                 let words: S::u32s = S::u16s::from_slice(simd, run).bitcast();
                 [(words << 16).bitcast(), (words & 0xffff_0000).bitcast()]
             },
+            u16::widen,
+        )
+    }
+
+    #[inline(always)]
+    fn dots_f16<S: Simd>(&self, simd: S, rows: [&[u16]; STREAMS]) -> [f32; STREAMS] {
+        let widen = |bits: u16| DType::F16.decode(bits.into());
+        // The vector makes up for the weights' missing bias, so each product is the true one.
+        if !f16::is_native(simd)
+            && let Some(x) = &self.rebiased
+        {
+            let mut exponents = S::u16s::splat(simd, 0);
+            let totals = self.dots(
+                simd,
+                x,
+                rows,
+                #[inline(always)]
+                |run| {
+                    let bits = S::u16s::from_slice(simd, run);
+                    exponents = exponents.max(bits << 1);
+                    f16::split_unbiased::<S>(bits)
+                },
+                widen,
+            );
+            // An infinite weight or a NaN has every bit of its exponent set, and needs the general way.
+            if exponents.reduce_max() < 0xf800 {
+                return totals;
+            }
+        }
+        self.dots(
+            simd,
+            &self.values,
+            rows,
+            #[inline(always)]
+            |run| {
+                // Two of the widest registers, which the compiler never puts in memory.
+                let mut widened = [0.0; 32];
+                let lanes = S::f32s::LEN;
+                f16::widen(simd, run, &mut widened[..2 * lanes]);
+                [
+                    S::f32s::from_slice(simd, &widened[..lanes]),
+                    S::f32s::from_slice(simd, &widened[lanes..2 * lanes]),
+                ]
+            },
+            widen,
         )
     }
 
@@ -90,6 +145,7 @@ impl Vector {
                 let (low, high) = run.split_at(S::f32s::LEN);
                 [S::f32s::from_slice(simd, low), S::f32s::from_slice(simd, high)]
             },
+            f32::widen,
         )
     }
 
@@ -111,6 +167,7 @@ impl Vector {
         }
         match (b.dtype, row, depth) {
             (DType::BF16, _, 1) => in_streams!(dots_bf16),
+            (DType::F16, _, 1) => in_streams!(dots_f16),
             (DType::F32, _, 1) => in_streams!(dots_f32),
             (_, 1, 2..) => {
                 let mut scratch = [0.0; BLOCK];
@@ -154,7 +211,7 @@ pub(super) fn matvec(
             if let Some(weight) = &norm {
                 normalize(a.level, &mut values, weight, p.eps);
             }
-            let vector = dispatch!(a.level, simd => Vector::new(simd, values));
+            let vector = dispatch!(a.level, simd => Vector::new(simd, values, b.dtype));
             let project = |column: usize, sums: &mut [f32]| {
                 vector.products(b, b_offset + batch * b_batch + column * b_row, [b_row, b_depth], sums);
                 add_from(bias, offset + column, sums);

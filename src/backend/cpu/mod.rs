@@ -5,6 +5,7 @@
 
 mod attention;
 mod ceiling;
+mod f16;
 mod fill;
 mod gather;
 mod map;

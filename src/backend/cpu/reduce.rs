@@ -30,6 +30,8 @@ struct Lanes {
     ranks: [u32; BLOCK],
     rows: [u32; BLOCK],
     rows_seen: usize,
+    /// Room for `fold_widened`, kept from one call to the next.
+    widened: Vec<f32>,
 }
 
 impl Lanes {
@@ -59,13 +61,29 @@ impl Lanes {
         match x.dtype {
             DType::BF16 => self.fold_rows::<u16>(&cast_slice(x.bytes)[start..][..len], stride),
             DType::F32 => self.fold_rows::<f32>(&cast_slice(x.bytes)[start..][..len], stride),
-            _ => {
-                let mut scratch = [0.0; BLOCK];
-                for at in (0..len).step_by(stride) {
-                    self.fold_rows(x.read(start + at, &mut scratch[..self.width.min(len - at)]), stride);
-                }
-            }
+            _ => self.fold_widened(x, start, len, stride),
         }
+    }
+
+    /// `fold` for a type that is widened first, in as many whole bands as fit the first-level cache.
+    fn fold_widened(&mut self, x: &Input, start: usize, len: usize, stride: usize) {
+        let width = self.width;
+        let rows = BLOCK / width * BAND;
+        let mut widened = std::mem::take(&mut self.widened);
+        widened.resize(BAND * BLOCK, 0.0);
+        for first in (0..len).step_by(rows.saturating_mul(stride)) {
+            let end = len.min(first.saturating_add(rows.saturating_mul(stride)));
+            // Rows that follow each other are one run.
+            let (run, step) = if stride == width { (end - first, end - first) } else { (width, stride) };
+            let mut filled = 0;
+            for at in (first..end).step_by(step) {
+                let count = run.min(end - at);
+                x.load(start + at, &mut widened[filled..][..count]);
+                filled += count;
+            }
+            self.fold_rows(&widened[..filled], width);
+        }
+        self.widened = widened;
     }
 
     fn fold_rows<T: Direct>(&mut self, mut rest: &[T], stride: usize) {
@@ -178,8 +196,18 @@ pub(super) fn reduce(
     let fold_job = |start: usize, count: usize| {
         let (centers, values, totals, ranks, rows) =
             ([0.0; BLOCK], [0.0; BLOCK], [0.0; BLOCK], [0; BLOCK], [0; BLOCK]);
-        let mut lanes =
-            Lanes { op, level: x.level, width: 0, centers, values, totals, ranks, rows, rows_seen: 0 };
+        let mut lanes = Lanes {
+            op,
+            level: x.level,
+            width: 0,
+            centers,
+            values,
+            totals,
+            ranks,
+            rows,
+            rows_seen: 0,
+            widened: Vec::new(),
+        };
         let (mut results, mut places, mut scratch) = (vec![0.0; count], vec![0; count], [0.0; BLOCK]);
         let mut done = 0;
         while done < count {

@@ -4,10 +4,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::{Level, dispatch};
-use half::f16;
-use half::slice::HalfFloatSliceExt;
 
-use super::threads;
+use super::{f16, threads};
 use crate::DType;
 
 /// How many values kernels widen at a time: few enough to stay in the first-level cache.
@@ -85,7 +83,7 @@ impl<'a> Input<'a> {
                     *value = DType::BF16.decode(bits.into());
                 }
             }),
-            DType::F16 => cast_slice::<_, f16>(bytes).convert_to_f32_slice(into),
+            DType::F16 => dispatch!(self.level, simd => f16::widen(simd, cast_slice(bytes), into)),
             DType::F32 => into.copy_from_slice(cast_slice(bytes)),
             DType::U32 => {
                 into.iter_mut().zip(cast_slice::<_, u32>(bytes)).for_each(|(to, &n)| *to = n as f32)
@@ -101,6 +99,7 @@ impl<'a> Input<'a> {
             1 if into.len() >= 8 => self.load(start, into),
             _ if self.dtype == DType::BF16 => self.gather::<u16>(start, stride, into),
             _ if self.dtype == DType::F32 => self.gather::<f32>(start, stride, into),
+            _ if self.dtype == DType::F16 => self.gather_f16(start, stride, into),
             _ => into.iter_mut().enumerate().for_each(|(i, value)| *value = self.get(start + i * stride)),
         }
     }
@@ -108,6 +107,20 @@ impl<'a> Input<'a> {
     fn gather<T: Direct>(&self, start: usize, stride: usize, into: &mut [f32]) {
         let values = &cast_slice::<_, T>(self.bytes)[start..];
         into.iter_mut().enumerate().for_each(|(i, value)| *value = values[i * stride].widen());
+    }
+
+    /// Collects the bits first, as f16 widens well only in vectors.
+    fn gather_f16(&self, start: usize, stride: usize, into: &mut [f32]) {
+        const RUN: usize = 64;
+        let values = &cast_slice::<_, u16>(self.bytes)[start..];
+        let mut bits = [0; RUN];
+        dispatch!(self.level, simd => for (first, into) in (0..).step_by(RUN).zip(into.chunks_mut(RUN)) {
+            let bits = &mut bits[..into.len()];
+            for (i, bits) in bits.iter_mut().enumerate() {
+                *bits = values[(first + i) * stride];
+            }
+            f16::widen(simd, bits, into);
+        });
     }
 
     /// The values from `start` on, in place if they are f32 and otherwise in `scratch`, whose length they take.
@@ -178,11 +191,7 @@ impl<'a> Output<'a> {
                 cast_slice_mut::<_, u32>(bytes).iter_mut().zip(values).for_each(|(to, &v)| *to = v as u32)
             }
             DType::F16 => {
-                cast_slice_mut::<_, f16>(bytes).convert_from_f32_slice(values);
-                overflows = values
-                    .iter()
-                    .map(|value| u32::from((65_520.0..f32::INFINITY).contains(&value.abs())))
-                    .sum();
+                overflows = dispatch!(self.level, simd => f16::narrow(simd, values, cast_slice_mut(bytes)));
             }
             DType::BF16 => dispatch!(self.level, _ => {
                 let mut count = 0_u32;
