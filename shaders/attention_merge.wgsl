@@ -21,7 +21,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
     var total = 0.0;
     for (var split = 0u; split < p.splits; split++) {
         let index = split * rows + row;
-        let weight = exp(stats_at(index * 2u) - peak) * stats_at(index * 2u + 1u);
+        let weight = exp_of(stats_at(index * 2u) - peak) * stats_at(index * 2u + 1u);
         weighted += weight * partial_quad(index * p.head_dim + d);
         total += weight;
     }

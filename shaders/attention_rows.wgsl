@@ -41,8 +41,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
 #end
         let score = select(MASKED, sum4(products), sees(row, key));
         let new_peak = max(peak, score);
-        let fade = exp(peak - new_peak);
-        let weight = select(0.0, exp(score - new_peak), sees(row, key));
+        let fade = exp_of(peak - new_peak);
+        let weight = select(0.0, exp_of(score - new_peak), sees(row, key));
         peak = new_peak;
         total = total * fade + weight;
 #unroll quad QUADS

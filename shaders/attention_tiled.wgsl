@@ -50,7 +50,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
         for (var key = 0u; key < count; key++) {
             new_peak = max(new_peak, scores[key * ROWS + slot]);
         }
-        let fade = exp(peak - new_peak);
+        let fade = exp_of(peak - new_peak);
         peak = new_peak;
         total *= fade;
 #unroll n OWNED
@@ -58,7 +58,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
 #end
         workgroupBarrier();
         for (var key = 0u; key < count; key++) {
-            let weight = select(0.0, exp(scores[key * ROWS + slot] - peak), sees(row, first + key));
+            let weight = select(0.0, exp_of(scores[key * ROWS + slot] - peak), sees(row, first + key));
             total += weight;
 #unroll n OWNED
             weighted[n] += weight * staged[key * PITCH + min(lane + n * LANES, QUADS - 1u)];

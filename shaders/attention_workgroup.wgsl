@@ -52,8 +52,8 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
             score = sum4(products);
         }
         let new_peak = max(peak, workgroup_max(thread, score));
-        let fade = exp(peak - new_peak);
-        let weight = select(0.0, exp(score - new_peak), local < count);
+        let fade = exp_of(peak - new_peak);
+        let weight = select(0.0, exp_of(score - new_peak), local < count);
         peak = new_peak;
         share = share * fade + weight;
         weights[local] = weight;

@@ -5,6 +5,7 @@
 #input index     // strided
 #input earlier   // as y
 #output y        // [outer, count, inner]
+#import lookup
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) local: u32) {
@@ -20,9 +21,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
     let id = index_raw(outer * p.index_outer + j * p.index_count + inner * p.index_inner);
     let largest = max(max(id.x, id.y), max(id.z, id.w));
     if largest >= p.total {
-        atomicAdd(&status.bad_indices, 1u);
-        atomicStore(&status.bad_index, largest);
-        atomicStore(&status.bad_index_limit, p.total);
+        report_bad_index(largest);
     }
     let row = id - p.first;
     let here = row < vec4u(p.rows);

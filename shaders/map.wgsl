@@ -7,46 +7,35 @@
 #import walk
 #import special
 
-const ONE = 0x3f800000u;
-
-// Ops that compute in f32.
-fn arithmetic(a: vec4f, b: vec4f, c: vec4f) -> vec4f {
+// For the ops that level off, the part that does: the whole function, or what multiplies an operand.
+fn curve(x: vec4f) -> vec4f {
     switch OP {
-        case Add: { return a + b; }
-        case Sub: { return a - b; }
-        case Mul: { return a * b; }
-        case Div: { return a / b; }
-        case MulAdd: { return fma(a, b, c); }
-        case Exp: { return exp(a); }
-        case Log: { return precise_log(a); }
-        case Sqrt: { return sqrt(a); }
-        case Rsqrt: { return inverseSqrt(a); }
-        case Sin: { return turned_sin(a, 0u); }
-        case Cos: { return turned_sin(a, 1u); }
-        case Floor: { return floor(a); }
-        case Ceil: { return ceil(a); }
-        case Round: { return round(a); }
-        case Tanh: { return safe_tanh(a); }
-        case Sigmoid: { return sigmoid(a); }
-        case Silu: { return silu(a); }
-        case Gelu: { return a * normal_cdf(a); }
-        case GeluTanh: { return a * sigmoid(gelu_tanh_argument(a)); }
-        case Swiglu: { return silu(a) * b; }
-        case TanhGrad: { return b * 4.0 * sigmoid(2.0 * a) * sigmoid(-2.0 * a); }
-        case SigmoidGrad: { return b * sigmoid(a) * sigmoid(-a); }
-        case SiluGrad: { return b * sigmoid(a) * (1.0 + a * sigmoid(-a)); }
-        case GeluGrad: {
-            let x = clamp(a, vec4f(-20.0), vec4f(20.0));
-            return b * (normal_cdf(x) + x * 0.39894228 * exp(-0.5 * x * x));
-        }
+        case Tanh: { return safe_tanh(x); }
+        case Gelu: { return normal_cdf(x); }
+        case GeluTanh: { return sigmoid(gelu_tanh_argument(x)); }
+        case TanhGrad: { return 4.0 * sigmoid(2.0 * x) * sigmoid(-2.0 * x); }
+        case SigmoidGrad: { return sigmoid(x) * sigmoid(-x); }
+        case SiluGrad: { return sigmoid(x) * (1.0 + x * sigmoid(-x)); }
+        case GeluGrad: { return normal_cdf(x) + x * 0.39894228 * exp(max(-0.5 * x * x, vec4f(-128.0))); }
         case GeluTanhGrad: {
-            let x = clamp(a, vec4f(-20.0), vec4f(20.0));
             let u = gelu_tanh_argument(x);
-            return b * sigmoid(u) * (1.0 + x * sigmoid(-u) * 1.5957691 * (1.0 + 0.134145 * x * x));
+            return sigmoid(u) * (1.0 + x * sigmoid(-u) * 1.5957691 * (1.0 + 0.134145 * x * x));
         }
-        case Softmax: { return exp(max(a - b, vec4f(-200.0))) / c; }
-        case LogSoftmax, default: { return (a - b) - precise_log(c); }
+        case Sigmoid, Silu, Swiglu, default: { return sigmoid(x); }
     }
+}
+
+// `curve` of f32 bits. Each is level in f32 before 128.
+fn level_off(a: vec4u) -> vec4u {
+    // These slopes multiply infinity by zero, in PyTorch too.
+    let undefined = select(is_nan(a), !is_finite(a), OP == SiluGrad || OP == GeluGrad || OP == GeluTanhGrad);
+    return select(bits_of(curve(within(a, 128.0))), vec4u(NAN), undefined);
+}
+
+fn to_whole(a: vec4u) -> vec4u {
+    let x = floats(off_zero(a));
+    let whole = select(select(round(x), ceil(x), OP == Ceil), floor(x), OP == Floor);
+    return select(a, bits_of(whole), is_finite(a));
 }
 
 fn larger(a: vec4u, b: vec4u) -> vec4u {
@@ -57,7 +46,7 @@ fn smaller(a: vec4u, b: vec4u) -> vec4u {
     return larger(a ^ vec4u(SIGN), b ^ vec4u(SIGN)) ^ vec4u(SIGN);
 }
 
-// The result's f32 bits, or its value if y is u32. Ops that only choose or compare stay on integers.
+// The result's f32 bits, or its value if y is u32. What WGSL leaves open is decided on integers.
 fn apply(a: vec4u, b: vec4u, c: vec4u) -> vec4u {
 #if INTEGERS
     let left = a;
@@ -82,13 +71,25 @@ fn apply(a: vec4u, b: vec4u, c: vec4u) -> vec4u {
         case Maximum: { return larger(a, b); }
         case Minimum: { return smaller(a, b); }
         case Clamp: { return smaller(larger(a, b), c); }
+        case Floor, Ceil, Round: { return to_whole(a); }
+        case Add: { return ieee_add(a, b); }
+        case Sub: { return ieee_sub(a, b); }
+        case Mul: { return ieee_mul(a, b); }
+        case Div: { return ieee_div(a, b); }
+        case MulAdd: { return ieee_add(ieee_mul(a, b), c); }
         case Pow: { return power(a, b); }
-        default: {
-            let result = bitcast<vec4u>(arithmetic(bitcast<vec4f>(a), bitcast<vec4f>(b), bitcast<vec4f>(c)));
-            // `min`, `clamp` and fast math may each drop a NaN.
-            let undefined = select(is_nan(a), !is_finite(a), OP == Sin || OP == Cos);
-            return select(result, vec4u(NAN), undefined | is_nan(b) | is_nan(c));
-        }
+        case Exp: { return ieee_exp(a); }
+        case Log: { return ieee_log(a); }
+        case Sqrt: { return ieee_sqrt(a); }
+        case Rsqrt: { return ieee_rsqrt(a); }
+        case Sin, Cos: { return select(vec4u(NAN), bits_of(turned_sin(floats(a), u32(OP == Cos))), is_finite(a)); }
+        case Tanh, Sigmoid: { return level_off(a); }
+        case Silu, Gelu, GeluTanh: { return ieee_mul(a, level_off(a)); }
+        case Swiglu: { return ieee_mul(ieee_mul(a, level_off(a)), b); }
+        case TanhGrad, SigmoidGrad, SiluGrad, GeluGrad, GeluTanhGrad: { return ieee_mul(b, level_off(a)); }
+        // `c` is a sum of at most 2^31 exponentials of which the largest is one, or else NaN.
+        case Softmax: { return select(vec4u(NAN), bits_of(floats(ieee_exp(ieee_sub(a, b))) / floats(c)), is_finite(c)); }
+        case LogSoftmax, default: { return ieee_sub(ieee_sub(a, b), ieee_log(c)); }
     }
 }
 

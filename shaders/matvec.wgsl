@@ -54,7 +54,7 @@ fn finish_sums(batch: u32, row: u32, column: u32, sums: Sums) {
     }
     var scale = 1.0;
 #if norm
-    scale = inverseSqrt(sums.squares / f32(p.k) + p.eps);
+    scale = rsqrt_of(sums.squares / f32(p.k) + p.eps);
 #end
     var values = with_bias(sums.values * scale, column);
 #if GATED

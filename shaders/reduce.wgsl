@@ -9,14 +9,18 @@
 #output indices  // as y: where each extreme stood
 
 var<private> sums: vec4f;
-// For an extreme, its bits. For a sum, the largest magnitude seen.
+// A sum's terms that are not finite, which fast math may lose: the largest bits as a signed and as an unsigned
+// integer, which are those of the worst positive and the worst negative term.
+var<private> worst_positive: vec4i;
+var<private> worst_negative: vec4u;
+// An extreme's bits.
 var<private> best: vec4u;
 var<private> best_rank: vec4u;
 var<private> best_at: vec4u;
 
 const EXTREME = OP == Max || OP == Min;
 
-fn fold(bits: vec4u, shift: vec4f, at: vec4u, inside: vec4<bool>) {
+fn fold(bits: vec4u, shift: vec4u, at: vec4u, inside: vec4<bool>) {
     if EXTREME {
         let rank = ordered(bits ^ vec4u(select(0u, SIGN, OP == Min)));
 #if indices
@@ -29,14 +33,27 @@ fn fold(bits: vec4u, shift: vec4f, at: vec4u, inside: vec4<bool>) {
         best_rank = select(best_rank, rank, better);
         return;
     }
-    var term = bitcast<vec4f>(bits);
+    var term = bits;
     if OP == SumSquares {
-        term = (term - shift) * (term - shift);
+        let distance = ieee_sub(bits, shift);
+        term = select(magnitude(distance), bits_of(floats(distance) * floats(distance)), is_finite(distance));
     } else if OP == SumExp {
-        term = exp(max(term - shift, vec4f(-200.0)));
+        term = ieee_exp(ieee_sub(bits, shift));
     }
-    sums += select(vec4f(), term, inside);
-    best = max(best, select(vec4u(), magnitude(bits), inside));
+    term = select(vec4u(), term, inside);
+    sums += floats(term);
+    worst_positive = max(worst_positive, bitcast<vec4i>(term));
+    worst_negative = max(worst_negative, term);
+}
+
+// The bits of the sums, times the scale.
+fn total() -> vec4u {
+    let positive = bitcast<vec4u>(worst_positive);
+    let special = ieee_add(
+        select(positive, vec4u(), is_finite(positive)),
+        select(worst_negative, vec4u(), is_finite(worst_negative)),
+    );
+    return ieee_mul(select(special, bits_of(sums), is_finite(special)), bits_of(vec4f(p.scale)));
 }
 
 fn origin(index: vec4u, at: vec4u) -> vec4u {
@@ -65,9 +82,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
     let outer = select(row / p.parts, row, ONE_PART != 0u);
     let part = row - outer * p.parts;
     let start = outer * p.len * p.inner + inner;
-    var shift = vec4f();
+    var shift = vec4u();
 #if center
-    shift = bitcast<vec4f>(center_bits(outer * p.inner + inner));
+    shift = center_bits(outer * p.inner + inner);
 #end
     best = vec4u(select(select(0u, INFINITY, OP == Min), SIGN | INFINITY, OP == Max));
     best_at = vec4u(0xffffffffu);
@@ -93,10 +110,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
 #end
 
     if !EXTREME {
-        // Fast math may lose a NaN or an infinity on the way; the bits have not.
-        let sum = bitcast<vec4u>(sums * p.scale);
-        let lost = is_nan(best) | (!is_finite(best) & is_finite(sum) & vec4(OP != SumExp));
-        best = select(sum, vec4u(NAN), lost);
+        best = total();
     }
     y_put(i, narrow(y_TYPE, best, count - i), count - i);
 #if indices

@@ -30,7 +30,7 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
 #if SHARED
     total = workgroup_sum(thread, total);
 #end
-    let scale = inverseSqrt(total / f32(p.len) + p.eps);
+    let scale = rsqrt_of(total / f32(p.len) + p.eps);
     for (var i = first; i < p.len; i += STEP) {
         y_store(start + i, x_quad(start + i) * scale * weight_quad(i), p.len - i);
     }

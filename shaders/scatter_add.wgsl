@@ -5,6 +5,7 @@
 #input x       // [outer, count, inner]
 #input index   // strided
 #output y      // [outer, total, inner], f32
+#import lookup
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) local: u32) {
@@ -17,8 +18,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
     }
     let start = outer * p.index_outer + inner * p.index_inner;
     let id = index_raw_at(start + mine * p.index_count);
-    // `gather` has reported it.
     if id >= p.total {
+        report_bad_index(id);
         return;
     }
     var sum = 0.0;

@@ -45,7 +45,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
     let v = second_quad(i) + p.rate2 * (g * g - second_quad(i));
     first_store(i, m, count);
     second_store(i, v, count);
-    w -= p.learning_rate * (p.weight_decay * w + m / now.z / (sqrt(v / now.w) + p.eps));
+    let spread = floats(ieee_sqrt(bits_of(v / now.w))) + p.eps;
+    w -= p.learning_rate * (p.weight_decay * w + floats(ieee_div(bits_of(m / now.z), bits_of(spread))));
 #else
     g += p.weight_decay * w;
 #if first

@@ -17,7 +17,7 @@ pub enum Error {
     /// An op got an axis that the tensor does not have.
     #[error("{op}: expected {expected}, got {got}")]
     Axis { op: &'static str, expected: String, got: String },
-    /// An op got an index out of range. On a device this is noticed at the next readback.
+    /// An op got an index out of range. On a device this is noticed when the result is read.
     #[error("{op}: expected {expected}, got {got}")]
     Index { op: &'static str, expected: String, got: String },
     /// An op got a tensor of the wrong storage type.
@@ -42,7 +42,7 @@ pub enum Error {
     /// A tensor is past the device's limit for one buffer.
     #[error("a tensor of {bytes} bytes is past this device's limit of {limit} bytes for one tensor")]
     TooLarge { bytes: u64, limit: u64 },
-    /// A model's values left the range of their storage type.
+    /// Values left the range of their storage type, or gradients kept on being NaN or infinite.
     #[error("{message}")]
     Overflow { message: String },
 

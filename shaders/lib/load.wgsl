@@ -42,7 +42,7 @@ fn $_at(i: u32) -> f32 {
 fn $_inside(i: u32) -> u32 {
 #if AUDITED
     if i >= arrayLength(&$) {
-        atomicAdd(&status.bad_indices, 1u);
+        atomicAdd(&status.stray_accesses, 1u);
     }
 #end
     return i;

@@ -1,6 +1,7 @@
-// What every kernel starts with. `Params`, `Status` and the storage types' names come from Rust.
+// What every kernel starts with. `Params`, `Status`, `BadLookup` and the storage types' names come from Rust.
 
 #import bits
+#import ieee
 #import bf16
 #import f16
 

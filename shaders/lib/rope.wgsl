@@ -8,7 +8,7 @@ fn head_scale(start: u32) -> f32 {
         let quad = qkv_head(start + i, p.head_dim - i);
         squares += quad * quad;
     }
-    return inverseSqrt(sum4(squares) / f32(p.head_dim) + p.eps);
+    return rsqrt_of(sum4(squares) / f32(p.head_dim) + p.eps);
 #else
     return 1.0;
 #end

@@ -19,6 +19,15 @@ fn precise_log(x: vec4f) -> vec4f {
     return select(log(x), series, (x >= vec4f(0.5)) & (x <= vec4f(2.0)));
 }
 
+// The logarithm of f32 bits.
+fn ieee_log(x: vec4u) -> vec4u {
+    // A subnormal counts steps of 2^-149.
+    let subnormal = x < vec4u(MIN_NORMAL);
+    let finite = precise_log(select(floats(x), vec4f(x), subnormal)) - select(vec4f(), vec4f(103.27893), subnormal);
+    let result = select(select(bits_of(finite), x, !is_finite(x)), vec4u(SIGN | INFINITY), is_zero(x));
+    return select(result, vec4u(NAN), is_below_zero(x));
+}
+
 // sin(r + quadrant · π/2), for r within π/4 of zero. The built-in is only good to 2^-11, and only up to π.
 fn quadrant_sin(r: vec4f, quadrant: vec4u) -> vec4f {
     let s = r * r;
@@ -81,17 +90,28 @@ fn gelu_tanh_argument(x: vec4f) -> vec4f {
     return 1.5957691 * (bounded + 0.044715 * bounded * bounded * bounded);
 }
 
-// C's pow, on f32 bits. The built-in has no negative bases and no zero.
+// The size of a power, for a finite base that is not zero.
+fn power_size(base: vec4u, exponent: vec4f) -> vec4u {
+    let size = floats(magnitude(base));
+    let parts = decompose(base);
+    // Near 1, a large exponent would magnify the built-in's absolute error.
+    let near_one = (size > vec4f(0.75)) & (size < vec4f(1.5));
+    let below_one = parts.exponent < vec4i();
+    // Both terms have one sign, so neither cancels the other.
+    let far = vec4f(parts.exponent + vec4i(below_one)) + log2(select(parts.fraction, 0.5 * parts.fraction, below_one));
+    let doublings = clamp(exponent * select(far, precise_log(size) * 1.442695, near_one), vec4f(-256.0), vec4f(256.0));
+    return scaled(exp2(doublings - floor(doublings)), vec4i(floor(doublings)));
+}
+
+// C's pow, on f32 bits. The built-in has no negative bases, no zero and no infinity.
 fn power(base: vec4u, exponent: vec4u) -> vec4u {
-    let e = bitcast<vec4f>(exponent);
-    let size = magnitude(base);
-    let zero = size == vec4u();
-    var result = bitcast<vec4u>(exp2(e * log2(select(bitcast<vec4f>(size), vec4f(1.0), zero))));
-    result = select(result, select(vec4u(), vec4u(INFINITY), e < vec4f()), zero);
-    let one = bitcast<vec4u>(vec4f(1.0));
-    result = select(result, one, size == one);
+    // An infinite exponent acts as any huge even one does.
+    let e = within(off_zero(exponent), 0x1p100f);
+    let extreme = select(vec4u(), vec4u(INFINITY), is_zero(base) == is_below_zero(exponent));
+    var result = select(power_size(base, e), extreme, is_zero(base) | is_infinite(base));
+    result = select(result, vec4u(ONE), magnitude(base) == vec4u(ONE));
     let whole = e == floor(e);
-    result |= select(vec4u(), base & vec4u(SIGN), whole & (e * 0.5 != floor(e * 0.5)));
-    let undefined = ((base > vec4u(SIGN)) & !whole & is_finite(base)) | is_nan(base) | is_nan(exponent);
-    return select(select(result, vec4u(NAN), undefined), one, (magnitude(exponent) == vec4u()) | (base == one));
+    result |= select(vec4u(), sign_of(base), whole & (e * 0.5 != floor(e * 0.5)));
+    let undefined = (is_below_zero(base) & !whole & is_finite(base)) | is_nan(base) | is_nan(exponent);
+    return select(select(result, vec4u(NAN), undefined), vec4u(ONE), is_zero(exponent) | (base == vec4u(ONE)));
 }

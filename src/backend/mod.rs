@@ -35,6 +35,9 @@ pub(crate) trait Backend: Send {
     /// Waits for all earlier work, then gives the status and the bytes asked for, if any.
     fn read(&mut self, range: Option<Range>) -> Result<Reading>;
 
+    /// As `read`, for the log of bad lookups. It is far larger than the status, and seldom of interest.
+    fn read_log(&mut self) -> Result<Reading>;
+
     /// Gives up the device, as if the system had taken it away.
     fn destroy(&mut self);
 

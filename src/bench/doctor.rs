@@ -49,6 +49,11 @@ pub async fn doctor(options: &DeviceOptions) -> Result<Diagnosis> {
         Backend::Gpu => "a GPU was asked for, and the best adapter passed the self-test".to_owned(),
         Backend::Auto => "the best hardware adapter passed the self-test".to_owned(),
     });
+    #[cfg(not(target_arch = "wasm32"))]
+    let reason = match options.backend == Backend::Auto && adapters.iter().all(|a| a.kind == "software") {
+        true => format!("{reason} If this machine has one: {}.", Device::how_to_get_a_gpu()),
+        false => reason,
+    };
     let read_gb_per_s = read_speed(&device).await?;
     // macOS lends an Intel GPU only a small part of the system's memory.
     let is_lent = info.backend == "metal" && !info.adapter.starts_with("Apple");

@@ -12,6 +12,7 @@ mod finetune;
 mod flags;
 mod folder;
 mod generate;
+mod headless;
 mod input;
 mod merge;
 mod report;
@@ -107,6 +108,8 @@ fn completions(shell: clap_complete::Shell) -> Outcome {
 }
 
 fn main() -> ExitCode {
+    // SAFETY: this is the first thing that the process does, so it has one thread.
+    unsafe { headless::silence_wayland() };
     let matches = flags::hide_unused(Cli::command()).get_matches();
     let Cli { command, shared } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let outcome = pollster::block_on(async {

@@ -6,6 +6,7 @@ mod pool;
 mod self_test;
 mod storage;
 mod tuner;
+mod verdicts;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -17,12 +18,13 @@ pub(crate) use storage::Storage;
 #[cfg(all(feature = "js", target_arch = "wasm32"))]
 pub(crate) use tuner::Store;
 use tuner::Tuner;
+use verdicts::Verdicts;
 
 use crate::backend::gpu::Limits;
 use crate::backend::{self, Range, Tuning};
 use crate::kernels::{Launch, Status};
 use crate::options::options;
-use crate::{BoxFuture, DType, Error, Result};
+use crate::{BoxFuture, DType, Result};
 
 /// What a device should run on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -50,8 +52,7 @@ options! {
         /// Forces one of [`Device::kernels`], in place of the choice for the adapter.
         kernel: Option<String> as Into = None,
         /// Whether a GPU looks for its fastest matrix kernels as it works, and remembers them; see [`Device::tune`].
-        /// The default is yes on hardware, unless `kernel` is set. A new kernel may sum in another order, so turn
-        /// this off for the same bits in every run.
+        /// The default is yes on hardware, unless `kernel` is set. Tuning never changes a result's bits.
         autotune: Option<bool> as Into = None,
         /// The most bytes to allocate. The default is the system's memory where the device shares it.
         memory_limit: Option<u64> as Into = None,
@@ -88,12 +89,14 @@ pub enum SelfTest {
 /// A GPU or the CPU, on which tensors live. Clones are cheap and share it; so may threads.
 ///
 /// Ops check their arguments at once and queue their work. What only the device can notice (overflow, an
-/// index out of range, a skipped step) is learnt at the next readback.
+/// index out of range, a skipped step) is learnt at a readback.
 #[derive(Clone)]
 pub struct Device {
     shared: Arc<Shared>,
     /// `None` until the user chooses one.
     dtype: Option<DType>,
+    /// Whether `with_dtype` named it for this very handle, so that the caller expects values to be rounded to it.
+    dtype_is_named: bool,
 }
 
 struct Shared {
@@ -113,6 +116,7 @@ struct State {
     /// The status after the self-test, and at the latest readback.
     baseline: Status,
     status: Status,
+    verdicts: Verdicts,
     #[cfg(feature = "models")]
     work: crate::kernels::Work,
 }
@@ -137,7 +141,16 @@ impl Device {
     /// A handle on the same device that creates tensors of `dtype`.
     #[must_use]
     pub fn with_dtype(&self, dtype: DType) -> Self {
-        Self { shared: self.shared.clone(), dtype: Some(self.stored(dtype)) }
+        Self { shared: self.shared.clone(), dtype: Some(self.stored(dtype)), dtype_is_named: true }
+    }
+
+    /// As `with_dtype`, for a type that the caller did not ask for by name.
+    pub(crate) fn defaulting_to(&self, dtype: DType) -> Self {
+        Self { dtype_is_named: false, ..self.with_dtype(dtype) }
+    }
+
+    pub(crate) fn dtype_is_named(&self) -> bool {
+        self.dtype_is_named
     }
 
     /// What [`DeviceOptions::kernel`] may name on this device. On a GPU: the `hardware` and `software` sets,
@@ -146,9 +159,11 @@ impl Device {
         &self.shared.kernels
     }
 
-    /// Waits until all queued work is done. This counts as a readback.
+    /// Waits until all queued work is done. This counts as a readback, and reports a bad index or a stalled
+    /// optimiser that no read has reported yet.
     pub async fn synchronize(&self) -> Result<()> {
-        self.readback(None)?.await.map(drop)
+        // Without a trial of the tuner, since this is how benchmarks stop their clocks.
+        self.fetch(None)?.await.map(drop)
     }
 
     /// Finishes tuning for the matrix products that this device has run so far, which can take seconds.
@@ -193,7 +208,8 @@ impl Device {
         self.lock().status.skipped_steps.into()
     }
 
-    /// Gives up the device now. Every later call on it or on its tensors fails with [`Error::DeviceLost`].
+    /// Gives up the device now. Every later call on it or on its tensors fails with
+    /// [`Error::DeviceLost`](crate::Error::DeviceLost).
     pub fn destroy(&self) {
         self.lock().backend.destroy();
     }
@@ -252,47 +268,64 @@ impl Device {
         self.lock().backend.force(tile);
     }
 
-    pub(crate) fn run(&self, launch: &Launch) -> Result<()> {
+    pub(crate) fn run(&self, mut launch: Launch) -> Result<()> {
         let mut state = self.lock();
         #[cfg(feature = "models")]
-        state.work.add(launch);
-        state.backend.run(launch)
+        state.work.add(&launch);
+        state.verdicts.track(&mut launch);
+        state.backend.run(&launch)
     }
 
-    /// Submits the read at once. Only the wait for it is left to the future.
-    fn readback(&self, range: Option<Range>) -> Result<BoxFuture<'static, Result<Vec<u8>>>> {
-        let (device, state) = (self.clone(), &mut *self.lock());
-        let pending = state.backend.read(range)?;
-        state.pool.age(&mut *state.backend);
+    /// As `fetch`, and then gives the tuner its turn.
+    fn readback(&self, range: Range) -> Result<BoxFuture<'static, Result<Vec<u8>>>> {
+        let device = self.clone();
+        let pending = self.fetch(Some(range))?;
         Ok(Box::pin(async move {
-            let (status, data) = pending.await?;
-            device.notice(status)?;
-            // Not on a bare wait, which is how benchmarks stop their clocks.
-            if let Some(tuner) = device.shared.tuner.as_ref().filter(|_| range.is_some()) {
+            let data = pending.await?;
+            if let Some(tuner) = &device.shared.tuner {
                 tuner.after_readback(&|| device.lock().backend.read(None)).await?;
             }
             Ok(data)
         }))
     }
 
-    fn notice(&self, status: Status) -> Result<()> {
-        let known = &mut self.lock().status;
-        // Readbacks on several threads may finish out of order.
-        if status.submissions.wrapping_sub(known.submissions) as i32 >= 0
-            && std::mem::replace(known, status).bad_indices != status.bad_indices
-        {
-            let expected = format!("indices below {}", status.bad_index_limit);
-            return Err(Error::index(
-                "gather, index_select, embedding or cross_entropy",
-                expected,
-                status.bad_index,
-            ));
-        }
-        Ok(())
+    /// Submits the read at once. Only the wait for it, and the verdict on it, are left to the future.
+    fn fetch(&self, range: Option<Range>) -> Result<BoxFuture<'static, Result<Vec<u8>>>> {
+        let device = self.clone();
+        let state = &mut *self.lock();
+        let ticket = state.verdicts.ticket(range.map(|range| range.buffer));
+        let pending = state.backend.read(range)?;
+        state.pool.age(&mut *state.backend);
+        Ok(Box::pin(async move {
+            let (status, data) = pending.await?;
+            debug_assert_eq!(status.stray_accesses, 0, "a shader without bounds checks left its buffer");
+            if device.lock().verdicts.is_behind(&status) {
+                let pending = device.lock().backend.read_log()?;
+                let (status, log) = pending.await?;
+                device.lock().verdicts.read_log(&status, &bytemuck::pod_collect_to_vec(&log));
+            }
+            let state = &mut *device.lock();
+            state.notice(status);
+            state.verdicts.judge(&ticket)?;
+            Ok(data)
+        }))
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
         self.shared.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn notice(&mut self, status: Status) {
+        // Readbacks may finish out of order.
+        if (status.submissions.wrapping_sub(self.status.submissions) as i32) < 0 {
+            return;
+        }
+        if status.stalls != self.status.stalls {
+            self.verdicts.note_stall(status.last_stall);
+        }
+        self.status = status;
     }
 }
 

@@ -14,6 +14,9 @@ use crate::{DType, Error, Result};
 /// Kernels index with 32 bits, and wasm cannot allocate more than this at once.
 const MAX_TENSOR_BYTES: u64 = if cfg!(target_arch = "wasm32") { i32::MAX as u64 } else { u32::MAX as u64 };
 
+/// Why [`Backend::Auto`] passes over an adapter.
+const ONLY_SOFTWARE: &str = "only a software adapter";
+
 /// A back end that is ready for use.
 struct Opened {
     backend: Box<dyn backend::Backend>,
@@ -39,6 +42,12 @@ impl Device {
     /// Every adapter, best first.
     pub(crate) async fn adapters() -> Vec<crate::AdapterInfo> {
         Adapter::all().await.into_iter().map(|adapter| adapter.info).collect()
+    }
+
+    /// How to get an adapter, on a machine that has no hardware one.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(crate) fn how_to_get_a_gpu() -> &'static str {
+        crate::backend::gpu::why_none()
     }
 
     /// Opens a device, and checks its kernels against known answers.
@@ -89,6 +98,7 @@ impl Device {
             pool,
             baseline,
             status: baseline,
+            verdicts: Default::default(),
             #[cfg(feature = "models")]
             work: Default::default(),
         });
@@ -96,6 +106,7 @@ impl Device {
         Ok(Self {
             shared: Arc::new(Shared { state, info, tuning, tuner, kernels, limits, packs, self_test }),
             dtype,
+            dtype_is_named: false,
         })
     }
 }
@@ -103,9 +114,7 @@ impl Device {
 async fn open_gpu(options: &DeviceOptions, store: Option<Box<dyn Store>>) -> Result<Opened> {
     let adapter = &Adapter::best().await?;
     if adapter.is_software() && options.backend == Backend::Auto {
-        let reason =
-            format!("the only one is software ({}), which the gpu back end would take", adapter.info.name);
-        return Err(Error::NoAdapter { reason });
+        return Err(Error::NoAdapter { reason: ONLY_SOFTWARE.to_owned() });
     }
     let attempt = async |adapter: &Adapter, subgroups: bool, dtypes: &[DType]| {
         let mut gpu =
@@ -159,7 +168,7 @@ async fn open_cpu(options: &DeviceOptions, reason: Option<Error>) -> Result<Open
     let mut cpu = Cpu::open(options.kernel.as_deref())?;
     self_test(&mut cpu, options.storage_type()).await?;
     let gpu_failed = matches!(reason, Some(Error::Gpu { .. }));
-    let fallback = reason.map(|reason| format!("running on the CPU: {reason}"));
+    let fallback = reason.map(why_the_cpu);
     Ok(Opened {
         info: DeviceInfo { backend: "cpu", adapter: cpu.name(), dtype: options.storage_type(), fallback },
         tuning: cpu.tuning(),
@@ -171,6 +180,21 @@ async fn open_cpu(options: &DeviceOptions, reason: Option<Error>) -> Result<Open
         self_test: if gpu_failed { SelfTest::Failed } else { SelfTest::Passed },
         backend: Box::new(cpu),
     })
+}
+
+/// One plain sentence. In a browser it has the cure too; natively most machines need none, and `doctor` gives it.
+fn why_the_cpu(error: Error) -> String {
+    match error {
+        Error::NoAdapter { reason } if reason == ONLY_SOFTWARE => {
+            format!("No GPU was found, {reason}, so this runs on the CPU.")
+        }
+        Error::NoAdapter { reason } if cfg!(target_arch = "wasm32") => {
+            format!("No GPU was found, so this runs on the CPU: {reason}.")
+        }
+        Error::NoAdapter { .. } => "No GPU was found, so this runs on the CPU.".to_owned(),
+        Error::Gpu { message } => format!("The GPU failed, so this runs on the CPU: {message}."),
+        other => format!("The GPU could not be opened, so this runs on the CPU: {other}."),
+    }
 }
 
 /// Past this, the system would kill the process rather than refuse an allocation.

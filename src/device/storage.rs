@@ -1,6 +1,6 @@
 //! A buffer that goes back to its device's pool when dropped.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::Device;
 use super::pool::{Block, Lifetime};
@@ -16,6 +16,8 @@ pub(crate) struct Storage {
     block: Block,
     /// Whether it is a leaf's, which an optimiser may change in place.
     pub trainable: AtomicBool,
+    /// When one last did, in the time of the graph's nodes. Zero stands for never.
+    pub changed_at: AtomicU64,
 }
 
 impl Storage {
@@ -23,7 +25,7 @@ impl Storage {
     pub fn new(device: &Device, bytes: u64, lifetime: Lifetime) -> Result<Self> {
         let state = &mut *device.lock();
         let block = state.pool.acquire(&mut *state.backend, bytes, lifetime)?;
-        Ok(Self { device: device.clone(), block, trainable: false.into() })
+        Ok(Self { device: device.clone(), block, trainable: false.into(), changed_at: 0.into() })
     }
 
     pub fn device(&self) -> &Device {
@@ -50,19 +52,24 @@ impl Storage {
     /// Submits a read of the first `bytes`, a multiple of four, ahead of all later work.
     #[cfg(feature = "models")]
     pub fn begin_read(&self, bytes: u64) -> Result<crate::BoxFuture<'static, Result<Vec<u8>>>> {
-        self.device.readback(Some(Range { buffer: self.id(), offset: 0, bytes }))
+        self.device.readback(Range { buffer: self.id(), offset: 0, bytes })
+    }
+
+    /// As `begin_read`, for a future that is polled only now and then, and so could not time a trial of the tuner.
+    pub fn peek(&self, bytes: u64) -> Result<crate::BoxFuture<'static, Result<Vec<u8>>>> {
+        self.device.fetch(Some(Range { buffer: self.id(), offset: 0, bytes }))
     }
 
     /// Reads any range of bytes, after all queued work.
     pub async fn read(&self, range: std::ops::Range<u64>) -> Result<Vec<u8>> {
         if range.is_empty() {
-            return self.device.readback(None)?.await;
+            return self.peek(0)?.await;
         }
         let mut data = Vec::with_capacity((range.end - range.start) as usize);
         let end = range.end.next_multiple_of(4);
         for offset in (range.start / 4 * 4..end).step_by(READ_SLICE as usize) {
             let slice = Range { buffer: self.id(), offset, bytes: READ_SLICE.min(end - offset) };
-            let bytes = self.device.readback(Some(slice))?.await?;
+            let bytes = self.device.readback(slice)?.await?;
             let wanted = range.start.saturating_sub(offset)..slice.bytes.min(range.end - offset);
             data.extend_from_slice(&bytes[wanted.start as usize..wanted.end as usize]);
         }
@@ -73,6 +80,7 @@ impl Storage {
 impl Drop for Storage {
     fn drop(&mut self) {
         let state = &mut *self.device.lock();
+        state.verdicts.forget(self.block.id);
         state.pool.release(&mut *state.backend, self.block);
     }
 }

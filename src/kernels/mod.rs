@@ -143,6 +143,12 @@ pub(crate) const CEILING_READS: usize = 32;
 pub(crate) const CEILING_CHAINS: usize = 24;
 pub(crate) const CEILING_BLOCK: usize = 512;
 
-/// An optimiser's clock before its first step: this step's gradient scale (negative: skip the step), the
-/// steps skipped, and AdamW's two bias corrections 1 − βᵗ. It lives on the device, which alone knows of skips.
+/// How many of the latest lookups with an index out of range a device can name.
+pub(crate) const LOGGED_LOOKUPS: u32 = 4096;
+
+/// So many skipped steps in a row are an error. The count then starts again.
+pub(crate) const MAX_SKIPS_IN_A_ROW: u32 = 20;
+
+/// An optimiser's clock before its first step: this step's gradient scale (or −n: skip the step, the nth in a row),
+/// the steps skipped, and AdamW's two bias corrections 1 − βᵗ. It lives on the device, which alone knows of skips.
 pub(crate) const STEP_CLOCK: [f32; 4] = [1.0, 0.0, 0.0, 0.0];

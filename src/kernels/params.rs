@@ -52,15 +52,27 @@ ops! {
 }
 
 params! {
-    /// Counters of what only the device can notice. They only ever grow.
+    /// What only the device can notice. The counters only ever grow.
     struct Status {
         overflows: u32,
         skipped_steps: u32,
-        bad_indices: u32,
-        /// One index that was out of range, and the length that it was for.
-        bad_index: u32,
-        bad_index_limit: u32,
         submissions: u32,
+        /// How many launches have found an index out of range, and the serial number of the latest.
+        bad_lookups: u32,
+        last_bad_lookup: u32,
+        /// How often an optimiser has skipped too many steps in a row, and the serial number of the latest.
+        stalls: u32,
+        last_stall: u32,
+        /// Accesses past a buffer's end, which only the crate's own tests count.
+        stray_accesses: u32,
+    }
+
+    /// An entry in the ring of [`LOGGED_LOOKUPS`](super::LOGGED_LOOKUPS) that follows the status.
+    struct BadLookup {
+        serial: u32,
+        /// One index that was out of range, and the length that it was for.
+        index: u32,
+        limit: u32,
     }
 
     /// A contiguous result from up to three strided inputs.
@@ -120,6 +132,8 @@ params! {
         rows: u32,
         /// The whole table's rows.
         total: u32,
+        /// Names this launch if it finds an index out of range. The device sets it.
+        serial: u32,
     }
 
     /// Sliding windows over images. Pairs are (height, width).
@@ -231,6 +245,8 @@ params! {
         seed_low: u32,
         seed_high: u32,
         stream: u32,
+        /// For `begin_step` alone: names this launch if it is one skip too many. The device sets it.
+        serial: u32,
     }
 }
 

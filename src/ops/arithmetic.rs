@@ -49,8 +49,10 @@ impl Tensor {
                 }
             })
             .on_operand(&exponent, move |g| {
-                let log = base.to(DType::F32)?.masked_fill(&base.eq(0)?, 1.0)?.log()?;
-                g.mul(power(&base, e.clone(), wide)?)?.mul(log)
+                // As in PyTorch, a power of zero does not change with an exponent from zero on.
+                let level = map("pow", MapOp::Le, &[0.into(), e.clone()], None)?.where_(&base.eq(0)?, 0)?;
+                let slope = power(&base, e.clone(), wide)?.mul(base.wide(MapOp::Log)?)?;
+                g.mul(slope.masked_fill(&level, 0.0)?)
             });
         Ok(rules.attach(power(self, exponent, None)?))
     }

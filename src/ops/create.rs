@@ -25,13 +25,25 @@ impl Device {
     }
 
     /// `start`, `start + step`, … up to but without `end`.
+    ///
+    /// On a handle from [`with_dtype`](Self::with_dtype), the values are rounded to its type. On any other it is
+    /// an error if the type cannot hold them, as bf16 cannot hold 257. Fractions that no float holds, such as
+    /// tenths, may be off by up to a tenth of the step.
     pub fn arange(&self, start: f64, end: f64, step: f64) -> Result<Tensor> {
         let count = ((end - start) / step).ceil();
+        let got = || format!("{} to {} by {}", Decimal(start), Decimal(end), Decimal(step));
         if !(count >= 0.0 && count.is_finite() && step.is_finite()) {
-            let got = format!("{} to {} by {}", Decimal(start), Decimal(end), Decimal(step));
-            return Err(Error::argument("arange", "a finite step that leads from the start to the end", got));
+            return Err(Error::argument(
+                "arange",
+                "a finite step that leads from the start to the end",
+                got(),
+            ));
         }
         let (a, b) = if self.dtype().is_float() {
+            if !self.dtype_is_named() && !holds_range(self.dtype(), start, step, count) {
+                let expected = format!("values that {} holds, or a `dtype` such as f32 or u32", self.dtype());
+                return Err(Error::dtype("arange", expected, got()));
+            }
             ((start as f32).to_bits(), (step as f32).to_bits())
         } else {
             whole("arange", start + step * (count - 1.0).max(0.0))?;
@@ -76,6 +88,24 @@ impl Device {
         let y = Tensor::empty(op, self, shape, self.dtype())?;
         y.compute(op, Kernel::Fill(function, Fill { len: y.numel() as u32, ..p }), &[], &[]).map(|()| y)
     }
+}
+
+/// Whether the float type `dtype` holds `count` values from `start` on, `step` apart.
+fn holds_range(dtype: DType, start: f64, step: f64, count: f64) -> bool {
+    let holds = |dtype: DType, value: f64| f64::from(dtype.round(value as f32)) == value;
+    let is_binary = |value: f64| value.fract() == 0.0 || holds(DType::F32, value);
+    // The largest values lie at the ends, and of two neighbours one has the lowest bit that any value has.
+    let mut ends = [0.0, 1.0, count - 2.0, count - 1.0].into_iter().filter(|i| (0.0..count).contains(i));
+    if is_binary(start) && is_binary(step) {
+        // The kernel takes the product in f32.
+        return ends
+            .all(|i| holds(DType::F32, i) && holds(DType::F32, i * step) && holds(dtype, start + i * step));
+    }
+    ends.all(|i| {
+        let bits = dtype.encode((start + i * step).abs() as f32);
+        let spacing = dtype.decode(bits + 1) - dtype.decode(bits);
+        f64::from(spacing) / 2.0 <= step.abs() / 10.0
+    })
 }
 
 fn fits_f32(value: f64) -> bool {

@@ -1,4 +1,4 @@
-//! Looks values up by index. An index out of range is an error at the next readback.
+//! Looks values up by index. An index out of range is an error when the result is read.
 
 use crate::kernels::{Gather, Kernel};
 use crate::layout::{around, resolve_axis};
@@ -7,8 +7,8 @@ use crate::{DType, Result, Tensor};
 /// How many indices one pass of `scatter_add` compares with each other.
 const SCATTER_PASS: u32 = 256;
 
-/// Lookups by u32 indices. An index out of range is never clamped: the next readback fails with
-/// [`Error::Index`](crate::Error::Index).
+/// Lookups by u32 indices. An index out of range is never clamped: every read of the result, and of what is
+/// computed from it, fails with [`Error::Index`](crate::Error::Index).
 impl Tensor {
     /// The slices along `axis` that the vector `indices` names.
     pub fn index_select(&self, axis: isize, indices: &Self) -> Result<Self> {
@@ -83,6 +83,7 @@ impl Tensor {
             first: 0,
             rows,
             total: rows,
+            ..Gather::default()
         };
         let (indices, source) = (indices.compact(op)?, self.shape().to_vec());
         y.compute(op, Kernel::Gather(p), &[Some(&self.compact(op)?), Some(&indices)], &[])?;

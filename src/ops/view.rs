@@ -102,15 +102,14 @@ impl Tensor {
         Ok(self.view(self.layout().permuted(&order)).with_rule(self, move |g| g.permute(&inverse)))
     }
 
-    /// A view of `start..end` along `axis`. Negative bounds count from the end; a bound past it is an error.
+    /// A view of `start..end` along `axis`, as Python slices: negative bounds count from the end, a bound past an
+    /// edge stops at it, and a start after the end gives an empty tensor.
     pub fn slice(&self, axis: isize, start: isize, end: isize) -> Result<Self> {
         let axis = resolve_axis("slice", axis, self.dim())?;
-        let len = self.shape()[axis] as isize;
-        let [from, to] = [start, end].map(|bound| if bound < 0 { bound + len } else { bound });
-        if !(0 <= from && from <= to && to <= len) {
-            return Err(Error::index("slice", format!("a range within 0..{len}"), format!("{start}..{end}")));
-        }
-        Ok(self.narrow(axis, from as usize, (to - from) as usize))
+        let len = self.shape()[axis];
+        let place =
+            |bound: isize| if bound < 0 { len.saturating_add_signed(bound) } else { len.min(bound as usize) };
+        Ok(self.narrow(axis, place(start), place(end).saturating_sub(place(start))))
     }
 
     /// `slice`, for bounds that are known to be right.

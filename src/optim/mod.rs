@@ -1,17 +1,20 @@
-//! SGD and AdamW. A step never waits for the device.
+//! SGD and AdamW. Steps are queued like any other op.
 
 mod options;
 mod schedule;
+mod watch;
 
 pub use options::{AdamWOptions, Rounding, SgdOptions};
 pub use schedule::Schedule;
+use watch::Watch;
 
 use crate::decimal::Decimal;
 use crate::kernels::{Kernel, STEP_CLOCK, Step};
 use crate::{DType, Error, Gradients, Result, Tensor};
 
-/// The layout of [`Optimizer::state`].
-const STATE_VERSION: u32 = 1;
+/// The layout of [`Optimizer::state`]. Its u32 tensor `optimizer` holds this and the steps; since version 2, the
+/// low and the high word of an f64 learning rate follow if one was set.
+const STATE_VERSION: u32 = 2;
 /// The names of a parameter's f32 tensors, in the order that the `step` kernel binds them.
 const SLOTS: [&str; 3] = ["master", "first", "second"];
 
@@ -23,6 +26,8 @@ struct Parameter {
 /// Updates tensors from [`Tensor::with_grad`] in place, so every clone and view of them sees the change.
 ///
 /// A step is skipped on the device, and counted, if its gradients are not all finite or their norm is past 1.8e19.
+/// Twenty such steps in a row are an [`Error::Overflow`], from the last of them. A browser cannot wait for its GPU,
+/// so there it comes from a later step, or from the next read of what was computed from the parameters.
 ///
 /// ```
 /// # pollster::block_on(async {
@@ -40,11 +45,14 @@ struct Parameter {
 pub struct Optimizer {
     parameters: Vec<Parameter>,
     settings: Step,
-    learning_rate: f64,
+    /// The options' rate, and one that was set in its place.
+    first_rate: f64,
+    set_rate: Option<f64>,
     schedule: Schedule,
     /// Calls of `step`, skipped ones too.
     steps: u32,
     clock: Tensor,
+    watch: Watch,
 }
 
 impl Optimizer {
@@ -110,7 +118,16 @@ impl Optimizer {
         };
         let parameters = weights.iter().enumerate().map(parameter).collect::<Result<_>>()?;
         let clock = wide.from_bits(&STEP_CLOCK.map(f32::to_bits), &[STEP_CLOCK.len()], DType::F32)?;
-        Ok(Self { parameters, settings, learning_rate, schedule, steps: 0, clock })
+        Ok(Self {
+            parameters,
+            settings,
+            first_rate: learning_rate,
+            set_rate: None,
+            schedule,
+            steps: 0,
+            clock,
+            watch: Watch::default(),
+        })
     }
 
     /// Queues one update of every parameter. A parameter without a gradient is an error, and then none changes.
@@ -131,17 +148,19 @@ impl Optimizer {
             weight.mark_changed();
         }
         self.steps = self.steps.saturating_add(1);
-        Ok(())
+        self.watch.after_step(&self.clock)
     }
 
     /// The rate of the next step, after the schedule.
     pub fn learning_rate(&self) -> f64 {
-        self.learning_rate * self.schedule.factor(self.steps)
+        self.set_rate.unwrap_or(self.first_rate) * self.schedule.factor(self.steps)
     }
 
-    /// Sets the rate that the schedule scales.
+    /// Sets the rate that the schedule scales. It becomes a part of the [`state`](Self::state).
     pub fn set_learning_rate(&mut self, learning_rate: f64) -> Result<()> {
-        amount("learning rate", learning_rate).map(|_| self.learning_rate = learning_rate)
+        amount("learning rate", learning_rate)?;
+        self.set_rate = Some(learning_rate);
+        Ok(())
     }
 
     #[cfg(all(feature = "models", not(target_arch = "wasm32")))]
@@ -167,7 +186,11 @@ impl Optimizer {
 
     /// As `state`, without the copy: the next step changes these tensors.
     pub(crate) fn live_state(&self) -> Result<Vec<(String, Tensor)>> {
-        let header = self.clock.home().indices(&[STATE_VERSION, self.steps], &[2])?;
+        let mut header = vec![STATE_VERSION, self.steps];
+        if let Some(bits) = self.set_rate.map(f64::to_bits) {
+            header.extend([bits as u32, (bits >> 32) as u32]);
+        }
+        let header = self.clock.home().indices(&header, &[header.len()])?;
         let tensors = self.tensors().map(|(name, tensor)| (name, tensor.detach()));
         Ok(std::iter::once(("optimizer".to_owned(), header)).chain(tensors).collect())
     }
@@ -180,12 +203,24 @@ impl Optimizer {
             let found = state.iter().rfind(|saved| saved.0 == name).map(|saved| &saved.1);
             found.ok_or_else(|| Error::argument(OP, format!("a tensor {name:?}"), "none"))
         };
-        let steps = match find("optimizer")?.to_bits::<u32>().await?[..] {
-            [STATE_VERSION, steps] => steps,
+        let (steps, set_rate) = match find("optimizer")?.to_bits::<u32>().await?[..] {
+            // Version 1 does not say whether a rate was set, so the present one stays.
+            [1, steps] => (steps, self.set_rate),
+            [STATE_VERSION, steps] => (steps, None),
+            [STATE_VERSION, steps, low, high] => {
+                (steps, Some(f64::from_bits(u64::from(high) << 32 | u64::from(low))))
+            }
             ref other => {
-                return Err(Error::argument(OP, format!("version {STATE_VERSION}"), format!("{other:?}")));
+                return Err(Error::argument(
+                    OP,
+                    format!("version 1 to {STATE_VERSION}"),
+                    format!("{other:?}"),
+                ));
             }
         };
+        if let Some(rate) = set_rate {
+            amount("learning rate", rate)?;
+        }
         let mut pairs = Vec::new();
         for (name, tensor) in self.tensors() {
             let source = find(&name)?;
@@ -210,6 +245,8 @@ impl Optimizer {
             tensor.mark_changed();
         }
         self.steps = steps;
+        self.set_rate = set_rate;
+        self.watch = Watch::default();
         Ok(())
     }
 

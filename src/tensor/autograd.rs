@@ -5,27 +5,42 @@
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread::LocalKey;
 
 use super::Tensor;
 use crate::{DType, Error, Result};
 
 thread_local! {
     static RECORDING: Cell<bool> = const { Cell::new(true) };
+    /// While a node's rules run, its id. What they read must not have changed since.
+    static REPLAYED: Cell<u64> = const { Cell::new(u64::MAX) };
+}
+
+/// The graph's time: a number above every earlier one, and above zero.
+fn now() -> u64 {
+    static CLOCK: AtomicU64 = AtomicU64::new(1);
+    CLOCK.fetch_add(1, Relaxed)
+}
+
+fn outdated() -> Error {
+    let got = "one from before an optimiser's step; compute the loss again";
+    Error::argument("backward", "a loss of the current weights", got)
 }
 
 /// Runs `work` without recording gradients on this thread.
 pub fn no_grad<T>(work: impl FnOnce() -> T) -> T {
-    with_recording(false, work)
+    with_local(&RECORDING, false, work)
 }
 
-fn with_recording<T>(on: bool, work: impl FnOnce() -> T) -> T {
-    struct Restore(bool);
-    impl Drop for Restore {
+/// Runs `work` with `local` set to `value`, and restores it afterwards, also after a panic.
+fn with_local<V: Copy, T>(local: &'static LocalKey<Cell<V>>, value: V, work: impl FnOnce() -> T) -> T {
+    struct Restore<V: Copy + 'static>(&'static LocalKey<Cell<V>>, V);
+    impl<V: Copy> Drop for Restore<V> {
         fn drop(&mut self) {
-            RECORDING.set(self.0);
+            self.0.set(self.1);
         }
     }
-    let _restore = Restore(RECORDING.replace(on));
+    let _restore = Restore(local, local.replace(value));
     work()
 }
 
@@ -125,7 +140,7 @@ pub fn checkpoint(
             false => input.clone(),
         };
         let leaves: Vec<_> = inputs.iter().map(leaf).collect();
-        let found = with_recording(true, || forward(&leaves))?.propagate(gradient.clone())?;
+        let found = with_local(&RECORDING, true, || forward(&leaves))?.propagate(gradient.clone())?;
         let of_leaf = |leaf: &Tensor| match found.find(leaf) {
             Some(gradient) => Ok(gradient.clone()),
             None => leaf.home().with_dtype(DType::F32).zeros(leaf.shape()),
@@ -233,10 +248,12 @@ impl Tensor {
         Ok(found)
     }
 
-    /// Whether it is a leaf or a view of one, and so an optimiser may change its values.
+    /// The values as they are now, for a read in several slices. While that waits for a GPU, JavaScript can run
+    /// an optimiser's step, so a leaf or a view of one is copied. The CPU never lets go of the thread.
     #[cfg(all(feature = "js", not(feature = "models"), target_arch = "wasm32"))]
-    pub(crate) fn may_change(&self) -> bool {
-        self.0.storage.trainable.load(Relaxed)
+    pub(crate) fn snapshot(&self, op: &'static str) -> Result<Self> {
+        let may_change = self.home().is_gpu() && self.0.storage.trainable.load(Relaxed);
+        if may_change { self.copied(op, self.dtype()) } else { Ok(self.detach()) }
     }
 
     pub(crate) fn is_leaf(&self) -> bool {
@@ -251,6 +268,13 @@ impl Tensor {
     /// Notes that this leaf was changed in place, which outdates the graphs that were built on it.
     pub(crate) fn mark_changed(&self) {
         self.0.node.iter().for_each(|node| _ = node.version.fetch_add(1, Relaxed));
+        self.0.storage.changed_at.store(now(), Relaxed);
+    }
+
+    /// Fails if a gradient rule reads this tensor, and its buffer has changed since the rule was recorded. Edges
+    /// cannot tell that of a tensor outside the graph, such as a detached weight.
+    pub(super) fn check_unchanged(&self) -> Result<()> {
+        if self.0.storage.changed_at.load(Relaxed) > REPLAYED.get() { Err(outdated()) } else { Ok(()) }
     }
 
     /// Attaches the rule of an op that has one input.
@@ -263,9 +287,7 @@ impl Tensor {
     }
 
     fn with_node(mut self, edges: Vec<Edge>, backward: Option<Backward>) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let id = NEXT_ID.fetch_add(1, Relaxed);
-        let node = Node { id, version: AtomicU64::new(0), dtype: self.dtype(), edges, backward };
+        let node = Node { id: now(), version: AtomicU64::new(0), dtype: self.dtype(), edges, backward };
         Arc::make_mut(&mut self.0).node = Some(Arc::new(node));
         self
     }
@@ -281,10 +303,12 @@ impl Tensor {
                     leaves.push(reached);
                     continue;
                 };
-                for (edge, share) in reached.node.edges.iter().zip(backward(&reached.gradient)?) {
+                // A checkpoint's second run makes new nodes, which stand for its own older one.
+                let recorded = reached.node.id.min(REPLAYED.get());
+                let shares = with_local(&REPLAYED, recorded, || backward(&reached.gradient))?;
+                for (edge, share) in reached.node.edges.iter().zip(shares) {
                     if edge.input.version.load(Relaxed) != edge.version {
-                        let got = "one from before an optimiser's step; compute the loss again";
-                        return Err(Error::argument("backward", "a loss of the current weights", got));
+                        return Err(outdated());
                     }
                     let gradient = share.sum_to(&edge.shape)?;
                     match place(&pending, &edge.input) {

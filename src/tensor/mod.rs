@@ -67,7 +67,7 @@ impl Tensor {
 
     /// The device, as a handle that creates tensors of this one's type.
     pub fn device(&self) -> Device {
-        self.home().with_dtype(self.dtype())
+        self.home().defaulting_to(self.dtype())
     }
 
     pub(crate) fn layout(&self) -> &Layout {
@@ -142,6 +142,9 @@ impl Tensor {
         if inputs.iter().chain(more_outputs).flatten().any(|tensor| !tensor.home().is(self.home())) {
             return Err(Error::argument(op, "tensors on one device", "tensors on two"));
         }
+        for input in inputs.iter().flatten() {
+            input.check_unchanged()?;
+        }
         if self.numel() == 0 {
             return Ok(());
         }
@@ -149,6 +152,6 @@ impl Tensor {
             slot.map(|tensor| Binding { buffer: tensor.0.storage.id(), dtype: tensor.dtype() })
         };
         let outputs = std::iter::once(bind(&Some(self))).chain(more_outputs.iter().map(bind));
-        self.home().run(&Launch::new(kernel, inputs.iter().map(bind), outputs))
+        self.home().run(Launch::new(kernel, inputs.iter().map(bind), outputs))
     }
 }

@@ -60,7 +60,7 @@ impl Device {
     }
 }
 
-/// Reading back. Each waits for the device, and reports what it noticed since the last readback.
+/// Reading back. Each waits for the device, and fails if the values come from an index out of range.
 impl Tensor {
     /// The values in row-major order, as f32. Widening is exact; a u32 above 2^24 is rounded.
     pub async fn to_vec(&self) -> Result<Vec<f32>> {
@@ -93,6 +93,11 @@ impl Tensor {
     #[cfg(feature = "models")]
     pub(crate) fn begin_read(&self) -> Result<crate::BoxFuture<'static, Result<Vec<u8>>>> {
         self.0.storage.begin_read((self.numel() * self.dtype().size()) as u64)
+    }
+
+    /// As `begin_read`, for a future that is polled only now and then.
+    pub(crate) fn peek(&self) -> Result<crate::BoxFuture<'static, Result<Vec<u8>>>> {
+        self.0.storage.peek((self.numel() * self.dtype().size()) as u64)
     }
 
     /// Writes into a new contiguous tensor from value `at` on, rounding `bytes` if they are of another type.

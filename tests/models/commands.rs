@@ -256,11 +256,11 @@ fn without_a_driver_auto_falls_back_aloud_and_gpu_fails() {
     };
     let output = generate("auto").output().unwrap();
     assert_eq!(
-        String::from_utf8_lossy(&output.stderr).matches("running on the CPU: no GPU adapter").count(),
+        String::from_utf8_lossy(&output.stderr).matches("No GPU was found, so this runs on the CPU.").count(),
         1
     );
     let device = json_of(output)["device"].take();
-    assert!(device["backend"] == "cpu" && device["fallback"].as_str().unwrap().contains("no GPU adapter"));
+    assert!(device["backend"] == "cpu" && device["fallback"].as_str().unwrap().contains("No GPU was found"));
 
     assert_fails(&mut generate("gpu"), &["no GPU adapter"]);
     let output = generate("cpu").output().unwrap();

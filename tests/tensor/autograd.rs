@@ -84,6 +84,41 @@ fn a_graph_from_before_a_step_is_refused() {
 }
 
 #[test]
+fn a_graph_that_holds_a_changed_weight_outside_itself_is_refused() {
+    on_both(async |device| {
+        let w = device.full(&[1, 1], 3.0)?.with_grad()?;
+        let x = device.full(&[1, 1], 2.0)?.with_grad()?;
+        let mut optimizer = Optimizer::sgd(&[&w], &SgdOptions::default().learning_rate(1.0))?;
+        let holding = || {
+            let captured = w.detach();
+            Ok::<_, Error>([
+                x.mul(w.detach())?,
+                x.matmul(&w.detach().transpose(0, 1)?)?,
+                x.mul(no_grad(|| w.reshape(&[1]))?)?,
+                checkpoint(&[&x, &w.detach()], |inputs| inputs[0].mul(&inputs[1]))?,
+                checkpoint(&[&x], move |inputs| inputs[0].mul(&captured))?,
+            ])
+        };
+        // These gradients need nothing of the weight's buffer, as in PyTorch.
+        let (sum, copy) = (x.add(w.detach())?, x.mul(w.detach().mul(1)?)?);
+        let (before_step, state) = (holding()?, optimizer.state()?);
+        optimizer.step(&w.sum(None)?.backward()?)?;
+        let before_load = holding()?;
+        for loss in &before_load {
+            assert_eq!(loss.backward()?.get(&x)?.item().await?, 2.0);
+        }
+        let is_refused =
+            |loss: &Tensor| loss.backward().unwrap_err().to_string().contains("before an optimiser's step");
+        assert!(before_step.iter().all(is_refused));
+        assert_eq!(sum.backward()?.get(&x)?.item().await?, 1.0);
+        assert_eq!(copy.backward()?.get(&x)?.item().await?, 3.0);
+        optimizer.load_state(&state).await?;
+        assert!(before_load.iter().all(is_refused));
+        Ok(())
+    });
+}
+
+#[test]
 fn a_deep_graph_needs_no_deep_stack() {
     for device in devices() {
         let x = vector(device, &[3.0]).unwrap().with_grad().unwrap();

@@ -24,7 +24,6 @@ fn a_message_has_the_op_what_it_expected_and_what_it_got() -> Result<()> {
     let message = |result: Result<Tensor>| result.unwrap_err().to_string();
     assert_eq!(message(x.matmul(&x)), "matmul: expected [.., m, k] and [.., k, n], got [2, 3] and [2, 3]");
     assert_eq!(message(x.sum(2)), "sum: expected an axis from -2 to 1, got 2");
-    assert_eq!(message(x.slice(1, 1, 4)), "slice: expected a range within 0..3, got 1..4");
     assert_eq!(message(x.gt(0)?.exp()), "exp: expected bf16, f16 or f32 (cast with `to`), got u32");
     Ok(())
 }
@@ -64,7 +63,6 @@ fn wrong_shapes_axes_and_types_are_refused_at_once() {
             scalar.sum(0) => Axis "sum" "scalar",
             x.transpose(0, 2) => Axis "transpose" "2",
             x.permute(&[0, 0]) => Axis "permute" "[0, 0]",
-            x.slice(0, 2, 1) => Index "slice" "2..1",
 
             ids.add(1) => DType "add" "u32",
             ids.sum(None) => DType "sum" "u32",
@@ -119,36 +117,6 @@ fn tensors_on_two_devices_do_not_mix() -> Result<()> {
         Optimizer::sgd(&[&a.with_grad()?, &b.with_grad()?], &SgdOptions::default()) => Argument "optimizer" "1",
     }
     Ok(())
-}
-
-#[test]
-fn an_index_out_of_range_fails_the_next_readback_only() {
-    in_private(
-        |options| options,
-        async |device| {
-            let table = device.ones(&[2, 3])?.with_grad()?;
-            for bad in [3, u32::MAX] {
-                let ids = device.indices(&[1, bad], &[2])?;
-                for (i, limit) in [2, 3, 3, 3].into_iter().enumerate() {
-                    let y = match i {
-                        0 => table.embedding(&ids)?,
-                        1 => table.index_select(1, &ids)?,
-                        2 => table.gather(1, &ids.unsqueeze(1)?)?,
-                        _ => table.cross_entropy(&ids, Some(0))?,
-                    };
-                    y.sum(None)?.backward()?;
-                    let error = y.to_vec().await.unwrap_err();
-                    assert!(matches!(error, Error::Index { .. }));
-                    assert!(
-                        error.to_string().ends_with(&format!("expected indices below {limit}, got {bad}")),
-                        "{error}"
-                    );
-                    assert_eq!(table.sum(None)?.item().await?, 6.0);
-                }
-            }
-            Ok(())
-        },
-    );
 }
 
 #[test]

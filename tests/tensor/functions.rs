@@ -6,7 +6,7 @@ use std::f64::consts::{FRAC_2_SQRT_PI, PI, SQRT_2};
 use brainfloat::{DType, Gelu, Result, Tensor};
 
 use crate::common::everywhere;
-use crate::support::{F32_ERROR, gradient, step};
+use crate::support::{F32_ERROR, gradient, on_both, step};
 
 /// Below this a result may be flushed to zero, as it or one of its factors is subnormal.
 const FLUSHED: f64 = 1e-33;
@@ -136,7 +136,6 @@ fn nan_passes_through_every_function() {
     });
 }
 
-/// WGSL does not promise these. A failure here is an adapter on which `docs/numerics.md` does not hold.
 #[test]
 fn zeros_infinities_and_negative_arguments_follow_ieee() {
     everywhere(async |device| {
@@ -170,6 +169,45 @@ fn powers_and_quotients_of_special_values_follow_ieee() {
                 let close = want.is_finite() && excess(device.dtype(), got, want, 0.0) <= 1.0;
                 if !(close || f64::from(got) == want || (got.is_nan() && want.is_nan())) {
                     faults.push(format!("{name}({a}, {b}) is {got}, not {want}"));
+                }
+            }
+        }
+        assert!(faults.is_empty(), "{}", faults.join("\n"));
+        Ok(())
+    });
+}
+
+/// WGSL may flush a subnormal argument, and promises no quotient for a divisor past 2^126.
+#[test]
+fn the_ends_of_f32_are_within_each_domain() {
+    type Pair = (&'static str, fn(&Tensor, &Tensor) -> Result<Tensor>, fn(f64, f64) -> f64);
+    let ops: [Pair; 8] = [
+        ("log", |a, _| a.log(), |a, _| a.ln()),
+        ("sqrt", |a, _| a.sqrt(), |a, _| a.sqrt()),
+        ("rsqrt", |a, _| a.rsqrt(), |a, _| 1.0 / a.sqrt()),
+        ("exp", |a, _| a.exp(), |a, _| a.exp()),
+        ("floor", |a, _| a.floor(), |a, _| a.floor()),
+        ("sigmoid", |a, _| a.sigmoid(), |a, _| sigmoid(a)),
+        ("div", |a, b| a.div(b), |a, b| a / b),
+        ("pow", |a, b| a.pow(b), f64::powf),
+    ];
+    let sizes = [1e-45, 3e-40, f32::MIN_POSITIVE, 0.5, 1.0001, 88.7, 88.8, 1e4, 2e38, f32::MAX];
+    let values = [sizes, sizes.map(|size| -size)].concat();
+    let pairs: Vec<_> = values.iter().flat_map(|&a| values.iter().map(move |&b| [a, b])).collect();
+    on_both(async |device| {
+        let both = device.with_dtype(DType::F32).tensor(pairs.as_flattened(), &[pairs.len(), 2])?;
+        let mut faults = Vec::new();
+        for (name, op, exact) in ops {
+            let results = op(&both.slice(1, 0, 1)?, &both.slice(1, 1, 2)?)?.to_vec().await?;
+            for (&[a, b], got) in pairs.iter().zip(results) {
+                let want = exact(a.into(), b.into());
+                let right = match want as f32 {
+                    rounded if rounded.is_nan() => got.is_nan(),
+                    rounded if rounded.is_infinite() => got == rounded,
+                    _ => got.is_finite() && excess(DType::F32, got, want, 0.0) <= 1.0,
+                };
+                if !right {
+                    faults.push(format!("{name}({a:e}, {b:e}) is {got:e}, not {want:e}"));
                 }
             }
         }

@@ -9,6 +9,7 @@ mod support;
 mod autograd;
 mod errors;
 mod functions;
+mod lookups;
 mod numbers;
 mod optimizers;
 mod packing;

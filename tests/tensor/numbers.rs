@@ -1,6 +1,6 @@
 //! Rounding, accumulation and special values, on inputs that have broken similar software.
 
-use brainfloat::{AttentionOptions, DType, Gelu, Tensor};
+use brainfloat::{AttentionOptions, DType, Error, Gelu, Tensor};
 use half::{bf16, f16};
 
 use crate::common::everywhere;
@@ -236,7 +236,6 @@ fn nan_and_infinity_are_told_by_their_bits() {
     });
 }
 
-/// WGSL does not promise this. A failure here is an adapter on which `docs/numerics.md` does not hold.
 #[test]
 fn infinity_survives_arithmetic() {
     everywhere(async |device| {
@@ -296,6 +295,46 @@ fn ignored_labels_count_for_nothing() {
         );
         assert!(loss([u32::MAX; 2])(&logits)?.item().await?.is_nan());
         assert_eq!(gradient(&logits, loss([u32::MAX; 2])).await?, [0.0; 8]);
+        Ok(())
+    });
+}
+
+#[test]
+fn arange_rounds_only_to_a_type_that_was_named() {
+    on_both(async |device| {
+        for [start, end, step] in
+            [[0.0, 257.0, 1.0], [-4.0, 4.0, 0.0625], [4096.0, 0.0, -64.0], [1e6, 1e6, 1.0]]
+        {
+            let expected: Vec<_> =
+                (0..((end - start) / step) as usize).map(|i| (start + i as f64 * step) as f32).collect();
+            assert_eq!(device.arange(start, end, step)?.to_vec().await?, expected);
+        }
+        let tenths: Vec<_> = (0..10).map(|i| f64::from(i) / 10.0).collect();
+        compare(&device.arange(0.0, 1.0, 0.1)?, &tenths).await.unwrap();
+
+        let handles = [device.clone(), device.ones(&[1])?.device()];
+        for [start, end, step] in [
+            [0.0, 1000.0, 1.0],
+            [0.0, 259.0, 1.0],
+            [257.0, 258.0, 1.0],
+            [-1001.0, 0.0, 500.0],
+            [0.5, 200.0, 1.0],
+            [0.0, 1.0, 0.001],
+            [0.1, 1e39, 3e38],
+        ] {
+            for handle in &handles {
+                let error = handle.arange(start, end, step).unwrap_err();
+                assert!(
+                    matches!(error, Error::DType { .. }) && error.to_string().contains("`dtype`"),
+                    "{error}"
+                );
+            }
+        }
+        let wide = device.with_dtype(DType::F32).ones(&[1])?.device();
+        assert!(wide.arange(16_777_215.0, 16_777_218.0, 1.0).is_err());
+        assert_eq!(wide.arange(1000.0, 1002.0, 1.0)?.to_vec().await?, [1000.0, 1001.0]);
+        let named = device.with_dtype(DType::BF16);
+        assert_eq!(named.arange(256.0, 260.0, 1.0)?.to_vec().await?, [256.0, 256.0, 258.0, 260.0]);
         Ok(())
     });
 }

@@ -120,6 +120,58 @@ fn a_gradient_that_is_not_finite_skips_the_whole_step() {
     );
 }
 
+#[test]
+fn twenty_skipped_steps_in_a_row_are_an_error() {
+    in_private(
+        |options| options,
+        async |device| {
+            let (good, nan) = (vector(device, &[1.0])?, vector(device, &[f32::NAN])?);
+            // A run of skips may begin anywhere between two looks at the clock.
+            for healthy in 0..12 {
+                let w = vector(device, &[100.0])?.with_grad()?;
+                let mut optimizer = Optimizer::sgd(&[&w], &SgdOptions::default().learning_rate(1.0))?;
+                let mut run =
+                    |gradient, steps| (0..steps).try_for_each(|_| descend(&mut optimizer, &[(&w, gradient)]));
+                run(&good, healthy)?;
+                for _ in 0..2 {
+                    run(&nan, 19)?;
+                    let error = run(&nan, 1).unwrap_err();
+                    assert!(matches!(error, Error::Overflow { .. }), "{error}");
+                    assert!(error.to_string().contains("20 steps in a row"), "{error}");
+                }
+                for _ in 0..2 {
+                    run(&nan, 19)?;
+                    run(&good, 1)?;
+                }
+                assert_eq!(w.item().await?, 98.0 - healthy as f32);
+                assert_eq!(optimizer.skipped_steps().await?, 78);
+            }
+            Ok(())
+        },
+    );
+}
+
+#[test]
+fn a_state_keeps_a_rate_that_was_set() {
+    on_both(async |device| {
+        let (one, w) = (device.ones(&[1])?, device.with_dtype(DType::F32).ones(&[1])?.with_grad()?);
+        let sgd = |rate| Optimizer::sgd(&[&w], &SgdOptions::default().learning_rate(rate));
+        let mut first = sgd(0.5)?;
+        let unset = first.state()?;
+        first.set_learning_rate(0.1)?;
+
+        let mut second = sgd(0.25)?;
+        second.load_state(&first.state()?).await?;
+        assert_eq!(second.learning_rate(), 0.1);
+        descend(&mut second, &[(&w, &one)])?;
+        compare(&w, &[0.9]).await.unwrap();
+        // The options are no part of a state.
+        second.load_state(&unset).await?;
+        assert_eq!(second.learning_rate(), 0.25);
+        Ok(())
+    });
+}
+
 /// A weight under AdamW with a schedule, which between them have every kind of state.
 struct Training {
     weight: Tensor,
@@ -184,7 +236,7 @@ fn a_state_that_does_not_fit_changes_nothing() {
             [&state[..], &[("stray".to_owned(), device.ones(&[1])?)]].concat(),
             with(last, device.ones(&[8])?),
             with(last, device.with_dtype(DType::U32).ones(&[7])?),
-            with(0, device.indices(&[2, 0], &[2])?),
+            with(0, device.indices(&[3, 0], &[2])?),
         ] {
             let error = training.optimizer.load_state(&wrong).await.unwrap_err();
             assert!(matches!(

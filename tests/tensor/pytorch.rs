@@ -211,3 +211,8 @@ fn convolution_and_pooling() {
 fn attention() {
     agree("attention");
 }
+
+#[test]
+fn special_values_and_arguments_outside_a_domain() {
+    agree("special");
+}

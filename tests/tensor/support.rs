@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use brainfloat::{DType, Device, DeviceOptions, Result, Tensor};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::common::{FLOATS, block_on, cpu_options, devices, fixture, gpu_options, open};
 
@@ -31,11 +32,19 @@ pub async fn compare(tensor: &Tensor, expected: &[f64]) -> Result<(), String> {
     if got.len() != expected.len() {
         return Err(format!("{} values in place of {}", got.len(), expected.len()));
     }
-    let largest = expected.iter().fold(0.0, |largest, value| value.abs().max(largest));
+    let largest = expected
+        .iter()
+        .filter(|value| value.is_finite())
+        .fold(0.0, |largest, value| value.abs().max(largest));
     for (i, (&got, &want)) in got.iter().zip(expected).enumerate() {
         let rounding = step(tensor.dtype(), want) / 2.0;
         let allowed = if tensor.dtype().is_float() { rounding + F32_ERROR * largest } else { 0.0 };
-        if got.is_nan() || (f64::from(got) - want).abs() > allowed {
+        let right = match want {
+            _ if want.is_nan() => got.is_nan(),
+            _ if want.is_infinite() => f64::from(got) == want,
+            _ => (f64::from(got) - want).abs() <= allowed,
+        };
+        if !right {
             return Err(format!("value {i} is {got}, not {want} ± {allowed:.1e}"));
         }
     }
@@ -93,12 +102,17 @@ pub fn is_cpu(device: &Device) -> bool {
 pub struct Array {
     pub shape: Vec<usize>,
     pub float: bool,
-    values: Vec<Option<f64>>,
+    values: Vec<Value>,
 }
 
 impl Array {
     pub fn values(&self) -> Vec<f64> {
-        self.values.iter().map(|value| value.unwrap_or(f64::NEG_INFINITY)).collect()
+        let number = |value: &Value| match value {
+            Value::Null => f64::NEG_INFINITY,
+            Value::String(name) => name.parse().unwrap(),
+            _ => value.as_f64().unwrap(),
+        };
+        self.values.iter().map(number).collect()
     }
 
     pub fn upload(&self, device: &Device) -> Result<Tensor> {

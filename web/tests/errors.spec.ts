@@ -52,6 +52,110 @@ test("errors have a class and a code, and name the cause", async ({ page }) => {
   });
 });
 
+test("a missing, wrong or surplus argument is named", async ({ page }) => {
+  const messages = await page.evaluate(async () => {
+    const device = await openDevice();
+    const x = device.ones([2, 3]);
+    const calls: [object, string, ...unknown[]][] = [
+      [x, "slice", 1, 1],
+      [x, "sum", 1, 1],
+      [x, "sum", 1, { keepDims: true }],
+      [x, "mean", [0, 1]],
+      [x, "var", 1, "1"],
+      [x, "leakyRelu", true],
+      [device, "arange", 5],
+      [device, "arange", 0, 5, { dtype: "f32" }],
+      [device, "ones", [1], { requiresGrad: 1 }],
+      [x, "slice", 1, 0, 3, 2],
+      [x, "reshape", [6], 1],
+      [x, "relu", true],
+      [x, "toArray", 0],
+      [device, "zeros", [2], {}, 3],
+    ];
+    const failures = calls.map(([subject, name, ...rest]) =>
+      caught(() => Reflect.apply(Reflect.get(subject, name) as () => unknown, subject, rest)),
+    );
+    return (await Promise.all(failures)).map(({ message }) => message);
+  });
+  expect(messages).toEqual([
+    "slice: expected `end` to be an integer or an infinity, got undefined",
+    "sum: expected `keepdim` to be true or false, got 1",
+    'sum: expected known options, got "keepDims"',
+    "mean: expected `axis` to be a 32-bit integer, got [0, 1]",
+    'var: expected `correction` to be a 32-bit integer from 0 on, got "1"',
+    "leakyRelu: expected `negativeSlope` to be a number, got true",
+    "arange: expected `end` to be a number, got undefined",
+    "arange: expected `step` to be a number, got object",
+    "ones: expected `requiresGrad` to be true or false, got 1",
+    "slice: expected no argument 4, as it takes 3, got 2",
+    "reshape: expected no argument 2, as it takes 1, got 1",
+    "relu: expected no argument 1, as it takes 0, got true",
+    "toArray: expected no argument 1, as it takes 0, got 0",
+    "zeros: expected no argument 3, as it takes 2, got 3",
+  ]);
+});
+
+test("a bad index fails every read of what came from it, and no other", async ({ page }) => {
+  const got = await page.evaluate(async () => {
+    const device = await openDevice();
+    const table = device.tensor([[5], [7]]);
+    const lookUp = (index: number) => table.embedding(device.tensor(Uint32Array.of(index)));
+    const [bad, good, worse] = [lookUp(2), lookUp(1), lookUp(9)];
+    // The first reads are all under way at once.
+    const reads = () => Promise.all([bad, worse, bad.add(good)].map((x) => caught(() => x.item())));
+    const [first, unrelated] = await Promise.all([reads(), good.item()]);
+    return {
+      failures: [first, await reads()],
+      saved: await caught(() => bf.save("bad.npy", { bad })),
+      unrelated: [unrelated, await good.mul(2).item()],
+    };
+  });
+  const failure = (index: number) => error("ShapeError", "index", new RegExp(`below 2, got ${index}$`));
+  expect(got).toEqual({
+    failures: Array(2).fill([failure(2), failure(9), failure(2)]),
+    saved: failure(2),
+    unrelated: [7, 14],
+  });
+});
+
+test("an optimiser that skips twenty steps in a row fails, however the loop waits", async ({ page }) => {
+  const got = await page.evaluate(async () => {
+    const device = await openDevice();
+    const train = async (steps: number, wait?: (read: () => Promise<number>) => Promise<unknown>) => {
+      const w = device.ones([1], { requiresGrad: true });
+      const optimizer = bf.Optimizer.sgd([w]);
+      const failure = await caught(async () => {
+        for (let step = 0; step < steps; step++) {
+          device.scope(() => optimizer.step(w.mul(NaN).sum().backward()));
+          if (wait) await wait(() => w.item());
+        }
+        // A loop that lets the page run needs no read.
+        if (!wait) await w.item();
+      });
+      return [failure, await w.item()];
+    };
+    return [
+      await train(19),
+      await train(20),
+      await train(20, (read) => read()),
+      await train(5000, () => new Promise((resolve) => setTimeout(resolve))),
+    ];
+  });
+  const stalled = [error("ModelError", "overflow", /skipped 20 steps in a row/), 1];
+  expect(got).toEqual([[{ name: "nothing was thrown" }, 1], stalled, stalled, stalled]);
+});
+
+test("a graph that holds a detached weight is refused after a step", async ({ page }) => {
+  const failure = await page.evaluate(async () => {
+    const device = await openDevice();
+    const [w, x] = [device.ones([], { requiresGrad: true }), device.ones([], { requiresGrad: true })];
+    const loss = x.mul(w.detach());
+    bf.Optimizer.sgd([w]).step(w.neg().backward());
+    return caught(() => loss.backward());
+  });
+  expect(failure).toEqual(error("ArgumentError", "argument", /before an optimiser's step/));
+});
+
 test("what a callback throws arrives unchanged, and the state is restored", async ({ page }) => {
   const got = await page.evaluate(async () => {
     const w = (await openDevice()).ones([], { requiresGrad: true });

@@ -155,6 +155,40 @@ for (const dtype of ["bf16", "f16", "f32"] as const) {
   });
 }
 
+test("the ends of f32 are within each function's domain", async ({ page }) => {
+  const sizes = [1e-45, 3e-40, 2 ** -126, 0.5, 1.0001, 88.7, 88.8, 1e4, 2e38, 3.4e38].map(Math.fround);
+  const values = sizes.flatMap((size) => [size, -size]);
+  const pairs = values.flatMap((a) => values.map((b) => [a, b] as const));
+  const exact: Record<string, (a: number, b: number) => number> = {
+    log: Math.log,
+    sqrt: Math.sqrt,
+    rsqrt: (a) => 1 / Math.sqrt(a),
+    exp: Math.exp,
+    floor: Math.floor,
+    tanh: Math.tanh,
+    sigmoid: (a) => 1 / (1 + Math.exp(-a)),
+    div: (a, b) => a / b,
+    pow: Math.pow,
+  };
+  const results = await page.evaluate(
+    async ({ pairs, names }) => {
+      const both = (await openDevice({ dtype: "f32" })).tensor(pairs);
+      const [a, b] = [both.slice(1, 0, 1), both.slice(1, 1, 2)];
+      const run = (name: string) => (name === "div" || name === "pow" ? a[name](b) : a[name as "log"]());
+      return Promise.all(names.map(async (name) => [...(await run(name).toFloat32Array())]));
+    },
+    { pairs, names: Object.keys(exact) },
+  );
+  const faults = Object.entries(exact).flatMap(([name, of], index) =>
+    pairs.flatMap(([a, b], i) => {
+      const [got, want] = [results[index]?.[i] ?? 0, Math.fround(of(a, b))];
+      const close = Number.isFinite(want) && Math.abs(got - want) <= 1e-4 * Math.abs(want) + 1e-33;
+      return close || Object.is(got, want) ? [] : [`${name}(${a}, ${b}) is ${got}, not ${want}`];
+    }),
+  );
+  expect(faults).toEqual([]);
+});
+
 test("the largest of huge negative values is one of them", async ({ page }) => {
   const [max, second] = await page.evaluate(async () => {
     const x = (await openDevice()).tensor([-3e38, -2e38]);

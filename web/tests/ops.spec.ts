@@ -3,13 +3,13 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { expect } from "@playwright/test";
 import type { Tensor } from "../package/dist/types/index.js";
-import { inRepository, test } from "./page";
+import { error, inRepository, test } from "./page";
 
 interface Data {
   shape: number[];
   float: boolean;
-  /** `null` stands for minus infinity. */
-  values: (number | null)[];
+  /** `null` stands for minus infinity, and strings for infinity and NaN. */
+  values: (number | string | null)[];
 }
 
 interface Case {
@@ -43,7 +43,7 @@ function expectClose(
   wanted: Data,
   what: string,
 ) {
-  const values = wanted.values.map((value) => value ?? -Infinity);
+  const values = wanted.values.map((value) => Number(value ?? -Infinity));
   const tolerance = 1e-4 * Math.max(1, ...values.map(Math.abs).filter(Number.isFinite));
   const close = (value: number, i: number) =>
     value === values[i] || Math.abs(value - (values[i] ?? NaN)) <= tolerance;
@@ -92,7 +92,7 @@ for (const file of readdirSync(FOLDER).filter((file) => file !== "optimizers.jso
       const results = [];
       for (const one of cases) {
         const inputs = one.inputs.map(({ shape, float, values }) => {
-          const data = values.map((value) => value ?? -Infinity);
+          const data = values.map((value) => Number(value ?? -Infinity));
           return device.tensor(data, { shape, dtype: float ? "f32" : "u32", requiresGrad: float });
         });
         const output = apply(one, ...(inputs as [Tensor]));
@@ -185,5 +185,82 @@ test("tensors are made, described and read", async ({ page }) => {
     dropped: expect.closeTo(0.25, 1),
     graph: [true, false, false],
     text: ["tensor(shape=[1], dtype=bf16)", "tensor([1.0, 2.5], shape=[2], dtype=bf16)"],
+  });
+});
+
+test("integers are never rounded unasked", async ({ page }) => {
+  const got = await page.evaluate(async () => {
+    const device = await openDevice();
+    const read = async (tensor: Tensor) => [tensor.dtype, await tensor.toArray()];
+    const wide = [Int16Array, Uint16Array, Int32Array, Uint32Array].map((Type) => new Type([257, 1001]));
+    const narrow = [Int8Array, Uint8Array, Uint8ClampedArray].map((Type) => new Type([3]));
+    const big = [BigInt64Array, BigUint64Array].map((Type) => new Type([2n ** 32n - 1n]));
+    return {
+      wide: await Promise.all(wide.map((data) => read(device.tensor(data)))),
+      narrow: await Promise.all(narrow.map((data) => read(device.tensor(data)))),
+      big: await Promise.all(big.map((data) => read(device.tensor(data)))),
+      rows: await read(device.tensor([Int32Array.of(257), Uint8Array.of(1)])),
+      asked: await read(device.tensor(Int32Array.of(-1, 257), { dtype: "bf16" })),
+      negative: await caught(() => device.tensor(Int32Array.of(1, -1))),
+      large: await caught(() => device.tensor(BigInt64Array.of(2n ** 32n))),
+      leaf: await caught(() => device.tensor(Int32Array.of(1), { requiresGrad: true })),
+      held: await read(device.arange(254, 257)),
+      range: await caught(() => device.arange(0, 1000)),
+      halfRange: await caught(async () => (await openDevice({ dtype: "f16" })).arange(0, 3000)),
+      askedRange: await read(device.arange(256, 260, 1, { dtype: "bf16" })),
+    };
+  });
+  expect(got).toEqual({
+    wide: Array(4).fill(["u32", [257, 1001]]),
+    narrow: Array(3).fill(["u32", [3]]),
+    big: Array(2).fill(["u32", [2 ** 32 - 1]]),
+    rows: ["u32", [[257], [1]]],
+    asked: ["bf16", [-1, 256]],
+    negative: error("ArgumentError", "argument", /`dtype`.*got -1$/),
+    large: error("ArgumentError", "argument", /`dtype`.*got 4294967296$/),
+    leaf: error("ArgumentError", "dtype", /`dtype`/),
+    held: ["bf16", [254, 255, 256]],
+    range: error("ArgumentError", "dtype", /^arange: .*bf16.*`dtype`/),
+    halfRange: error("ArgumentError", "dtype", /^arange: .* f16.*`dtype`/),
+    askedRange: ["bf16", [256, 256, 258, 260]],
+  });
+});
+
+test("every reduction keeps its axes when asked", async ({ page }) => {
+  // PyTorch's results for the rows [1, 2, 6] and [7, 3, 2].
+  const wanted = {
+    sum: [9, 12],
+    mean: [3, 4],
+    var: [7, 7],
+    max: [6, 7],
+    min: [1, 2],
+    argmax: [2, 0],
+    argmin: [0, 2],
+  };
+  const got = await page.evaluate(
+    async (names) => {
+      const x = (await openDevice()).tensor([1, 2, 6, 7, 3, 2], { shape: [2, 3] });
+      const reduce = async (name: "sum") => ({
+        kept: await Promise.all([x[name](1, true).toArray(), x[name](-1, { keepdim: true }).toArray()]),
+        shapes: [x[name](0, true), x[name](undefined, true), x[name](1, false), x[name](1, {})].map(
+          (y) => y.shape,
+        ),
+      });
+      const corrected = [x.var(1, 2, true), x.var(1, { correction: 2, keepdim: true })];
+      return {
+        reductions: await Promise.all(names.map(reduce)),
+        corrected: await Promise.all(corrected.map((y) => y.toArray())),
+        tail: await x.slice(1, 2, Infinity).toArray(),
+      };
+    },
+    Object.keys(wanted) as "sum"[],
+  );
+  expect(got).toEqual({
+    reductions: Object.values(wanted).map((values) => ({
+      kept: Array(2).fill(values.map((value) => [value])),
+      shapes: [[1, 3], [1, 1], [2], [2]],
+    })),
+    corrected: Array(2).fill([[14], [14]]),
+    tail: [[6], [2]],
   });
 });

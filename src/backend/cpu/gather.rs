@@ -1,7 +1,17 @@
 //! Looks rows up by index, and adds gradients back to them.
 
 use super::view::{Input, Output};
-use crate::kernels::{Gather, Status};
+use crate::kernels::{BadLookup, Gather, LOGGED_LOOKUPS, Status};
+
+/// Logs an index out of range, if it is the launch's first.
+fn report_bad_index(p: &Gather, index: u32, status: &mut Status, log: &mut [BadLookup]) {
+    if status.last_bad_lookup != p.serial {
+        status.last_bad_lookup = p.serial;
+        log[(status.bad_lookups % LOGGED_LOOKUPS) as usize] =
+            BadLookup { serial: p.serial, index, limit: p.total };
+        status.bad_lookups = status.bad_lookups.wrapping_add(1);
+    }
+}
 
 /// Calls `visit` for each run of values that share an index, for `j` in `range`: with the run's place in
 /// [outer, count, inner], its length, its outer and inner position, and the index.
@@ -30,12 +40,12 @@ pub(super) fn gather(
     earlier: Option<Input>,
     mut y: Output,
     status: &mut Status,
+    log: &mut [BadLookup],
 ) {
     let mut scratch = vec![0.0; p.inner as usize];
     for_indices(p, index, 0..p.count, |[at, run, outer, inner], id| {
         if id >= p.total {
-            status.bad_indices = status.bad_indices.wrapping_add(1);
-            (status.bad_index, status.bad_index_limit) = (id, p.total);
+            report_bad_index(p, id, status, log);
         }
         let row = id.checked_sub(p.first).filter(|&row| row < p.rows);
         let start = row.map(|row| (outer * p.rows as usize + row as usize) * p.inner as usize + inner);
@@ -48,17 +58,23 @@ pub(super) fn gather(
     });
 }
 
-pub(super) fn scatter_add(p: &Gather, x: Input, index: Input, y: Output) {
+pub(super) fn scatter_add(
+    p: &Gather,
+    x: Input,
+    index: Input,
+    y: Output,
+    status: &mut Status,
+    log: &mut [BadLookup],
+) {
     let sums: &mut [f32] = bytemuck::cast_slice_mut(y.bytes);
     let mut scratch = vec![0.0; p.inner as usize];
     for_indices(p, index, p.first..p.first + p.rows, |[at, run, outer, inner], id| {
-        // `gather` has reported an index out of range.
-        if id < p.total {
-            let start = (outer * p.total as usize + id as usize) * p.inner as usize + inner;
-            sums[start..]
-                .iter_mut()
-                .zip(x.read(at, &mut scratch[..run]))
-                .for_each(|(sum, term)| *sum += term);
+        if id >= p.total {
+            return report_bad_index(p, id, status, log);
+        }
+        let start = (outer * p.total as usize + id as usize) * p.inner as usize + inner;
+        for (sum, term) in sums[start..].iter_mut().zip(x.read(at, &mut scratch[..run])) {
+            *sum += term;
         }
     });
 }

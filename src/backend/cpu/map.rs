@@ -208,7 +208,9 @@ fn on_floats<T: Direct>(op: MapOp, level: Level, [a, b, c]: [&[T]; 3], results: 
         MapOp::GeluTanhGrad => each!(|a, b, _| {
             let x = a.clamp(-20.0, 20.0);
             let u = gelu_tanh_argument(x);
-            b * sigmoid(u) * (1.0 + x * sigmoid(-u) * GELU_SCALE * (1.0 + 0.134_145 * x * x))
+            let slope = sigmoid(u) * (1.0 + x * sigmoid(-u) * GELU_SCALE * (1.0 + 0.134_145 * x * x));
+            // PyTorch multiplies infinity by zero, as the other two slopes above do.
+            if a.is_finite() { b * slope } else { f32::NAN }
         }),
         MapOp::Softmax => each!(|a, b, c| exp(a - b) / c),
         MapOp::LogSoftmax => each!(|a, b, c| a - b - log(c)),

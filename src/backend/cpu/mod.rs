@@ -30,7 +30,7 @@ use memory::Memory;
 use view::{Input, Output};
 
 use super::{Backend, Counters, Range, Reading, Tuning};
-use crate::kernels::{BufferId, Kernel, Launch, MAX_INPUTS, MAX_OUTPUTS, Status};
+use crate::kernels::{BadLookup, BufferId, Kernel, LOGGED_LOOKUPS, Launch, MAX_INPUTS, MAX_OUTPUTS, Status};
 use crate::slots::Slots;
 use crate::{Error, Result};
 
@@ -41,6 +41,7 @@ pub(crate) struct Cpu {
     buffers: Slots<BufferId, Memory>,
     queue: Vec<Launch>,
     status: Status,
+    log: Vec<BadLookup>,
     counters: Counters,
     /// Each launch's time, while profiling.
     timings: Option<Vec<(Kernel, f64)>>,
@@ -79,6 +80,7 @@ impl Cpu {
             buffers: Slots::new(),
             queue: Vec::new(),
             status,
+            log: vec![BadLookup::default(); LOGGED_LOOKUPS as usize],
             counters,
             timings: None,
             destroyed: false,
@@ -105,6 +107,7 @@ impl Cpu {
     fn drain(&mut self) {
         if !self.queue.is_empty() {
             self.counters.submissions += 1;
+            self.status.submissions = self.counters.submissions as u32;
             let queue = std::mem::take(&mut self.queue);
             threads::enter(|| queue.iter().for_each(|launch| self.execute(launch)));
         }
@@ -123,7 +126,7 @@ impl Cpu {
         let outputs = taken.each_mut().map(|slot| {
             slot.as_mut().map(|(y, memory)| Output::new(memory.bytes_mut(), y.dtype, level, &overflows))
         });
-        call(&launch.kernel, inputs, outputs, &mut self.status);
+        call(&launch.kernel, inputs, outputs, &mut self.status, &mut self.log);
         for (y, memory) in taken.into_iter().flatten() {
             self.buffers[y.buffer] = memory;
         }
@@ -140,6 +143,7 @@ fn call(
     [a, b, c, d, e]: [Option<Input>; MAX_INPUTS],
     [y, y2, y3, y4]: [Option<Output>; MAX_OUTPUTS],
     status: &mut Status,
+    log: &mut [BadLookup],
 ) {
     fn need<T>(slot: Option<T>) -> T {
         slot.expect("ops bind every slot that a kernel needs")
@@ -154,7 +158,7 @@ fn call(
         Kernel::Copy(p) => moves::copy(p, need(a), y),
         Kernel::Fill(op, p) => fill::fill(*op, p, y),
         Kernel::Fold(p) => moves::fold(p, need(a), y),
-        Kernel::Gather(p) => gather::gather(p, need(a), need(b), c, y, status),
+        Kernel::Gather(p) => gather::gather(p, need(a), need(b), c, y, status, log),
         Kernel::Map(op, p) => map::map(*op, p, [a, b, c], y),
         Kernel::Matmul(p) => matmul::matmul(p, need(a), need(b), c, d, y),
         Kernel::Matvec(p) => matvec::matvec(p, need(a), need(b), [c, d, e], y),
@@ -166,7 +170,7 @@ fn call(
         Kernel::RopeAttention(p) => {
             attention::rope_attention(p, need(a), need(b), c, y, y2, [need(y3), need(y4)]);
         }
-        Kernel::ScatterAdd(p) => gather::scatter_add(p, need(a), need(b), y),
+        Kernel::ScatterAdd(p) => gather::scatter_add(p, need(a), need(b), y, status, log),
         Kernel::Step(p) => step::step(p, need(a), need(b), y, [y2, y3, y4]),
         Kernel::TopK(p) => top_k::top_k(p, need(a), y, need(y2)),
         Kernel::Unfold(p) => moves::unfold(p, need(a), y),
@@ -215,6 +219,11 @@ impl Backend for Cpu {
             self.buffers[buffer].bytes()[offset as usize..][..bytes as usize].to_vec()
         });
         Ok(Box::pin(std::future::ready(Ok((self.status, data)))))
+    }
+
+    fn read_log(&mut self) -> Result<Reading> {
+        self.flush()?;
+        Ok(Box::pin(std::future::ready(Ok((self.status, bytemuck::cast_slice(&self.log).to_vec())))))
     }
 
     fn destroy(&mut self) {

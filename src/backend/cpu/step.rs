@@ -5,15 +5,21 @@ use fearless_simd::dispatch;
 use super::threads::{self, grain};
 use super::view::{BLOCK, Input, Output};
 use crate::DType;
-use crate::kernels::{Status, Step};
+use crate::kernels::{MAX_SKIPS_IN_A_ROW, Status, Step};
 use crate::threefry::{random_bits, unit_interval};
 
 pub(super) fn begin_step(p: &Step, squares: Input, mut clock: Output, status: &mut Status) {
-    let [_, skipped, first, second] = std::array::from_fn(|i| clock.as_input().get(i));
+    let [last_scale, skipped, first, second] = std::array::from_fn(|i| clock.as_input().get(i));
     let norm = squares.get(0).sqrt();
     if !norm.is_finite() {
         status.skipped_steps = status.skipped_steps.wrapping_add(1);
-        return clock.store(0, &[-1.0, skipped + 1.0]);
+        // The cast makes zero of the negative number that a step which was taken gives.
+        let in_a_row = -last_scale as u32 % MAX_SKIPS_IN_A_ROW + 1;
+        if in_a_row == MAX_SKIPS_IN_A_ROW {
+            status.stalls = status.stalls.wrapping_add(1);
+            status.last_stall = p.serial;
+        }
+        return clock.store(0, &[-(in_a_row as f32), skipped + 1.0]);
     }
     let scale = if p.max_norm > 0.0 { (p.max_norm / (norm + 1e-6)).min(1.0) } else { 1.0 };
     clock.store(0, &[scale, skipped, first + p.rate1 * (1.0 - first), second + p.rate2 * (1.0 - second)]);

@@ -212,7 +212,7 @@ fn vendor(_: &wgpu::Adapter, device: &wgpu::Device) -> Vendor {
 }
 
 #[cfg(not(target_arch = "wasm32"))]
-fn why_none() -> &'static str {
+pub(crate) fn why_none() -> &'static str {
     if cfg!(target_vendor = "apple") {
         "Metal found no GPU; in a virtual machine, turn on GPU acceleration"
     } else if cfg!(windows) {

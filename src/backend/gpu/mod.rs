@@ -14,6 +14,8 @@ mod variants;
 use std::collections::VecDeque;
 
 pub(crate) use adapter::Adapter;
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use adapter::why_none;
 pub use adapter::{AdapterInfo, Limits};
 pub(crate) use choices::{Choice, Choices, Class};
 use faults::Faults;
@@ -28,7 +30,7 @@ pub(crate) use {pipelines::PATCH, shader::Shader};
 
 use super::{Backend, Counters, Range, Reading, Tuning};
 use crate::Result;
-use crate::kernels::{BufferId, Kernel, Launch};
+use crate::kernels::{BadLookup, BufferId, Kernel, LOGGED_LOOKUPS, Launch};
 use crate::slots::Slots;
 
 /// A batch ends at this many dispatches, so that the GPU starts while the host still records. A decoded token
@@ -40,6 +42,8 @@ const BATCH_UPLOAD: u64 = 4 << 20;
 const MAX_IN_FLIGHT: usize = 4;
 /// WebGPU's default limit for one dispatch.
 const MAX_GROUPS: u64 = 65_535;
+/// The log of bad lookups, which follows the status in its buffer.
+const LOG_BYTES: u64 = LOGGED_LOOKUPS as u64 * size_of::<BadLookup>() as u64;
 
 struct Buffer {
     inner: wgpu::Buffer,
@@ -110,7 +114,8 @@ impl Gpu {
         let faults = Faults::watch(&device);
         let params_bytes = PARAMS_BYTES * BATCH_DISPATCHES as u64;
         let params = faults.attempt(|| create_buffer(&device, params_bytes, wgpu::BufferUsages::UNIFORM))?;
-        let status = faults.attempt(|| create_buffer(&device, DATA_OFFSET, wgpu::BufferUsages::STORAGE))?;
+        let status = faults
+            .attempt(|| create_buffer(&device, DATA_OFFSET + LOG_BYTES, wgpu::BufferUsages::STORAGE))?;
         Ok(Self {
             pipelines: Pipelines::new(&device, &faults, &params, &status),
             readback: Readback::new(&device, &faults),
@@ -307,6 +312,11 @@ impl Backend for Gpu {
             Some(Range { buffer, offset, bytes }) => (self.buffers[buffer].inner.clone(), offset, bytes),
             None => (self.status.clone(), 0, 0),
         };
+        Ok(self.submit(Some(source))?.expect("it was given a source"))
+    }
+
+    fn read_log(&mut self) -> Result<Reading> {
+        let source = (self.status.clone(), DATA_OFFSET, LOG_BYTES);
         Ok(self.submit(Some(source))?.expect("it was given a source"))
     }
 

@@ -8,7 +8,7 @@ use crate::backend::Reading;
 use crate::kernels::Status;
 
 /// A staging buffer holds the status and then the data, which starts here.
-pub(super) const DATA_OFFSET: u64 = 32;
+pub(super) const DATA_OFFSET: u64 = size_of::<Status>() as u64;
 
 /// A submission to wait for. A browser gives none.
 pub(super) type Submission = Option<wgpu::SubmissionIndex>;

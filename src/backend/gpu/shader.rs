@@ -10,7 +10,7 @@
 use std::fmt::Write;
 
 use crate::DType;
-use crate::kernels::{MAX_INPUTS, MAX_OUTPUTS, Params, Status};
+use crate::kernels::{BadLookup, LOGGED_LOOKUPS, MAX_INPUTS, MAX_OUTPUTS, Params, Status};
 
 /// Embeds each file without its comments and indentation. Those after the first `;` serve only models,
 /// and those after the second only run natively.
@@ -34,8 +34,8 @@ macro_rules! files {
 const FILES: &[(&str, &str)] = files![
     "begin_step", "ceiling", "copy", "fill", "fold", "gather", "map", "mark", "matmul_registers", "matmul_tiled",
     "matvec", "paste", "reduce", "rms_norm", "scatter_add", "step", "unfold",
-    "lib/activations", "lib/bf16", "lib/bits", "lib/f16", "lib/load", "lib/matrix", "lib/prelude",
-    "lib/product", "lib/special", "lib/staging", "lib/store", "lib/threefry", "lib/walk", "lib/workgroup";
+    "lib/activations", "lib/bf16", "lib/bits", "lib/f16", "lib/ieee", "lib/load", "lib/lookup", "lib/matrix",
+    "lib/prelude", "lib/product", "lib/special", "lib/staging", "lib/store", "lib/threefry", "lib/walk", "lib/workgroup";
     "attention_merge", "attention_rows", "attention_tiled", "attention_workgroup", "pick", "rope", "top_k",
     "lib/attention", "lib/rope";
     "matmul_cooperative",
@@ -116,10 +116,18 @@ impl Shader {
             out += if self.constants.contains(&("HALF", 1)) { "enable f16;\n" } else { "" };
             out += "enable wgpu_cooperative_matrix;\n";
         }
-        let params = self.declarations.params.iter().map(|(name, kind)| format!("{name}: {kind}, "));
-        let status = Status::FIELDS.iter().map(|(name, kind)| format!("{name}: atomic<{kind}>, "));
-        _ = writeln!(out, "struct Params {{ @size(16) first_group: u32, {}}}", params.collect::<String>());
-        _ = writeln!(out, "struct Status {{ {}}}", status.collect::<String>());
+        let members = |fields: &[(&str, &str)]| -> String {
+            fields.iter().map(|(name, kind)| format!("{name}: {kind}, ")).collect()
+        };
+        let counters: String =
+            Status::FIELDS.iter().map(|(name, kind)| format!("{name}: atomic<{kind}>, ")).collect();
+        _ = writeln!(
+            out,
+            "struct Params {{ @size(16) first_group: u32, {}}}",
+            members(self.declarations.params)
+        );
+        _ = writeln!(out, "struct BadLookup {{ {}}}", members(BadLookup::FIELDS));
+        _ = writeln!(out, "struct Status {{ {counters}log: array<BadLookup, LOGGED_LOOKUPS> }}");
 
         let mut expansion = Expansion { shader: self, out, values: Vec::new(), used: [0; 2] };
         for dtype in DType::ALL {
@@ -131,6 +139,7 @@ impl Shader {
         for &(name, value) in &self.constants {
             expansion.define(name, value);
         }
+        expansion.define("LOGGED_LOOKUPS", LOGGED_LOOKUPS);
         expansion.define("AUDITED", (cfg!(test) && !for_browser && self.stays_in_bounds()).into());
         expansion.paste("lib/prelude", &[]);
         expansion.paste(self.file, &[]);

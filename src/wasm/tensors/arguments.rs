@@ -28,7 +28,12 @@ macro_rules! arguments {
     )*};
 }
 
+/// A bound of a slice. One past the range of `isize` is past any edge, and so saturates.
+pub(super) struct Bound(pub isize);
+
 arguments! {
+    bool: "true or false", |value| value.as_bool();
+    Bound: "an integer or an infinity", |value| value.as_f64().filter(|n| n.trunc() == *n).map(|n| Bound(n as isize));
     f64: "a number", |value| value.as_f64();
     isize: "a 32-bit integer", |value| integer(value);
     usize: "a 32-bit integer from 0 on", |value| integer(value);
@@ -79,6 +84,8 @@ fn held<T: Clone + 'static>(value: &JsValue) -> Option<T> {
 fn describe(value: &JsValue) -> String {
     if let Some(number) = value.as_f64() {
         Decimal(number).to_string()
+    } else if let Some(flag) = value.as_bool() {
+        flag.to_string()
     } else if let Some(text) = value.as_string() {
         format!("\"{text}\"")
     } else if let Some(items) = value.dyn_ref::<Array>() {
@@ -102,9 +109,14 @@ impl Arguments {
         Self { op, values: values.into_iter() }
     }
 
-    pub fn next<T: Argument>(&mut self) -> Result<T> {
+    /// The next argument, which JavaScript knows as `name`.
+    pub fn next<T: Argument>(&mut self, name: &str) -> Result<T> {
         let value = self.values.next().unwrap_or_default();
-        T::read(&value).ok_or_else(|| Error::argument(self.op, T::expected(), describe(&value)))
+        T::read(&value).ok_or_else(|| self.refuse(name, &T::expected(), &value))
+    }
+
+    fn refuse(&self, name: &str, expected: &str, value: &JsValue) -> Error {
+        Error::argument(self.op, format!("`{name}` to be {expected}"), describe(value))
     }
 
     /// An option struct, which arrives as JSON.

@@ -13,8 +13,8 @@ use crate::{Device, bench};
 pub fn bench_matmul(arguments: Array) -> Promise {
     promise(async move {
         let mut rest = Arguments::new("benchMatmul", arguments);
-        let device: Device = rest.next()?;
-        Ok(to_json(&bench::matmul(&device, [rest.next()?, rest.next()?, rest.next()?]).await?))
+        let device: Device = rest.next("device")?;
+        Ok(to_json(&bench::matmul(&device, [rest.next("m")?, rest.next("k")?, rest.next("n")?]).await?))
     })
 }
 
@@ -22,7 +22,7 @@ pub fn bench_matmul(arguments: Array) -> Promise {
 #[wasm_bindgen(js_name = benchCeilings)]
 pub fn bench_ceilings(arguments: Array) -> Promise {
     promise(async move {
-        Ok(to_json(&bench::ceilings(&Arguments::new("benchCeilings", arguments).next()?).await?))
+        Ok(to_json(&bench::ceilings(&Arguments::new("benchCeilings", arguments).next("device")?).await?))
     })
 }
 
@@ -32,7 +32,7 @@ pub fn bench_kernels(arguments: Array, report: Function) -> Promise {
     promise(async move {
         let mut rest = Arguments::new("benchKernels", arguments);
         let on_result = |speed: &_| _ = report.call1(&JsValue::NULL, &to_json(speed).into());
-        Ok(to_json(&bench::kernels_against(&rest.next()?, &rest.options()?, on_result).await?))
+        Ok(to_json(&bench::kernels_against(&rest.next("device")?, &rest.options()?, on_result).await?))
     })
 }
 
@@ -47,7 +47,7 @@ pub fn tune(device: Handle) -> Promise {
 pub fn compare(arguments: Array) -> Promise {
     promise(async move {
         let mut rest = Arguments::new("compare", arguments);
-        Ok(to_json(&bench::compare(&rest.next()?, &rest.options()?).await?))
+        Ok(to_json(&bench::compare(&rest.next("device")?, &rest.options()?).await?))
     })
 }
 

@@ -54,12 +54,15 @@ pub fn load(file: Handle, device: Handle, name: Option<String>) -> Promise {
     })
 }
 
-/// The arguments are the array of the named tensors, and the metadata.
+/// The arguments are the array of the named tensors, and the metadata. The file has their values at the call.
 #[wasm_bindgen]
 pub fn save(name: String, put: Function, names: Array, arguments: Array) -> Promise {
     promise(async move {
         let mut rest = Arguments::new("save", arguments);
-        let tensors = take_over(&names, rest.next()?);
+        let mut tensors = take_over(&names, rest.next("tensors")?);
+        for (_, tensor) in &mut tensors {
+            *tensor = tensor.snapshot("save")?;
+        }
         save_to(&mut Writer { name, put }, &tensors, &rest.options()?).await.map(|()| JsValue::UNDEFINED)
     })
 }
@@ -74,7 +77,8 @@ pub fn inspect(file: Handle) -> Promise {
 #[wasm_bindgen]
 pub fn convert(file: Handle, name: String, put: Function, arguments: Array) -> Promise {
     promise(async move {
-        let (file, dtype) = (handles::get::<TensorFile>(file)?, Arguments::new("convert", arguments).next()?);
+        let (file, dtype) =
+            (handles::get::<TensorFile>(file)?, Arguments::new("convert", arguments).next("dtype")?);
         Ok(to_json(&file.convert(&mut Writer { name, put }, dtype).await?))
     })
 }

@@ -3,21 +3,23 @@
 use wasm_bindgen::prelude::*;
 use web_sys::js_sys::Array;
 
-use super::arguments::{Argument, Arguments};
+use super::arguments::{Argument, Arguments, Bound};
 use crate::wasm::handles::{self, Handle, hold};
 use crate::{DType, Device, Error, Operand, Result, Tensor};
 
 /// An op's name, and what runs it on its subject and the rest of its arguments.
 type Op<T> = (&'static str, fn(&T, &mut Arguments) -> Result<Tensor>);
 
-/// Declares a table of ops, each of which reads its arguments in order, by their types.
+/// Declares a table of ops, each of which reads its arguments in order, by their types. Errors give the
+/// arguments' names, so those are JavaScript's.
 macro_rules! ops {
     ($table:ident($subject:ident: $type:ty, $rest:ident) {
         $($name:literal ($($argument:ident: $kind:ty),*) => $call:expr,)*
     }) => {
         #[allow(unused_variables, reason = "some ops have no more arguments")]
+        #[allow(non_snake_case, reason = "the arguments have JavaScript's names")]
         const $table: &[Op<$type>] = &[$(($name, |$subject, $rest| {
-            $(let $argument: $kind = $rest.next()?;)*
+            $(let $argument: $kind = $rest.next(stringify!($argument))?;)*
             $call
         })),*];
     };
@@ -26,7 +28,7 @@ macro_rules! ops {
 fn run<T: Argument>(table: &[Op<T>], name: &str, arguments: Array) -> Result<Handle> {
     let op = table.iter().find(|op| op.0 == name).ok_or_else(|| Error::argument("call", "an op", name))?;
     let mut rest = Arguments::new(op.0, arguments);
-    op.1(&rest.next()?, &mut rest).map(hold)
+    op.1(&rest.next("this")?, &mut rest).map(hold)
 }
 
 /// Runs a method of the tensor that is the first argument.
@@ -43,13 +45,22 @@ pub fn create(op: &str, arguments: Array) -> Result<Handle> {
 
 type Axis = Option<isize>;
 
+/// `reduced`, a reduction of `x` along `axis`. With `keepdim`, each reduced axis comes back with length one.
+fn kept(x: &Tensor, axis: Axis, keepdim: bool, reduced: Tensor) -> Result<Tensor> {
+    match axis {
+        _ if !keepdim => Ok(reduced),
+        Some(axis) => reduced.unsqueeze(axis),
+        None => reduced.reshape(&vec![1; x.dim()]),
+    }
+}
+
 ops! {
     METHODS(x: Tensor, rest) {
         "add"(other: Operand) => x.add(other),
         "sub"(other: Operand) => x.sub(other),
         "mul"(other: Operand) => x.mul(other),
         "div"(other: Operand) => x.div(other),
-        "pow"(other: Operand) => x.pow(other),
+        "pow"(exponent: Operand) => x.pow(exponent),
         "neg"() => x.neg(),
         "abs"() => x.abs(),
         "sign"() => x.sign(),
@@ -79,7 +90,7 @@ ops! {
         "clamp"(min: Option<f64>, max: Option<f64>) => x.clamp(min, max),
 
         "relu"() => x.relu(),
-        "leakyRelu"(slope: f64) => x.leaky_relu(slope),
+        "leakyRelu"(negativeSlope: f64) => x.leaky_relu(negativeSlope),
         "tanh"() => x.tanh(),
         "sigmoid"() => x.sigmoid(),
         "silu"() => x.silu(),
@@ -87,19 +98,19 @@ ops! {
         "swiglu"(up: Tensor) => x.swiglu(&up),
         "dropout"(p: f64, seed: u64) => x.dropout(p, seed),
 
-        "sum"(axis: Axis) => x.sum(axis),
-        "mean"(axis: Axis) => x.mean(axis),
-        "var"(axis: Axis, correction: usize) => x.var(axis, correction),
-        "max"(axis: Axis) => x.max(axis),
-        "min"(axis: Axis) => x.min(axis),
-        "argmax"(axis: Axis) => x.argmax(axis),
-        "argmin"(axis: Axis) => x.argmin(axis),
+        "sum"(axis: Axis, keepdim: bool) => kept(x, axis, keepdim, x.sum(axis)?),
+        "mean"(axis: Axis, keepdim: bool) => kept(x, axis, keepdim, x.mean(axis)?),
+        "var"(axis: Axis, keepdim: bool, correction: usize) => kept(x, axis, keepdim, x.var(axis, correction)?),
+        "max"(axis: Axis, keepdim: bool) => kept(x, axis, keepdim, x.max(axis)?),
+        "min"(axis: Axis, keepdim: bool) => kept(x, axis, keepdim, x.min(axis)?),
+        "argmax"(axis: Axis, keepdim: bool) => kept(x, axis, keepdim, x.argmax(axis)?),
+        "argmin"(axis: Axis, keepdim: bool) => kept(x, axis, keepdim, x.argmin(axis)?),
 
         "matmul"(other: Tensor) => x.matmul(&other),
         "linear"(weight: Tensor, bias: Option<Tensor>) => x.linear(&weight, bias.as_ref()),
         "softmax"(axis: isize) => x.softmax(axis),
         "logSoftmax"(axis: isize) => x.log_softmax(axis),
-        "crossEntropy"(labels: Tensor, ignored: Option<u32>) => x.cross_entropy(&labels, ignored),
+        "crossEntropy"(labels: Tensor, ignoreIndex: Option<u32>) => x.cross_entropy(&labels, ignoreIndex),
         "rmsNorm"(weight: Tensor, eps: f64) => x.rms_norm(&weight, eps),
         "layerNorm"(weight: Option<Tensor>, bias: Option<Tensor>, eps: f64) =>
             x.layer_norm(weight.as_ref(), bias.as_ref(), eps),
@@ -123,7 +134,7 @@ ops! {
         "expand"(shape: Vec<usize>) => x.expand(&shape),
         "transpose"(a: isize, b: isize) => x.transpose(a, b),
         "permute"(axes: Vec<isize>) => x.permute(&axes),
-        "slice"(axis: isize, start: isize, end: isize) => x.slice(axis, start, end),
+        "slice"(axis: isize, start: Bound, end: Bound) => x.slice(axis, start.0, end.0),
         "cat"(others: Vec<Tensor>, axis: isize) => x.cat(&others.iter().collect::<Vec<_>>(), axis),
 
         "withGrad"() => x.with_grad(),
@@ -136,8 +147,10 @@ ops! {
         "zeros"(dtype: DType, shape: Vec<usize>) => device.with_dtype(dtype).zeros(&shape),
         "ones"(dtype: DType, shape: Vec<usize>) => device.with_dtype(dtype).ones(&shape),
         "full"(dtype: DType, shape: Vec<usize>, value: f64) => device.with_dtype(dtype).full(&shape, value),
-        "arange"(dtype: DType, start: f64, end: f64, step: f64) =>
-            device.with_dtype(dtype).arange(start, end, step),
+        "arange"(dtype: Option<DType>, start: f64, end: f64, step: f64) => match dtype {
+            Some(dtype) => device.with_dtype(dtype).arange(start, end, step),
+            None => device.arange(start, end, step),
+        },
         "uniform"(dtype: DType, shape: Vec<usize>, low: f64, high: f64, seed: u64) =>
             device.with_dtype(dtype).uniform(&shape, low, high, seed),
         "normal"(dtype: DType, shape: Vec<usize>, mean: f64, std: f64, seed: u64) =>
@@ -149,8 +162,9 @@ ops! {
 #[wasm_bindgen(js_name = ropeTables)]
 pub fn rope_tables(arguments: Array) -> Result<Vec<Handle>> {
     let mut rest = Arguments::new("ropeTables", arguments);
-    let (device, positions): (Device, Vec<u32>) = (rest.next()?, rest.next()?);
-    let (cos, sin) = device.rope_tables(&positions, rest.next()?, rest.next()?)?;
+    let device: Device = rest.next("this")?;
+    let positions: Vec<u32> = rest.next("positions")?;
+    let (cos, sin) = device.rope_tables(&positions, rest.next("headDim")?, rest.next("theta")?)?;
     Ok(vec![hold(cos), hold(sin)])
 }
 

@@ -16,8 +16,10 @@ const SLICE_VALUES: usize = 1 << 20;
 pub fn upload(bytes: &Uint8Array, arguments: Array) -> Result<Handle> {
     const OP: &str = "tensor";
     let mut rest = Arguments::new(OP, arguments);
-    let (device, dtype, shape): (Device, DType, Vec<usize>) = (rest.next()?, rest.next()?, rest.next()?);
-    let given: DType = rest.next()?;
+    let device: Device = rest.next("this")?;
+    let dtype: DType = rest.next("dtype")?;
+    let shape: Vec<usize> = rest.next("shape")?;
+    let given: DType = rest.next("dtype")?;
     let (len, count) = (checked_len(OP, &shape)?, bytes.length() as usize / given.size());
     if count != len {
         return Err(Error::shape(OP, format!("{len} values for shape {shape:?}"), count));
@@ -36,9 +38,7 @@ pub fn download(tensor: Handle, into: Uint8Array, widen: bool) -> Promise {
     promise(async move {
         let tensor = handles::get::<Tensor>(tensor)?;
         let (len, dtype) = (tensor.numel(), tensor.dtype());
-        // Between two slices an optimiser could change a leaf, and so any view of it.
-        let may_change = tensor.may_change() && len > SLICE_VALUES;
-        let values = if may_change { tensor.copied("read", dtype)? } else { tensor.detach() };
+        let values = if len > SLICE_VALUES { tensor.snapshot("read")? } else { tensor.detach() };
         let values = values.reshape(&[len])?;
         let mut offset = 0;
         // An empty tensor is read once too, for what the device has to report.

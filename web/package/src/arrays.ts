@@ -7,7 +7,7 @@ import { messageOf, refuse } from "./failure.js";
 export type Nested = number | Nested[];
 
 /** A number, a typed array, or arrays of those to any depth. */
-export type TensorData = number | ArrayLike<number> | readonly TensorData[];
+export type TensorData = number | ArrayLike<number> | BigInt64Array | BigUint64Array | readonly TensorData[];
 
 const MAX_RANK = 8;
 
@@ -25,6 +25,14 @@ export function allocate<T>(Type: new (length: number) => T, length: number): T 
   } catch (cause) {
     throw new MemoryError("out-of-memory", `no room for ${length} values: ${messageOf(cause)}`, { cause });
   }
+}
+
+/** Whether `data` is a typed array of integers, or arrays of nothing else. */
+export function holdsIntegers(data: unknown, depth = 0): boolean {
+  // By name, which also knows an array from another frame.
+  if (ArrayBuffer.isView(data)) return /int\d/i.test(Object.prototype.toString.call(data));
+  if (!Array.isArray(data) || data.length === 0 || depth === MAX_RANK) return false;
+  return data.every((item) => holdsIntegers(item, depth + 1));
 }
 
 /** The values of `data` in row-major order, and its shape. */
@@ -51,11 +59,19 @@ export function flatten(data: TensorData, integers: boolean): [Float32Array | Ui
     }
     if (isList(item)) {
       for (let i = 0; i < item.length; i++) visit(item[i], axis + 1);
-    } else if (typeof item === "number" && (!integers || item === item >>> 0)) {
-      values[filled++] = item;
-    } else {
-      throw refuse("tensor", integers ? "whole numbers from 0 on, for u32" : "numbers", item);
+      return;
     }
+    if (typeof item !== "number" && typeof item !== "bigint")
+      throw refuse("tensor", "`data` of numbers", item);
+    const value = Number(item);
+    if (integers && value !== value >>> 0) {
+      throw refuse(
+        "tensor",
+        'whole numbers from 0 to 2³² − 1 for u32, or a float `dtype` such as "f32"',
+        item,
+      );
+    }
+    values[filled++] = value;
   };
   visit(data, 0);
   return [values, shape];

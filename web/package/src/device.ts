@@ -1,5 +1,7 @@
-import { bytesOf, flatten, type TensorData } from "./arrays.js";
+import { refuseSurplus } from "./arity.js";
+import { bytesOf, flatten, holdsIntegers, type TensorData } from "./arrays.js";
 import { call, callAsync, fromJson, noMoreOptions, optionsOf, toJson } from "./bridge.js";
+import { ArgumentError } from "./errors.js";
 import { refuse } from "./failure.js";
 import { type FileSource, TensorFile } from "./files.js";
 import * as wasm from "./generated/tensors.js";
@@ -11,7 +13,7 @@ import type { DeviceInfo, DeviceOptions, DType } from "./types.js";
 
 /** What every new tensor takes. */
 export interface CreateOptions {
-  /** The default is the device's. */
+  /** The default is the device's, or u32 for data in typed arrays of integers. */
   dtype?: DType;
   /** Makes it a leaf of the graph: `backward` finds its gradient, and an optimiser can update it. */
   requiresGrad?: boolean;
@@ -59,6 +61,10 @@ export async function createDevice(options: DeviceOptions = {}): Promise<Device>
 
 /** A GPU or the CPU, on which tensors live. Ops queue their work, and only reading back waits for it. */
 export class Device extends Resource {
+  static {
+    refuseSurplus(this);
+  }
+
   /** What this device runs on, and why. */
   readonly info: DeviceInfo;
   /** What the `kernel` option may name on this device. */
@@ -75,10 +81,13 @@ export class Device extends Resource {
     this.maxTensorBytes = maxTensorBytes;
   }
 
-  /** A tensor of nested arrays, or of flat data and a `shape`. Each value is rounded to nearest even. */
-  tensor(data: TensorData, options: TensorOptions = {}): Tensor {
-    const { shape, ...rest } = optionsOf("tensor", options);
-    return this.#make("tensor", rest, (dtype) => {
+  /**
+   * A tensor of nested arrays, or of flat data and a `shape`. Floats are rounded to nearest even. Without a
+   * `dtype`, typed arrays of integers give u32, and a value that u32 cannot hold is an error.
+   */
+  tensor(data: TensorData, options?: TensorOptions): Tensor {
+    const { shape, ...rest } = optionsOf("tensor", options ?? {});
+    return this.#make("tensor", rest, (dtype = holdsIntegers(data) ? "u32" : this.info.dtype) => {
       const [values, found] = flatten(data, dtype === "u32");
       const given = dtype === "u32" ? dtype : "f32";
       return wasm.upload(bytesOf(values), lower("tensor", [this, dtype, shape ?? found, given]));
@@ -86,10 +95,10 @@ export class Device extends Resource {
   }
 
   /** A tensor with exactly these stored bits. By default 16 bits are bf16, and 32 bits are f32. */
-  fromBits(bits: Uint16Array | Uint32Array, options: TensorOptions = {}): Tensor {
+  fromBits(bits: Uint16Array | Uint32Array, options?: TensorOptions): Tensor {
     const op = "fromBits";
     const width = bits instanceof Uint16Array ? "16" : "32";
-    const { shape, dtype = width === "16" ? "bf16" : "f32", ...rest } = optionsOf(op, options);
+    const { shape, dtype = width === "16" ? "bf16" : "f32", ...rest } = optionsOf(op, options ?? {});
     const Type = dtype === "bf16" || dtype === "f16" ? Uint16Array : Uint32Array;
     if (!(bits instanceof Type))
       throw refuse(op, "a Uint16Array for 16-bit types, or else a Uint32Array", bits);
@@ -98,40 +107,48 @@ export class Device extends Resource {
   }
 
   /** All zeros. */
-  zeros(shape: readonly number[], options: CreateOptions = {}): Tensor {
+  zeros(shape: readonly number[], options?: CreateOptions): Tensor {
     return this.#create("zeros", options, shape);
   }
 
   /** All ones. */
-  ones(shape: readonly number[], options: CreateOptions = {}): Tensor {
+  ones(shape: readonly number[], options?: CreateOptions): Tensor {
     return this.#create("ones", options, shape);
   }
 
   /** All `value`. */
-  full(shape: readonly number[], value: number, options: CreateOptions = {}): Tensor {
+  full(shape: readonly number[], value: number, options?: CreateOptions): Tensor {
     return this.#create("full", options, shape, value);
   }
 
-  /** `start`, `start + step`, … up to but without `end`. */
-  arange(start: number, end: number, step = 1, options: CreateOptions = {}): Tensor {
-    return this.#create("arange", options, start, end, step);
+  /**
+   * `start`, `start + step`, … up to but without `end`; the default step is 1. Without a `dtype`, it is an error
+   * if the device's type cannot hold the values, as bf16 cannot hold 257. With one, they are rounded to it.
+   */
+  arange(start: number, end: number, step?: number, options?: CreateOptions): Tensor {
+    const op = "arange";
+    return this.#make(op, options, (dtype) =>
+      wasm.create(op, lower(op, [this, dtype, start, end, step ?? 1])),
+    );
   }
 
-  /** Uniform random numbers from `low` up to but without `high`. */
-  uniform(shape: readonly number[], low = 0, high = 1, options: RandomOptions = {}): Tensor {
-    const { seed = randomSeed(), ...rest } = optionsOf("uniform", options);
-    return this.#create("uniform", rest, shape, low, high, seed);
+  /** Uniform random numbers from `low` (by default 0) up to but without `high` (by default 1). */
+  uniform(shape: readonly number[], low?: number, high?: number, options?: RandomOptions): Tensor {
+    const { seed = randomSeed(), ...rest } = optionsOf("uniform", options ?? {});
+    return this.#create("uniform", rest, shape, low ?? 0, high ?? 1, seed);
   }
 
-  /** Normal random numbers. */
-  normal(shape: readonly number[], mean = 0, std = 1, options: RandomOptions = {}): Tensor {
-    const { seed = randomSeed(), ...rest } = optionsOf("normal", options);
-    return this.#create("normal", rest, shape, mean, std, seed);
+  /** Normal random numbers, by default with a mean of 0 and a deviation of 1. */
+  normal(shape: readonly number[], mean?: number, std?: number, options?: RandomOptions): Tensor {
+    const { seed = randomSeed(), ...rest } = optionsOf("normal", options ?? {});
+    return this.#create("normal", rest, shape, mean ?? 0, std ?? 1, seed);
   }
 
-  /** The cosines and sines for `rope`, each f32 `[positions, headDim / 2]`, with base `theta`. */
-  ropeTables(positions: ArrayLike<number>, headDim: number, theta = 10_000): [cos: Tensor, sin: Tensor] {
-    const handles = call(() => wasm.ropeTables(lower("ropeTables", [this, positions, headDim, theta])));
+  /** The cosines and sines for `rope`, each f32 `[positions, headDim / 2]`, with base `theta` (10,000). */
+  ropeTables(positions: ArrayLike<number>, headDim: number, theta?: number): [cos: Tensor, sin: Tensor] {
+    const handles = call(() =>
+      wasm.ropeTables(lower("ropeTables", [this, positions, headDim, theta ?? 10_000])),
+    );
     return Array.from(handles, (handle) => new Tensor(this, handle)) as [Tensor, Tensor];
   }
 
@@ -158,8 +175,8 @@ export class Device extends Resource {
     return Resource.scope("scope", work);
   }
 
-  /** Waits until all queued work is done. This counts as a read. */
-  synchronize(): Promise<void> {
+  /** Waits until all queued work is done. This counts as a read, and reports a bad index that no read has. */
+  async synchronize(): Promise<void> {
     return callAsync(() => wasm.synchronize(this.handle("synchronize")));
   }
 
@@ -167,7 +184,7 @@ export class Device extends Resource {
    * Finishes tuning for the matrix products that this device has run so far, which can take seconds.
    * Without `autotune` this does nothing.
    */
-  tune(): Promise<void> {
+  async tune(): Promise<void> {
     return callAsync(() => wasm.tune(this.handle("tune")));
   }
 
@@ -211,17 +228,24 @@ export class Device extends Resource {
     return fromJson(call(() => wasm.deviceStatus(this.handle(op)))) as Status;
   }
 
-  #create(op: string, options: CreateOptions, ...rest: unknown[]): Tensor {
-    return this.#make(op, options, (dtype) => wasm.create(op, lower(op, [this, dtype, ...rest])));
+  #create(op: string, options: CreateOptions | undefined, ...rest: unknown[]): Tensor {
+    const create = (dtype: DType = this.info.dtype) => wasm.create(op, lower(op, [this, dtype, ...rest]));
+    return this.#make(op, options, create);
   }
 
-  #make(op: string, options: CreateOptions, make: (dtype: DType) => number): Tensor {
-    const { dtype = this.info.dtype, requiresGrad = false, ...rest } = optionsOf(op, options);
+  /** `make` gets the `dtype` among the options, if there is one. */
+  #make(op: string, options: CreateOptions | undefined, make: (dtype?: DType) => number): Tensor {
+    const { dtype, requiresGrad = false, ...rest } = optionsOf(op, options ?? {});
     noMoreOptions(op, rest);
+    if (typeof requiresGrad !== "boolean")
+      throw refuse(op, "`requiresGrad` to be true or false", requiresGrad);
     const handle = call(() => make(dtype));
     const tensor = new Tensor(this, handle);
     if (!requiresGrad) return tensor;
     try {
+      if (tensor.dtype === "u32") {
+        throw new ArgumentError("dtype", `${op}: expected a float \`dtype\` with \`requiresGrad\`, got u32`);
+      }
       return tensor.withGrad();
     } finally {
       tensor.dispose();

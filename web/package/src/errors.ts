@@ -26,7 +26,7 @@ export class ArgumentError extends BrainfloatError<"argument" | "dtype"> {
   override name = "ArgumentError";
 }
 
-/** A shape, an axis or an index does not fit. An index is noticed at the next readback. */
+/** A shape, an axis or an index does not fit. An index is noticed when its result is read. */
 export class ShapeError extends BrainfloatError<"shape" | "axis" | "index"> {
   override name = "ShapeError";
 }
@@ -51,7 +51,7 @@ export class FileError extends BrainfloatError<"io" | "not-found" | "format" | "
   override name = "FileError";
 }
 
-/** The text does not fit in a model's context, or its values left the range of their type. */
+/** The text does not fit in a model's context, values left the range of their type, or an optimiser stalled. */
 export class ModelError extends BrainfloatError<"context" | "overflow"> {
   override name = "ModelError";
 }

@@ -68,6 +68,8 @@ export function refuse(op: string, expected: string, got: unknown): ArgumentErro
 
 function describe(value: unknown): string {
   if (typeof value === "string") return JSON.stringify(value);
-  if (typeof value === "number" || value === undefined || value === null) return String(value);
+  if (typeof value === "number" || typeof value === "bigint" || typeof value === "boolean")
+    return String(value);
+  if (value === undefined || value === null) return String(value);
   return Object.prototype.toString.call(value).slice("[object ".length, -1);
 }

@@ -50,7 +50,7 @@ export interface Conversion {
   converted: number;
   /** How many tensors kept their type and every bit. */
   kept: number;
-  /** How many finite values became infinite. */
+  /** Zero, since a value that would become infinite is an `overflow` error. */
   overflowed: number;
   /** How many values that were not zero became zero. */
   flushedToZero: number;
@@ -80,7 +80,7 @@ export class TensorFile extends Resource {
 
   /**
    * Loads one tensor, and reads nothing of the others. bf16, f16, f32 and u32 keep every bit; f64 becomes
-   * the device's type, 8-bit floats bf16, and other integers u32. A value that does not fit is an error.
+   * f32, 8-bit floats bf16, and other integers u32. A value that does not fit is an error.
    */
   async load(device: Device, name: string): Promise<Tensor> {
     if (typeof name !== "string") throw refuse("load", "a tensor's name", name);
@@ -103,7 +103,7 @@ export class TensorFile extends Resource {
 
 /**
  * Saves named tensors with every bit, as safetensors or `.npy` by the extension of `name`. An npy holds
- * exactly one tensor and no metadata. Await it before an optimiser changes the tensors.
+ * exactly one tensor and no metadata. The file has the values at the call, even if an optimiser goes on.
  */
 export async function save(
   name: string,
@@ -124,7 +124,7 @@ export async function inspect(source: FileSource): Promise<Inspection> {
 
 /**
  * Copies a file into the format of the extension of `name`, rounding each float once to `dtype` if there is
- * one. It needs no device.
+ * one. A value that overflows is an error, and so are fp8 weights that have scale tensors. It needs no device.
  */
 export async function convert(source: FileSource, name: string, dtype?: FloatType): Promise<Conversion> {
   const output = new Output("convert", name);

@@ -15,6 +15,13 @@ export type { Conversion, FileSource, Inspection, TensorSummary } from "./files.
 export type { NamedTensors } from "./named.js";
 export { Optimizer } from "./optim.js";
 export type { AdamWOptions, OptimizerOptions, Schedule, SgdOptions } from "./optim.js";
-export type { AttentionOptions, Conv2dOptions, Pair, Pool2dOptions } from "./options.js";
+export type {
+  AttentionOptions,
+  Conv2dOptions,
+  Pair,
+  Pool2dOptions,
+  ReduceOptions,
+  VarOptions,
+} from "./options.js";
 export { Gradients, type Operand, Tensor } from "./tensor.js";
 export type * from "./types.js";

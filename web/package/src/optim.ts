@@ -1,3 +1,4 @@
+import { refuseSurplus } from "./arity.js";
 import { call, callAsync, toJson } from "./bridge.js";
 import type { Device } from "./device.js";
 import { refuse } from "./failure.js";
@@ -45,7 +46,8 @@ export interface AdamWOptions extends OptimizerOptions {
 
 /**
  * Updates tensors that require a gradient in place. A step never waits for the device; one whose gradients
- * are not all finite is skipped there, and counted.
+ * are not all finite is skipped there, and counted. Twenty such steps in a row are an `overflow` error. It comes
+ * from `step`, or on WebGPU from the next read of what was computed from the parameters, if that is sooner.
  *
  * @example
  * ```ts
@@ -54,6 +56,10 @@ export interface AdamWOptions extends OptimizerOptions {
  * ```
  */
 export class Optimizer extends Resource {
+  static {
+    refuseSurplus(this);
+  }
+
   readonly #device: Device;
 
   private constructor(op: "sgd" | "adamw", parameters: readonly Tensor[], options: object) {
@@ -87,7 +93,7 @@ export class Optimizer extends Resource {
     return call(() => wasm.learningRate(this.handle("learningRate")));
   }
 
-  /** Sets the rate that the schedule scales. */
+  /** Sets the rate that the schedule scales. It becomes a part of the `state`. */
   setLearningRate(rate: number): void {
     const op = "setLearningRate";
     call(() => {
@@ -96,7 +102,7 @@ export class Optimizer extends Resource {
   }
 
   /** How many of this optimiser's steps were skipped. This waits for the device. */
-  skippedSteps(): Promise<number> {
+  async skippedSteps(): Promise<number> {
     return callAsync(() => wasm.skippedSteps(this.handle("skippedSteps")));
   }
 
@@ -107,7 +113,7 @@ export class Optimizer extends Resource {
   }
 
   /** Restores the parameters and the optimiser from the `state` of one that was made alike. */
-  loadState(state: NamedTensors): Promise<void> {
+  async loadState(state: NamedTensors): Promise<void> {
     return callAsync(() => wasm.loadState(this.handle("loadState"), ...splitNamed("loadState", state)));
   }
 }

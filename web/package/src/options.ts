@@ -1,10 +1,22 @@
 // The options of ops.
 
-import { optionsOf, toJson } from "./bridge.js";
+import { noMoreOptions, optionsOf, toJson } from "./bridge.js";
 import type { Tensor } from "./tensor.js";
 
 /** A height and a width, or one number for both. */
 export type Pair = number | readonly [height: number, width: number];
+
+/** How a reduction shapes its result. */
+export interface ReduceOptions {
+  /** Keeps each reduced axis, with length one. The default is to drop it. */
+  keepdim?: boolean;
+}
+
+/** How `var` divides, and shapes its result. */
+export interface VarOptions extends ReduceOptions {
+  /** What the count is lowered by. The default is 1. */
+  correction?: number;
+}
 
 /** How `scaledDotProductAttention` attends. A query that sees no key gives zeros. */
 export interface AttentionOptions {
@@ -34,6 +46,17 @@ export interface Pool2dOptions {
   stride?: Pair;
   /** The padding on each side, at most half a window. The default is none. */
   padding?: Pair;
+}
+
+/**
+ * The flag, which may come alone or among options. The core checks its type.
+ * @internal
+ */
+export function keepdimOf(op: string, given: boolean | ReduceOptions | undefined): unknown {
+  if (typeof given !== "object") return given ?? false;
+  const { keepdim = false, ...rest } = optionsOf(op, given);
+  noMoreOptions(op, rest);
+  return keepdim;
 }
 
 /** @internal */

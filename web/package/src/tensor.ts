@@ -1,8 +1,16 @@
+import { refuseSurplus } from "./arity.js";
 import { call, optionsOf, toJson } from "./bridge.js";
 import * as wasm from "./generated/tensors.js";
 import { lower, Resource } from "./resource.js";
-import type { AttentionOptions, Conv2dOptions, Pair, Pool2dOptions } from "./options.js";
-import { randomSeed, windowJson } from "./options.js";
+import type {
+  AttentionOptions,
+  Conv2dOptions,
+  Pair,
+  Pool2dOptions,
+  ReduceOptions,
+  VarOptions,
+} from "./options.js";
+import { keepdimOf, randomSeed, windowJson } from "./options.js";
 import type { DType } from "./types.js";
 import { TensorValues } from "./values.js";
 
@@ -17,6 +25,10 @@ export type Operand = Tensor | number;
  * type; mixed float types give f32.
  */
 export class Tensor extends TensorValues {
+  static {
+    refuseSurplus(this);
+  }
+
   /** this + other */
   add(other: Operand): Tensor {
     return this.#apply("add", other);
@@ -97,12 +109,12 @@ export class Tensor extends TensorValues {
     return this.#apply("rsqrt");
   }
 
-  /** The sine. On a GPU it is accurate for arguments up to 100,000. */
+  /** The sine. */
   sin(): Tensor {
     return this.#apply("sin");
   }
 
-  /** The cosine. On a GPU it is accurate for arguments up to 100,000. */
+  /** The cosine. */
   cos(): Tensor {
     return this.#apply("cos");
   }
@@ -177,9 +189,9 @@ export class Tensor extends TensorValues {
     return this.#apply("relu");
   }
 
-  /** This where it is positive, and this · `negativeSlope` elsewhere. */
-  leakyRelu(negativeSlope = 0.01): Tensor {
-    return this.#apply("leakyRelu", negativeSlope);
+  /** This where it is positive, and this · `negativeSlope` (by default 0.01) elsewhere. */
+  leakyRelu(negativeSlope?: number): Tensor {
+    return this.#apply("leakyRelu", negativeSlope ?? 0.01);
   }
 
   /** The hyperbolic tangent. */
@@ -197,9 +209,9 @@ export class Tensor extends TensorValues {
     return this.#apply("silu");
   }
 
-  /** The Gaussian error linear unit, exact or in its tanh form. */
-  gelu(approximate: "none" | "tanh" = "none"): Tensor {
-    return this.#apply("gelu", approximate);
+  /** The Gaussian error linear unit, exact (the default) or in its tanh form. */
+  gelu(approximate?: "none" | "tanh"): Tensor {
+    return this.#apply("gelu", approximate ?? "none");
   }
 
   /** silu(this) · `up`, rounded once. */
@@ -207,44 +219,53 @@ export class Tensor extends TensorValues {
     return this.#apply("swiglu", up);
   }
 
-  /** Zeroes each value with probability `p`, and scales the rest by 1 / (1 − p). */
-  dropout(p = 0.5, seed: number = randomSeed()): Tensor {
-    return this.#apply("dropout", p, seed);
+  /** Zeroes each value with probability `p` (by default 0.5), and scales the rest by 1 / (1 − p). */
+  dropout(p?: number, seed?: number): Tensor {
+    return this.#apply("dropout", p ?? 0.5, seed ?? randomSeed());
   }
 
-  /** The sum along `axis`, which the result lacks, or of all values. It accumulates in f32. */
-  sum(axis?: number): Tensor {
-    return this.#apply("sum", axis);
+  // Reductions. The result lacks the reduced axes, unless `keepdim` is `true` or `{ keepdim: true }`.
+
+  /** The sum along `axis`, or of all values. It accumulates in f32. */
+  sum(axis?: number, keepdim?: boolean | ReduceOptions): Tensor {
+    return this.#apply("sum", axis, keepdimOf("sum", keepdim));
   }
 
   /** The mean along `axis`, or of all values. */
-  mean(axis?: number): Tensor {
-    return this.#apply("mean", axis);
+  mean(axis?: number, keepdim?: boolean | ReduceOptions): Tensor {
+    return this.#apply("mean", axis, keepdimOf("mean", keepdim));
   }
 
-  /** The variance along `axis` or of all values, dividing by the count less `correction`. */
-  var(axis?: number, correction = 1): Tensor {
-    return this.#apply("var", axis, correction);
+  /** The variance along `axis` or of all values, dividing by the count less `correction` (by default 1). */
+  var(axis?: number, keepdim?: boolean | VarOptions): Tensor;
+  var(axis: number | undefined, correction: number | undefined, keepdim?: boolean | ReduceOptions): Tensor;
+  var(axis?: number, second?: number | boolean | VarOptions, third?: boolean | ReduceOptions): Tensor {
+    if (third === undefined && typeof second === "boolean") return this.#apply("var", axis, second, 1);
+    if (third === undefined && typeof second === "object") {
+      const { correction = 1, ...rest } = optionsOf("var", second);
+      return this.#apply("var", axis, keepdimOf("var", rest), correction);
+    }
+    return this.#apply("var", axis, keepdimOf("var", third), second ?? 1);
   }
 
   /** The largest value along `axis`, or of all. NaN wins. */
-  max(axis?: number): Tensor {
-    return this.#apply("max", axis);
+  max(axis?: number, keepdim?: boolean | ReduceOptions): Tensor {
+    return this.#apply("max", axis, keepdimOf("max", keepdim));
   }
 
   /** The smallest value along `axis`, or of all. NaN wins. */
-  min(axis?: number): Tensor {
-    return this.#apply("min", axis);
+  min(axis?: number, keepdim?: boolean | ReduceOptions): Tensor {
+    return this.#apply("min", axis, keepdimOf("min", keepdim));
   }
 
   /** Where the largest value first stands, as u32. */
-  argmax(axis?: number): Tensor {
-    return this.#apply("argmax", axis);
+  argmax(axis?: number, keepdim?: boolean | ReduceOptions): Tensor {
+    return this.#apply("argmax", axis, keepdimOf("argmax", keepdim));
   }
 
   /** Where the smallest value first stands, as u32. */
-  argmin(axis?: number): Tensor {
-    return this.#apply("argmin", axis);
+  argmin(axis?: number, keepdim?: boolean | ReduceOptions): Tensor {
+    return this.#apply("argmin", axis, keepdimOf("argmin", keepdim));
   }
 
   /** The matrix product over the last two axes; the axes before them broadcast. */
@@ -277,15 +298,15 @@ export class Tensor extends TensorValues {
     return this.#apply("rmsNorm", weight, eps);
   }
 
-  /** (this − mean) / √(variance + `eps`) · `weight` + `bias`, along the last axis. */
-  layerNorm(weight?: Tensor, bias?: Tensor, eps = 1e-5): Tensor {
-    return this.#apply("layerNorm", weight, bias, eps);
+  /** (this − mean) / √(variance + `eps`) · `weight` + `bias` along the last axis. `eps` defaults to 1e-5. */
+  layerNorm(weight?: Tensor, bias?: Tensor, eps?: number): Tensor {
+    return this.#apply("layerNorm", weight, bias, eps ?? 1e-5);
   }
 
   /** softmax(this · `keys`ᵀ · scale + mask) · `values`, for queries `[…, queries, dim]`. */
-  scaledDotProductAttention(keys: Tensor, values: Tensor, options: AttentionOptions = {}): Tensor {
+  scaledDotProductAttention(keys: Tensor, values: Tensor, options?: AttentionOptions): Tensor {
     const op = "scaledDotProductAttention";
-    const { mask, ...rest } = optionsOf(op, options);
+    const { mask, ...rest } = optionsOf(op, options ?? {});
     return this.#apply(op, keys, values, mask, toJson(op, rest));
   }
 
@@ -295,21 +316,21 @@ export class Tensor extends TensorValues {
   }
 
   /** Convolves `[batch, channels, height, width]` with `weight` `[out, channels / groups, height, width]`. */
-  conv2d(weight: Tensor, bias?: Tensor, options: Conv2dOptions = {}): Tensor {
-    return this.#apply("conv2d", weight, bias, windowJson("conv2d", options));
+  conv2d(weight: Tensor, bias?: Tensor, options?: Conv2dOptions): Tensor {
+    return this.#apply("conv2d", weight, bias, windowJson("conv2d", options ?? {}));
   }
 
   /** The largest value of each window. */
-  maxPool2d(size: Pair, options: Pool2dOptions = {}): Tensor {
-    return this.#apply("maxPool2d", size, windowJson("maxPool2d", options));
+  maxPool2d(size: Pair, options?: Pool2dOptions): Tensor {
+    return this.#apply("maxPool2d", size, windowJson("maxPool2d", options ?? {}));
   }
 
   /** The mean of each window, in which padding counts as zeros. */
-  avgPool2d(size: Pair, options: Pool2dOptions = {}): Tensor {
-    return this.#apply("avgPool2d", size, windowJson("avgPool2d", options));
+  avgPool2d(size: Pair, options?: Pool2dOptions): Tensor {
+    return this.#apply("avgPool2d", size, windowJson("avgPool2d", options ?? {}));
   }
 
-  // Lookups. An index out of range is never clamped: the next read fails.
+  // Lookups. An index out of range is never clamped: every read of what comes from it fails.
 
   /** The slices along `axis` that the u32 vector `indices` names. */
   indexSelect(axis: number, indices: Tensor): Tensor {
@@ -343,9 +364,9 @@ export class Tensor extends TensorValues {
     return this.#apply("reshape", shape);
   }
 
-  /** Merges the axes from `start` on into one. */
-  flatten(start = 0): Tensor {
-    return this.#apply("flatten", start);
+  /** Merges the axes from `start` (by default 0) on into one. */
+  flatten(start?: number): Tensor {
+    return this.#apply("flatten", start ?? 0);
   }
 
   /** A view with a new axis of length one at `axis`. */
@@ -373,14 +394,17 @@ export class Tensor extends TensorValues {
     return this.#apply("permute", axes);
   }
 
-  /** A view from `start` up to but without `end` along `axis`. Negative bounds count from the end. */
+  /**
+   * A view from `start` up to but without `end` along `axis`. Negative bounds count from the end, a bound past
+   * an edge stops at it, and a start after the end gives an empty tensor.
+   */
   slice(axis: number, start: number, end: number): Tensor {
     return this.#apply("slice", axis, start, end);
   }
 
-  /** Joins this tensor and `others` along `axis`. Their other axes must be equal. */
-  cat(others: readonly Tensor[], axis = 0): Tensor {
-    return this.#apply("cat", others, axis);
+  /** Joins this tensor and `others` along `axis` (by default 0). Their other axes must be equal. */
+  cat(others: readonly Tensor[], axis?: number): Tensor {
+    return this.#apply("cat", others, axis ?? 0);
   }
 
   /** A copy that is a leaf of the graph: `backward` finds its gradient, and an optimiser can update it. */
@@ -406,6 +430,10 @@ export class Tensor extends TensorValues {
 
 /** What `backward` found. */
 export class Gradients extends Resource {
+  static {
+    refuseSurplus(this);
+  }
+
   /** @internal */
   constructor(handle: number) {
     super("Gradients", handle);

@@ -1,3 +1,4 @@
+import { refuseSurplus } from "./arity.js";
 import { allocate, bytesOf, nest, type Nested } from "./arrays.js";
 import { call, callAsync } from "./bridge.js";
 import type { Device } from "./device.js";
@@ -9,10 +10,14 @@ import type { DType } from "./types.js";
 const DTYPES = ["bf16", "f16", "f32", "u32"] as const;
 
 /**
- * What a tensor is and how it is read, without its ops. A read waits for the device, and reports what the
- * device noticed since the last one. The tensor may be disposed as soon as the read has begun.
+ * What a tensor is and how it is read, without its ops. A read waits for the device, and fails if the
+ * values come from an index out of range. The tensor may be disposed as soon as the read has begun.
  */
 export abstract class TensorValues extends Resource {
+  static {
+    refuseSurplus(this);
+  }
+
   readonly #device: Device;
   /** The length of each axis. */
   readonly shape: readonly number[];
@@ -47,12 +52,12 @@ export abstract class TensorValues extends Resource {
   }
 
   /** The values in row-major order. Widening is exact; a u32 above 2²⁴ is rounded. */
-  toFloat32Array(): Promise<Float32Array<ArrayBuffer>> {
+  async toFloat32Array(): Promise<Float32Array<ArrayBuffer>> {
     return this.#read("toFloat32Array", Float32Array);
   }
 
   /** The stored bits in row-major order: 16 each for bf16 and f16, 32 for f32 and u32. */
-  toBits(): Promise<Uint16Array<ArrayBuffer> | Uint32Array<ArrayBuffer>> {
+  async toBits(): Promise<Uint16Array<ArrayBuffer> | Uint32Array<ArrayBuffer>> {
     return this.dtype.endsWith("16") ? this.#read("toBits", Uint16Array) : this.#read("toBits", Uint32Array);
   }
 
@@ -69,7 +74,7 @@ export abstract class TensorValues extends Resource {
   }
 
   /** The values as text, in PyTorch's layout, with the middle of a large tensor left out. */
-  format(): Promise<string> {
+  async format(): Promise<string> {
     return callAsync(() => wasm.format(this.handle("format")));
   }
 

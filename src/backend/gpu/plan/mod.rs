@@ -31,7 +31,10 @@ pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants, choices: &Choice
         Kernel::AttentionMerge(p) => Plan::new("attention_merge", launch, p)
             .aligned(if p.head_dim.is_multiple_of(4) { &[0] } else { &[] }, &[])
             .invocations(u64::from(p.queries * p.heads) * quads(p.head_dim), p.splits),
-        Kernel::BeginStep(p) => Plan::new("begin_step", launch, p).aligned(&[], &[0]).groups(1, 1, 1),
+        Kernel::BeginStep(p) => Plan::new("begin_step", launch, p)
+            .with("MAX_SKIPS", MAX_SKIPS_IN_A_ROW)
+            .aligned(&[], &[0])
+            .groups(1, 1, 1),
         Kernel::Ceiling(p) => ceiling(launch, p, variants),
         Kernel::Copy(p) => walk(Plan::new("copy", launch, p), p),
         Kernel::Fill(op, p) => Plan::new("fill", launch, p)
