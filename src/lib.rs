@@ -70,7 +70,7 @@ pub use dtype::DType;
 pub use error::{Error, Result};
 pub use formats::{Conversion, Inspection, TensorFile, TensorSummary};
 #[cfg(not(target_arch = "wasm32"))]
-pub use formats::{TensorWriter, convert, inspect, save, save_with_metadata};
+pub use formats::{ConvertOptions, TensorWriter, convert, convert_with, inspect, save, save_with_metadata};
 pub use ops::{AttentionOptions, Conv2dOptions, Gelu, Operand, Pool2dOptions};
 pub use optim::{AdamWOptions, Optimizer, Rounding, Schedule, SgdOptions};
 pub use tensor::{Bits, Gradients, Tensor, checkpoint, no_grad};

@@ -8,8 +8,8 @@ use std::io::{Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use brainfloat::{
-    AdamWOptions, DType, Device, Optimizer, Result, Rounding, Tensor, TensorFile, TensorWriter, convert,
-    inspect, save, save_with_metadata,
+    AdamWOptions, ConvertOptions, DType, Device, Optimizer, Result, Rounding, Tensor, TensorFile,
+    TensorWriter, convert, convert_with, inspect, save, save_with_metadata,
 };
 use common::{FLOATS, block_on, devices};
 use safetensors::{Dtype, SafeTensors};
@@ -63,11 +63,11 @@ fn numpy_arrays_load_and_convert() {
             ("f32_fortran", DType::F32, &[2, 3]),
             ("f32_scalar", DType::F32, &[]),
             ("f32_version3", DType::F32, &[5]),
-            ("f64_big_endian", DType::BF16, &[2, 3]),
+            ("f64_big_endian", DType::F32, &[2, 3]),
             ("i16_big_endian", DType::U32, &[2, 3]),
             ("u8", DType::U32, &[2, 3]),
         ] {
-            let paths = [fixture(&format!("arrays/{name}.npy")), folder.join("converted.safetensors")];
+            let paths = [fixture(&format!("arrays/{name}.npy")), folder.join(format!("{name}.safetensors"))];
             convert(&paths[0], &paths[1], None)?;
             for path in paths {
                 let tensor = TensorFile::open(path)?.load(device, name).await?;
@@ -189,13 +189,11 @@ fn other_types_load_exactly_or_not_at_all() {
             assert_eq!(file.load(device, name).await?.to_bits::<u32>().await?, expected);
         }
         let half = device.with_dtype(DType::F16);
-        for (name, cause) in [
-            ("i8", "-128"),
-            ("u64", "u32"),
-            ("c64", "cannot hold"),
-            ("f64", "overflows f16"),
-            ("absent", "no tensor"),
-        ] {
+        let wide = file.load(&half, "f64").await?.to_bits::<u32>().await?;
+        assert_eq!(bytemuck::cast_slice::<_, u8>(&wide), stored(&fixture("types.safetensors"), "f32").1);
+        assert_fails(device.load(fixture("ties.npy")).await, &["ties.npy: ", "1e300 overflows f32"]);
+        for (name, cause) in [("i8", "-128"), ("u64", "u32"), ("c64", "cannot hold"), ("absent", "no tensor")]
+        {
             assert_fails(file.load(&half, name).await, &["types.safetensors: ", &format!("{name:?}"), cause]);
         }
         Ok(())
@@ -203,17 +201,28 @@ fn other_types_load_exactly_or_not_at_all() {
 }
 
 #[test]
-fn f64_is_rounded_once() -> Result<()> {
+fn f64_is_rounded_once_or_refused() -> Result<()> {
     let folder = tempdir().unwrap();
-    let path = folder.path().join("out.safetensors");
+    let [input, output] = ["in.npy", "out.safetensors"].map(|name| folder.path().join(name));
+    let ties = fs::read(fixture("ties.npy")).unwrap();
     for dtype in FLOATS {
-        convert(fixture("ties.npy"), &path, dtype)?;
-        assert_eq!(stored(&path, "ties"), stored(&fixture("ties_rounded.safetensors"), &dtype.to_string()));
+        let (_, rounded) = stored(&fixture("ties_rounded.safetensors"), &dtype.to_string());
+        let loaded = block_on(
+            TensorFile::open(fixture("ties_rounded.safetensors"))?.load(&devices()[1], &dtype.to_string()),
+        )?;
+        let nearest = block_on(loaded.to_vec())?;
+        assert_eq!(nearest.len(), ties[128..].len() / 8);
+        for ((tie, bits), nearest) in ties[128..].chunks(8).zip(rounded.chunks(dtype.size())).zip(nearest) {
+            write_npy(&input, "<f8", "False", "()", tie);
+            let outcome =
+                convert_with(&input, &output, &ConvertOptions::default().dtype(dtype).overwrite(true));
+            if nearest.is_infinite() {
+                assert_fails(outcome, &["in.npy: in tensor \"in\"", &format!("overflows {dtype}")]);
+            } else {
+                assert_eq!((outcome?.converted, &stored(&output, "in").1[..]), (1, bits));
+            }
+        }
     }
-    // By way of f32 this is a tie, which goes down to 1.
-    let path = folder.path().join("in.npy");
-    write_npy(&path, "<f8", "False", "()", &(1.0 + 1.0_f64 / 256.0).next_up().to_le_bytes());
-    assert_eq!(block_on(block_on(devices()[1].load(path))?[0].1.to_bits::<u16>())?, [0x3F81]);
     Ok(())
 }
 
@@ -231,24 +240,57 @@ fn inspect_agrees_with_numpy_on_every_type() -> Result<()> {
 }
 
 #[test]
-fn converting_in_place_counts_losses_and_keeps_the_rest() -> Result<()> {
+fn converting_in_place_keeps_the_rest_and_an_overflow_keeps_everything() -> Result<()> {
     let (folder, original) = (tempdir().unwrap(), fixture("types.safetensors"));
     let path = folder.path().join("types.safetensors");
     fs::copy(&original, &path).unwrap();
-    // Overflows: 4 in bf16, 2 each in f32 and f64, and e8m0's 2^16 to 2^127.
-    // Zeros: 1e-9 in those three, and e8m0's 2^-127 to 2^-25.
+    assert_fails(
+        convert(&path, &path, DType::F16),
+        &["types.safetensors: ", "overflows f16; convert it to bf16"],
+    );
+    assert_eq!(fs::read(&path).unwrap(), fs::read(&original).unwrap());
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+
     let expected = json!({
-        "converted": 8, "kept": 11, "overflowed": 8 + 112, "flushed_to_zero": 3 + 103, "metadata_dropped": false
+        "converted": 8, "kept": 11, "overflowed": 0, "flushed_to_zero": 0, "metadata_dropped": false
     });
-    assert_eq!(json!(convert(&path, &path, DType::F16)?), expected);
-    assert_eq!(stored(&path, "f64"), stored(&original, "f16"));
-    for name in ["f16", "bool", "i8", "i64", "u32", "c64"] {
+    assert_eq!(json!(convert(&path, folder.path().join("./types.safetensors"), DType::BF16)?), expected);
+    assert_eq!(stored(&path, "f64"), stored(&original, "bf16"));
+    for name in ["bf16", "bool", "i8", "i64", "u32", "c64"] {
         assert_eq!(stored(&path, name), stored(&original, name));
     }
     assert_eq!(inspect(&path)?.metadata["format"], "pt");
 
-    convert(fixture("complex.npy"), &path, DType::BF16)?;
+    let replacing = ConvertOptions::default().dtype(DType::BF16).overwrite(true);
+    assert_fails(
+        convert(fixture("complex.npy"), &path, DType::BF16),
+        &["types.safetensors: ", "--overwrite"],
+    );
+    assert_eq!(stored(&path, "i8"), stored(&original, "i8"));
+    convert_with(fixture("complex.npy"), &path, &replacing)?;
     assert_eq!(stored(&path, "complex"), stored(&original, "c64"));
+    Ok(())
+}
+
+#[test]
+fn scales_are_never_ignored_or_rounded() -> Result<()> {
+    let folder = tempdir().unwrap();
+    for name in ["weight_scale", "weight_scale_inv", "scale_weight", "weight.scale"] {
+        let input = fixture(&format!("scaled/{name}.safetensors"));
+        let (output, scale) = (folder.path().join(input.file_name().unwrap()), format!("up.{name}"));
+        for dtype in FLOATS {
+            assert_fails(convert(&input, &output, dtype), &["\"up.weight\" is scaled by", &scale]);
+        }
+        assert!(!output.exists());
+        convert(&input, &output, None)?;
+        assert_eq!(stored(&output, &scale), stored(&input, &scale));
+    }
+
+    let (input, output) = (fixture("int8.safetensors"), folder.path().join("int8.safetensors"));
+    convert(&input, &output, DType::BF16)?;
+    assert_eq!(stored(&output, "down.weight_scale"), stored(&input, "down.weight_scale"));
+    assert_eq!(stored(&output, "up.weight"), (Dtype::BF16, vec![0x80, 0x3F, 0xE0, 0xC3]));
+    assert_eq!(stored(&output, "logit_scale").0, Dtype::BF16);
     Ok(())
 }
 
@@ -280,7 +322,7 @@ fn a_failed_write_leaves_the_folder_as_it_was() {
         assert_fails(save_with_metadata(&npy, &a, &metadata).await, &["no metadata"]);
         assert_fails(save(folder.join("a.npz"), &a).await, &["a.npz: ", ".safetensors or .npy"]);
         assert_fails(save(folder.join("absent/a.npy"), &a).await, &["a.npy: "]);
-        assert_fails(convert(fixture("ties.npy"), &npy, DType::U32), &["bf16, f16 or f32"]);
+        assert_fails(convert(fixture("ties.npy"), &safetensors, DType::U32), &["bf16, f16 or f32"]);
         let mut writer = TensorWriter::create(&npy, "a", &[2], DType::F32)?;
         writer.write(&[1.0])?;
         assert_fails(writer.write(&[2.0, 3.0]), &["expected 2 values", "got 3"]);
@@ -360,17 +402,24 @@ fn a_run_resumed_from_a_file_ends_like_an_unbroken_one() {
     });
 }
 
+/// Both are from 50 steps at the default rate. Version 2 then had its rate set.
 #[test]
-fn a_state_saved_by_version_1_resumes() {
+fn states_saved_by_each_version_resume() {
     on_each_device(async |device, _| {
-        let mut run = Run::new(device, Rounding::Master)?;
-        run.optimizer.load_state(&device.load(fixture("optimizer-v1.safetensors")).await?).await?;
-        run.train(50)?;
-        let (_, master) = run.optimizer.state()?.into_iter().find(|(name, _)| name == "0.master").unwrap();
-        // Under a constant gradient, each step decays the weight and moves it by the learning rate.
-        for (got, sign) in master.to_vec().await?.into_iter().zip([1.0, -1.0, 0.0]) {
-            let expected = (0..100).fold(1.0, |weight, _| weight * 0.9999 - 0.001 * sign);
-            assert!((f64::from(got) - expected).abs() < 1e-5, "{got} is not {expected}");
+        for (version, later_rate) in [(1, 0.001), (2, 0.003)] {
+            let mut run = Run::new(device, Rounding::Master)?;
+            let state = device.load(fixture(&format!("optimizer-v{version}.safetensors"))).await?;
+            run.optimizer.load_state(&state).await?;
+            run.train(50)?;
+            let (_, master) =
+                run.optimizer.state()?.into_iter().find(|(name, _)| name == "0.master").unwrap();
+            // Under a constant gradient, each step decays the weight and moves it by the learning rate.
+            for (got, sign) in master.to_vec().await?.into_iter().zip([1.0, -1.0, 0.0]) {
+                let rates = [[0.001; 50], [later_rate; 50]].concat();
+                let expected =
+                    rates.iter().fold(1.0, |weight, rate| weight * (1.0 - 0.1 * rate) - rate * sign);
+                assert!((f64::from(got) - expected).abs() < 1e-5, "{got} is not {expected}");
+            }
         }
         Ok(())
     });

@@ -35,15 +35,33 @@ fn the_table_shows_a_name_as_text() {
 fn convert_writes_the_type_asked_for_and_says_what_it_lost() {
     let folder = folder();
     for (flag, dtype, max, said) in [
-        ("", "bf16", 70_144.0, "0 values overflowed and 0 flushed"),
-        (" --dtype f16", "f16", 0.0, "1 value overflowed and 1 flushed"),
-        (" --keep-dtype", "f32", 70_000.0, "Copied 1 tensor."),
+        ("", "bf16", 70_144.0, "0 values flushed to zero"),
+        (" --keep-dtype --overwrite", "f32", 70_000.0, "Copied 1 tensor."),
     ] {
         let (code, text) = run(folder.path(), &format!("convert in.safetensors out.npy{flag}"));
         assert!(code == 0 && text.contains(said), "{text}");
         let report: Value = serde_json::from_str(&run(folder.path(), "inspect out.npy --json").1).unwrap();
         let tensor = &report["tensors"][0];
         assert_eq!((&tensor["dtype"], &tensor["max"]), (&json!(dtype), &json!(max)));
+    }
+}
+
+#[test]
+fn convert_replaces_nothing_that_it_should_not() {
+    let folder = folder();
+    std::fs::write(folder.path().join("old.npy"), "old").unwrap();
+    let contents =
+        || ["in.safetensors", "old.npy"].map(|name| std::fs::read(folder.path().join(name)).unwrap());
+    let before = contents();
+    for (arguments, said) in [
+        ("old.npy", "old.npy: it exists already; add --overwrite"),
+        ("old.npy --overwrite --dtype f16", "the value 7e4 overflows f16; convert it to bf16"),
+        ("in.safetensors --dtype f16", "overflows f16"),
+        ("new.npy --dtype f16", "overflows f16"),
+    ] {
+        let (code, text) = run(folder.path(), &format!("convert in.safetensors {arguments}"));
+        assert!(code == 1 && text.contains(said) && text.lines().count() == 1, "{text}");
+        assert_eq!((contents(), folder.path().read_dir().unwrap().count()), (before.clone(), 2));
     }
 }
 

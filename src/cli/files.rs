@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use brainfloat::{ConvertOptions, DType};
+
 use crate::Outcome;
 use crate::shared::Shared;
 use crate::terminal::{escaped, print, print_json, print_table, tell};
@@ -53,12 +55,16 @@ pub struct Convert {
     /// Change only the format, and leave floats in their own types instead of --dtype
     #[arg(long, conflicts_with = "dtype")]
     keep_dtype: bool,
+    /// Replace OUT if it is another file that exists
+    #[arg(long)]
+    overwrite: bool,
 }
 
 impl Convert {
     pub fn run(self, shared: &Shared) -> Outcome {
-        let dtype = (!self.keep_dtype).then_some(shared.dtype.unwrap_or(brainfloat::DType::BF16));
-        let report = brainfloat::convert(&self.input, &self.output, dtype)?;
+        let dtype = (!self.keep_dtype).then_some(shared.dtype.unwrap_or(DType::BF16));
+        let options = ConvertOptions::default().dtype(dtype).overwrite(self.overwrite);
+        let report = brainfloat::convert_with(&self.input, &self.output, &options)?;
         if report.metadata_dropped {
             tell("note", "npy holds no metadata, so it was left out");
         }
@@ -69,10 +75,9 @@ impl Convert {
         print(&match dtype {
             None => format!("Copied {kept}.\n"),
             Some(dtype) => format!(
-                "Converted {converted} to {dtype} and kept {}; {} overflowed and {} flushed to zero.\n",
+                "Converted {converted} to {dtype} and kept {}; {} flushed to zero.\n",
                 report.kept,
-                count(report.overflowed, "value"),
-                report.flushed_to_zero
+                count(report.flushed_to_zero, "value")
             ),
         })
     }

@@ -12,6 +12,7 @@ mod npy;
 mod paths;
 mod read;
 pub(crate) mod safetensors;
+mod scales;
 #[cfg(feature = "models")]
 mod text;
 mod values;
@@ -32,7 +33,7 @@ pub use disk::remove_unfinished_files;
 pub(crate) use disk::sync;
 pub use inspect::{Inspection, TensorSummary};
 #[cfg(not(target_arch = "wasm32"))]
-pub use paths::{TensorWriter, convert, inspect, save, save_with_metadata};
+pub use paths::{ConvertOptions, TensorWriter, convert, convert_with, inspect, save, save_with_metadata};
 pub use read::TensorFile;
 #[cfg(feature = "models")]
 pub use text::decode_text;

@@ -6,6 +6,7 @@ use super::disk::AtomicFile;
 use super::values::file_type;
 use super::write::{begin, save_to};
 use super::{Conversion, DiskFile, Inspection, Metadata, SLICE, Sink, TensorFile};
+use crate::options::options;
 use crate::poll::poll_once;
 use crate::{DType, Device, Error, Result, Tensor};
 
@@ -78,16 +79,19 @@ pub fn inspect(path: impl AsRef<Path>) -> Result<Inspection> {
 /// Copies a tensor file into the format of `output`'s extension, rounding each float once to `dtype` if there is
 /// one. Other tensors and the metadata are kept. The file may be larger than memory, and `output` may be `input`.
 ///
+/// These are errors, and change no file: a value that overflows `dtype`, fp8 weights that have scale tensors, and
+/// another file at `output`, which [`convert_with`] can replace.
+///
 /// ```
 /// # pollster::block_on(async {
 /// # use brainfloat::{DType, Device};
 /// # let device = Device::new(&Default::default()).await?;
 /// # let folder = tempfile::tempdir().unwrap();
 /// # let [input, output] = ["w.npy", "w.safetensors"].map(|name| folder.path().join(name));
-/// brainfloat::save(&input, &[("w", device.tensor(&[1.0, 1e5, 1e-9], &[3])?)]).await?;
+/// brainfloat::save(&input, &[("w", device.tensor(&[1.0, 6e4, 1e-9], &[3])?)]).await?;
 ///
 /// let report = brainfloat::convert(&input, &output, DType::F16)?;
-/// assert_eq!((report.overflowed, report.flushed_to_zero), (1, 1));
+/// assert_eq!((report.converted, report.flushed_to_zero), (1, 1));
 /// # Ok::<_, brainfloat::Error>(()) }).unwrap();
 /// ```
 pub fn convert(
@@ -95,12 +99,45 @@ pub fn convert(
     output: impl AsRef<Path>,
     dtype: impl Into<Option<DType>>,
 ) -> Result<Conversion> {
-    let input = TensorFile::open(input)?;
-    let mut output = AtomicFile::create(output.as_ref())?;
-    let report = at_once(input.convert(&mut output, dtype.into()))?;
+    convert_with(input, output, &ConvertOptions::default().dtype(dtype))
+}
+
+options! {
+    /// How [`convert_with`] converts.
+    pub struct ConvertOptions {
+        /// The type that floats become. By default each keeps its own.
+        dtype: Option<DType> as Into = None,
+        /// Whether to replace another file at the output. The default is no.
+        overwrite: bool = false,
+    }
+}
+
+/// As [`convert`], with options.
+pub fn convert_with(
+    input: impl AsRef<Path>,
+    output: impl AsRef<Path>,
+    options: &ConvertOptions,
+) -> Result<Conversion> {
+    let (input, output) = (input.as_ref(), output.as_ref());
+    let source = TensorFile::open(input)?;
+    let mut sink = AtomicFile::create(output)?;
+    let in_place =
+        output.canonicalize().is_ok_and(|output| input.canonicalize().is_ok_and(|input| input == output));
+    let check_free = || match options.overwrite || in_place || output.symlink_metadata().is_err() {
+        true => Ok(()),
+        false => {
+            let cause = "it exists already; add --overwrite (`overwrite` in Rust) to replace it, or name another file";
+            Err(Error::io(output)(std::io::Error::new(std::io::ErrorKind::AlreadyExists, cause)))
+        }
+    };
+    check_free()?;
+    let report = at_once(source.convert(&mut sink, options.dtype))?;
     // Windows does not replace a file that is open.
-    drop(input);
-    output.finish().map(|()| report)
+    drop(source);
+    // A large file takes long enough for another program to have taken the name.
+    check_free()?;
+    sink.finish()?;
+    Ok(report)
 }
 
 /// Writes a file of one tensor a few values at a time, so that it never has to be whole in memory.

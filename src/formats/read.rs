@@ -51,6 +51,11 @@ impl TensorFile {
         }
     }
 
+    /// How messages name this file.
+    pub(super) fn name(&self) -> &str {
+        self.file.name()
+    }
+
     /// The tensors' names, in the file's order. The one tensor of `weight.npy` is named `weight`.
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.entries.iter().map(|entry| entry.name.as_str())
@@ -66,7 +71,7 @@ impl TensorFile {
     /// | in the file | on the device |
     /// |---|---|
     /// | bf16, f16, f32, u32 | the same, with every bit |
-    /// | f64 | the handle's [`dtype`](Device::dtype), rounded once; an error if a value overflows |
+    /// | f64 | f32, rounded once; an error if a value overflows |
     /// | 8-bit floats | bf16, which is exact |
     /// | other integers, bool | u32; an error if a value does not fit |
     pub async fn load(&self, device: &Device, name: &str) -> Result<Tensor> {
@@ -92,7 +97,6 @@ impl TensorFile {
             (Some(same), _) => same,
             (_, Kind::Integer) => DType::U32,
             (_, Kind::Float) if entry.dtype != Dtype::F64 => DType::BF16,
-            (_, Kind::Float) if device.dtype().is_float() => device.dtype(),
             (_, Kind::Float) => DType::F32,
             (_, Kind::Opaque) => {
                 return Err(refuse(format!("a device cannot hold {}", type_name(entry.dtype))));

@@ -46,6 +46,10 @@ pub(super) fn kind(dtype: Dtype) -> Kind {
     }
 }
 
+pub(super) fn is_float8(dtype: Dtype) -> bool {
+    kind(dtype) == Kind::Float && dtype.bitsize() == 8
+}
+
 /// The values in little-endian `bytes`, exact but for integers past 2^53. An opaque type has none.
 pub(super) fn decode(dtype: Dtype, bytes: &[u8]) -> Vec<f64> {
     fn each<const N: usize>(bytes: &[u8], value: impl Fn([u8; N]) -> f64) -> Vec<f64> {

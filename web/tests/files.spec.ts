@@ -74,10 +74,16 @@ test("files are saved, inspected and converted", async ({ page }) => {
     const device = await openDevice();
     const w = device.tensor([-2, 131_072, NaN, 2 ** -30]);
     const file = await bf.save("w.safetensors", new Map([["my_w", w]]), { made_by: "test" });
-    const { file: npy, ...conversion } = await bf.convert(file, "w.npy", "f16");
+    const small = await bf.save("w.safetensors", { w: w.minimum(4) }, { made_by: "test" });
+    const { file: npy, ...conversion } = await bf.convert(small, "w.npy", "f16");
     return {
       inspection: await bf.inspect(file),
       conversion,
+      overflow: await caught(() => bf.convert(file, "w.npy", "f16")),
+      scaled: await caught(() =>
+        bf.convert("/fixtures/files/scaled/weight_scale.safetensors", "w.safetensors", "bf16"),
+      ),
+      wide: Object.values(await device.load("/fixtures/files/arrays/f64_big_endian.npy")).map((x) => x.dtype),
       npy: [npy.name, await npy.slice(1, 6).text(), await (await device.load(npy)).w?.toArray()],
     };
   });
@@ -88,9 +94,36 @@ test("files are saved, inspected and converted", async ({ page }) => {
       ],
       metadata: expect.objectContaining({ made_by: "test" }),
     },
-    conversion: { converted: 1, kept: 0, overflowed: 1, flushedToZero: 1, metadataDropped: true },
-    npy: ["w.npy", "NUMPY", [-2, Infinity, NaN, 0]],
+    conversion: { converted: 1, kept: 0, overflowed: 0, flushedToZero: 1, metadataDropped: true },
+    overflow: error("ModelError", "overflow", /^w\.safetensors: .*"my_w".*overflows f16/),
+    scaled: error("FileError", "unsupported", /"up\.weight" is scaled by "up\.weight_scale"/),
+    wide: ["f32"],
+    npy: ["w.npy", "NUMPY", [-2, 4, NaN, 0]],
   });
+});
+
+test("a saved file is of one moment while steps go on, and a state keeps its rate", async ({ page }) => {
+  const got = await page.evaluate(async () => {
+    const device = await openDevice({ dtype: "f32" });
+    // The first is read in two slices.
+    const [a, b] = [device.zeros([2 ** 20 + 1]).withGrad(), device.zeros([2]).withGrad()];
+    const optimizer = bf.Optimizer.sgd([a, b]);
+    const step = () => device.scope(() => optimizer.step(a.sum().add(b.sum()).backward()));
+    optimizer.setLearningRate(1);
+    step();
+    const saving = Promise.all([
+      bf.save("w.safetensors", { a, b, view: b.detach().slice(0, 1, 2) }),
+      bf.save("state.safetensors", optimizer.state()),
+    ]);
+    step();
+    const [weights, state] = await saving;
+    const later = await b.toArray();
+    const resumed = bf.Optimizer.sgd([a, b]);
+    await resumed.loadState(await device.load(state));
+    const ranges = (await bf.inspect(weights)).tensors.map(({ min, max }) => [min, max]);
+    return { ranges, later, restored: await b.toArray(), rate: resumed.learningRate };
+  });
+  expect(got).toEqual({ ranges: Array(3).fill([-1, -1]), later: [-2, -2], restored: [-1, -1], rate: 1 });
 });
 
 test("an array at a signed address keeps its name", async ({ page, server }) => {

@@ -20,7 +20,7 @@ test("the examples run, and print what they should", async ({ site, page }) => {
     ["rounding", "0.1 in bf16 is 0.10009765625"],
     ["gradients", /^loss 0\.[45]\d* to 0\.0[01]/],
     ["attention", "[1, 1.5, 2, 2.5]", /^bf16 scores \[102400,/, /^f16 scores \[Infinity,/],
-    ["files", /max: 262144.*overF16: 2/, "2 values overflowed in fp16", "[0.5, -3, 98304, 262144]"],
+    ["files", /max: 262144.*overF16: 2/, /the value 9\.8304e4 overflows f16/, "[0.5, -3, 98304, 262144]"],
   ] as const) {
     await page.getByLabel("Example").selectOption(example);
     await expect(lines).toHaveText(expected);

@@ -7,9 +7,10 @@ const file = await save("layer.safetensors", { weight });
 const { tensors } = await inspect(file);
 console.log(tensors[0]);
 
-// Converting says what it lost.
-const { overflowed } = await convert(file, "half.safetensors", "f16");
-console.log(overflowed, "values overflowed in fp16");
+// Converting refuses a value that the new type cannot hold.
+await convert(file, "half.safetensors", "f16").catch((error) =>
+  console.log(error.message),
+);
 
 const loaded = await device.load(file);
 console.log(await loaded.weight.toArray());
