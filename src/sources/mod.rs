@@ -30,6 +30,7 @@ pub(crate) trait Source: Send + Sync {
     }
 
     /// Hears that the files opened so far made a whole model or adapter.
+    #[cfg(not(target_arch = "wasm32"))]
     fn keep(&self) {}
 
     /// Whether `file` exists. A source for which opening means downloading has a cheaper answer.
