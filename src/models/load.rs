@@ -33,8 +33,12 @@ options! {
 /// The model that the adapter `lora`, a folder or a Hub id, was trained on, as its config names it. `None` if it
 /// names none, or a folder that is not on this machine.
 #[cfg(not(target_arch = "wasm32"))]
-pub async fn base_of_adapter(lora: &str) -> Result<Option<String>> {
-    let locate = |name: &str| locate(name, None, Arc::new(|_| ()));
+pub async fn base_of_adapter(
+    lora: &str,
+    on_progress: impl Fn(crate::Progress<'_>) + Send + Sync + 'static,
+) -> Result<Option<String>> {
+    let on_progress: OnProgress = Arc::new(on_progress);
+    let locate = |name: &str| locate(name, None, on_progress.clone());
     let base = super::AdapterFiles::base(&*locate(lora)?).await?;
     Ok(base.filter(|base| locate(base).is_ok()))
 }

@@ -61,8 +61,7 @@ pub(crate) struct Loaded {
     pub name: Option<String>,
     #[cfg(not(target_arch = "wasm32"))]
     inputs: inputs::Inputs,
-    /// The checkpoint's tensors on the device, in an order that depends on neither.
-    #[cfg_attr(target_arch = "wasm32", expect(dead_code, reason = "only checkpoints of training need them"))]
+    /// The checkpoint's tensors, in an order that does not depend on how the device stores them.
     pub weights: Arc<[Tensor]>,
     /// Whether tensors keep the types that they have in their files.
     pub keeps_types: bool,

@@ -194,7 +194,6 @@ impl Training {
         let (start, step) = (Instant::now(), done + 1);
         let examples = self.order.batch(self.data.all.len(), done, &self.options);
         let batch: Vec<_> = examples.iter().flat_map(|&example| &self.data.all[example].texts).collect();
-        let first = examples[0];
         let tokens: u64 = batch.iter().map(|text| text.ids.len() as u64).sum();
         let (loss, gradients) = self.measure(&batch, true).await?;
         self.approve(loss)?;
@@ -212,8 +211,7 @@ impl Training {
         let validation_loss = if due { self.validate().await? } else { None };
         if step == steps && validation_loss.is_none() {
             // No later step would notice that this one has ruined the adapter.
-            let (loss, _) = self.measure(&[&self.data.all[first].texts[0]], false).await?;
-            self.approve(loss)?;
+            self.try_weights().await?;
         }
         self.report.peak_device_bytes = self.model.device().peak_bytes();
         Ok(Some(TrainingStep { step, steps, loss, tokens_per_s, validation_loss }))
@@ -277,6 +275,16 @@ impl Training {
             })
         };
         Meter { model: &self.model, budget: self.budget, decoder }.measure(texts, learn).await
+    }
+
+    /// Ends the run unless the weights as they are now give a finite loss on one text.
+    pub(crate) async fn try_weights(&mut self) -> Result<()> {
+        if self.failed {
+            return Ok(());
+        }
+        let shortest = self.data.texts().min_by_key(|text| text.ids.len()).expect("there is an example");
+        let (loss, _) = self.measure(&[shortest], false).await?;
+        self.approve(loss)
     }
 
     async fn validate(&mut self) -> Result<Option<f32>> {

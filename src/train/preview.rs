@@ -15,6 +15,14 @@ pub struct Preview {
     pub data: String,
     /// The same for the validation data.
     pub validation: Option<String>,
+    /// How many steps the run has.
+    pub steps: u32,
+    /// How many examples are trained on.
+    pub examples: usize,
+    /// How many records have nothing to learn.
+    pub skipped: usize,
+    /// How many examples were cut at the maximum length.
+    pub truncated: usize,
     /// The tokens of all the examples.
     pub tokens: usize,
     /// How many of them count towards the loss.
@@ -62,6 +70,10 @@ impl Training {
         Ok(Preview {
             data: self.sources.data.description().into(),
             validation: self.sources.validation.as_ref().map(|data| data.description().into()),
+            steps: self.report.steps,
+            examples: self.report.examples,
+            skipped: self.report.skipped,
+            truncated: self.report.truncated,
             tokens: lengths().sum(),
             counted_tokens: self.data.texts().flat_map(|text| &text.counts).filter(|&&counts| counts).count(),
             longest: lengths().max().unwrap_or(0),

@@ -1,35 +1,25 @@
 //! `finetune --dry-run`.
 
-use brainfloat::{PreviewText, Training};
-use serde_json::json;
+use brainfloat::{Model, PreviewText, Training};
 
 use crate::Outcome;
+use crate::report::print_model_report;
 use crate::terminal::{escaped, print};
 
 /// The examples that are shown.
 const SHOWN: usize = 3;
 
-/// The run's counts, with its preview.
-pub fn report(training: &Training) -> Outcome<serde_json::Value> {
-    let mut object = json!(training.preview(SHOWN)?);
-    let report = training.report();
-    object["steps"] = report.steps.into();
-    object["examples"] = report.examples.into();
-    object["skipped"] = report.skipped.into();
-    object["truncated"] = report.truncated.into();
-    object["validation_skipped"] = report.validation_skipped.into();
-    Ok(object)
-}
-
-pub fn show(training: &Training) -> Outcome {
+pub fn show(model: &Model, training: &Training, json: bool) -> Outcome {
     let preview = training.preview(SHOWN)?;
-    let report = training.report();
+    if json {
+        return print_model_report(model, preview);
+    }
     for description in [&preview.data].into_iter().chain(&preview.validation) {
         print(&format!("{}\n", escaped(description, &[])))?;
     }
     print(&format!(
         "Examples: {}. Tokens: {}, of which {} count towards the loss; the longest text has {}. Steps: {}.\n\n",
-        report.examples, preview.tokens, preview.counted_tokens, preview.longest, report.steps
+        preview.examples, preview.tokens, preview.counted_tokens, preview.longest, preview.steps
     ))?;
     print("These are the first examples as the model will see them. The tokens in ⟦ ⟧ count.\n")?;
     for text in &preview.texts {

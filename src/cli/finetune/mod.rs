@@ -154,11 +154,7 @@ impl Finetune {
     pub async fn run(self, shared: &Shared) -> Outcome {
         let Some(out) = self.out.as_ref().filter(|_| !self.dry_run) else {
             let (model, training) = self.start(shared, None).await?;
-            return if shared.json {
-                print_model_report(&model, dry_run::report(&training)?)
-            } else {
-                dry_run::show(&training)
-            };
+            return dry_run::show(&model, &training, shared.json);
         };
         let earlier = match (self.resume, self.overwrite) {
             (true, _) => Earlier::Resume,

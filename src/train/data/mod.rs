@@ -180,12 +180,12 @@ impl Format {
         let says_text = ["txt", "text", "md"].contains(&&*extension);
         let has_keys =
             [&options.prompt_key, &options.completion_key, &options.text_key].iter().any(|key| key.is_some());
+        // A typo in its first line does not make JSON prose.
+        let has_json = start.starts_with(['{', '[']) || start.lines().take(20).any(json::starts_with_record);
         match &*extension {
             "json" | "jsonl" | "ndjson" => Self::Json,
             "csv" | "tsv" | "tab" => Self::Table,
-            _ if json::starts_with_record(start) || (start.starts_with(['{', '[']) && !says_text) => {
-                Self::Json
-            }
+            _ if json::starts_with_record(start) || (has_json && !says_text) => Self::Json,
             _ if has_keys || table::is_table(text, !says_text) => Self::Table,
             _ => Self::Plain,
         }

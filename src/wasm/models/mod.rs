@@ -1,5 +1,6 @@
 //! Language models, for the package's worker. It makes one call at a time, and passes JSON.
 
+mod evaluate;
 mod source;
 mod train;
 

@@ -10,7 +10,7 @@ use crate::formats::Sink;
 use crate::models::{AdapterFiles, WEIGHTS_FILE};
 use crate::wasm::handles::{self, Handle, hold};
 use crate::wasm::{from_json, promise, to_json};
-use crate::{Dataset, Model, Result, Training};
+use crate::{Dataset, Model, Result, Split, Training};
 
 /// Resolves to the handle of an adapter's files, which [`with_adapter`] uses up.
 #[wasm_bindgen(js_name = readAdapter)]
@@ -31,8 +31,19 @@ pub fn with_adapter(model: Handle, files: Handle) -> Promise {
 
 /// Parses a data file.
 #[wasm_bindgen]
-pub fn dataset(name: &str, content: &[u8]) -> Result<Handle> {
-    Dataset::parse(name, content).map(hold)
+pub fn dataset(name: &str, content: &[u8], options: &str) -> Result<Handle> {
+    Dataset::parse_with(name, content, &from_json("data", options)?).map(hold)
+}
+
+/// The file of `split` among the `names` in a folder.
+#[wasm_bindgen(js_name = chooseSplit)]
+pub fn choose_split(folder: &str, names: &str, split: &str, required: bool) -> Result<Option<String>> {
+    let names: Vec<String> = from_json("data", names)?;
+    let split: Split = from_json("data", split)?;
+    match split.choose(folder, &names)? {
+        None if required => Err(split.missing(folder)),
+        name => Ok(name.cloned()),
+    }
 }
 
 /// Starts a run.
@@ -41,6 +52,12 @@ pub fn finetune(model: Handle, data: Handle, validation: Option<Handle>, options
     let (data, validation) = (handles::get(data)?, validation.map(handles::get).transpose()?);
     let (model, options) = (handles::get::<Model>(model)?, from_json("finetune", options)?);
     model.finetune(&data, validation.as_deref(), &options).map(RefCell::new).map(hold)
+}
+
+/// What a run will train on, as JSON.
+#[wasm_bindgen]
+pub fn preview(training: Handle, count: usize) -> Result<String> {
+    Ok(to_json(&handles::get::<RefCell<Training>>(training)?.borrow().preview(count)?))
 }
 
 /// Resolves to the next step, or to null after the last.
@@ -52,18 +69,21 @@ pub fn train_step(training: Handle) -> Promise {
     )
 }
 
-/// Resolves to the report, and the contents of the adapter's two files. `base` is the model's Hub id.
+/// Resolves to the report, the adapter's text files as pairs of name and content, and its weights. `base`
+/// is the model's Hub id.
 #[wasm_bindgen(js_name = trainResult)]
 #[allow(clippy::await_holding_refcell_ref, reason = "the worker waits for each call")]
 pub fn train_result(training: Handle, base: Option<String>) -> Promise {
     promise(async move {
         let training = handles::get::<RefCell<Training>>(training)?;
-        let (training, mut weights) = (training.borrow(), Memory(Vec::new()));
+        let mut training = training.borrow_mut();
+        // A run that was cancelled has not tried its latest update. If that fails, the one before it is given.
+        _ = training.try_weights().await;
         let adapter = training.adapter().await?;
+        let mut weights = Memory(Vec::new());
         adapter.write(&mut weights).await?;
-        let report = to_json(training.report());
-        let (_, config) = training.text_files(&adapter, base.as_deref()).pop().unwrap_or_default();
-        Ok(Array::of3(&report.into(), &config.into(), &Uint8Array::from(&weights.0[..])))
+        let texts = to_json(&training.text_files(&adapter, base.as_deref()));
+        Ok(Array::of3(&to_json(training.report()).into(), &texts.into(), &Uint8Array::from(&weights.0[..])))
     })
 }
 

@@ -57,6 +57,7 @@ export class Connection {
   /** Hears what the worker says unasked. */
   onNotice: ((notice: Notice) => void) | undefined;
   readonly #thread: Thread;
+  #jobs = 0;
   readonly #pending = new Map<number, Record<"resolve" | "reject", (value: unknown) => void>>();
   #requests = 0;
   #closed: { reason: () => unknown } | undefined;
@@ -67,6 +68,11 @@ export class Connection {
     } catch (cause) {
       throw new InternalError("worker", `could not start a worker: ${messageOf(cause)}`, { cause });
     }
+  }
+
+  /** A number for an answer, a run or an evaluation in the worker. */
+  newJob(): number {
+    return this.#jobs++;
   }
 
   /** The worker answers requests one at a time, in order. */

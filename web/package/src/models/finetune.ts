@@ -1,16 +1,16 @@
 // The page's side of a training run. The worker makes one step for each request, so a run can be cancelled
 // and lets answers take turns with it.
 
-import { optionsOf, stringify, toJson } from "../bridge.js";
+import { optionsOf, toJson } from "../bridge.js";
 import { ModelError } from "../errors.js";
 import { refuse } from "../failure.js";
 import { abortable, checkSignal } from "./abort.js";
 import type { Connection } from "./connection.js";
-import type { DataFile } from "./protocol.js";
-import type { FinetuneOptions, FinetuneResult, TrainingData } from "./types.js";
+import { dataOf } from "./data.js";
+import type { Run } from "./protocol.js";
+import type { FinetuneOptions, FinetuneResult, Preview, TrainingData } from "./types.js";
 
 const OP = "finetune";
-let runs = 0;
 
 /** It takes the model and not just its connection, which keeps the model from its finaliser. */
 export async function finetune(
@@ -18,16 +18,15 @@ export async function finetune(
   data: TrainingData,
   options: FinetuneOptions,
 ): Promise<FinetuneResult> {
-  const { validation, signal, onStep, ...settings } = optionsOf(OP, options);
+  const { signal, onStep } = optionsOf(OP, options);
   checkSignal(OP, signal);
   if (onStep !== undefined && typeof onStep !== "function")
     throw refuse(OP, "a function as `onStep`", onStep);
-  const files = [fileOf("data", data)];
-  if (validation !== undefined) files.push(fileOf("validation", validation));
-  const [run, json] = [runs++, toJson(OP, settings)];
+  const settings = runOf(OP, data, options);
+  const run = model.connection.newJob();
   let hasStepped = false;
   try {
-    await abortable(signal, () => model.connection.request("finetune", run, files, json));
+    await abortable(signal, () => model.connection.request("finetune", run, settings));
     for (;;) {
       const step = await abortable(signal, () => model.connection.request("step", run));
       if (!step) break;
@@ -49,24 +48,40 @@ export async function finetune(
     }
     throw error;
   } finally {
-    model.connection.request("stop", run).catch(() => undefined); // a worker that is gone holds nothing
+    model.connection.request("end", run).catch(() => undefined); // a worker that is gone holds nothing
   }
 }
 
-async function resultOf(connection: Connection, run: number): Promise<FinetuneResult> {
-  const { report, config, weights } = await connection.request("result", run);
-  const files = [
-    new File([config], "adapter_config.json", { type: "application/json" }),
-    new File([weights], "adapter_model.safetensors", { type: "application/octet-stream" }),
-  ];
-  return { ...report, files };
+export async function preview(
+  model: { connection: Connection },
+  data: TrainingData,
+  options: FinetuneOptions,
+): Promise<Preview> {
+  const settings = runOf("preview", data, optionsOf("preview", options));
+  const run = model.connection.newJob();
+  try {
+    await model.connection.request("finetune", run, settings);
+    return await model.connection.request("preview", run);
+  } finally {
+    model.connection.request("end", run).catch(() => undefined);
+  }
 }
 
-/** An array becomes JSON Lines, so that a line in a message is the example's number. */
-function fileOf(name: string, data: TrainingData): DataFile {
-  if (typeof data === "string") return { name, content: new Blob([data]) };
-  if (data instanceof Blob) return { name: data instanceof File ? data.name : name, content: data };
-  if (!Array.isArray(data)) throw refuse(OP, `a string, a Blob or an array as \`${name}\``, data);
-  const lines = Array.from(data, (example) => `${stringify(OP, example)}\n`);
-  return { name, content: new Blob(lines) };
+function runOf(op: string, data: TrainingData, options: FinetuneOptions): Run {
+  const { validation, promptKey, completionKey, textKey, ...settings } = options;
+  const keys = { promptKey, completionKey, textKey };
+  return {
+    data: dataOf(op, "data", data, keys),
+    validation: validation === undefined ? undefined : dataOf(op, "validation", validation, keys),
+    // Those two stay on the page.
+    options: toJson(op, { ...settings, signal: undefined, onStep: undefined }),
+  };
+}
+
+async function resultOf(connection: Connection, run: number): Promise<FinetuneResult> {
+  const { report, texts, weights } = await connection.request("result", run);
+  const typeOf = (name: string) => (name.endsWith(".json") ? "application/json" : "text/plain");
+  const files = texts.map(([name, text]) => new File([text], name, { type: typeOf(name) }));
+  files.push(new File([weights], "adapter_model.safetensors", { type: "application/octet-stream" }));
+  return { ...report, files: files.sort((a, b) => a.name.localeCompare(b.name, "en")) };
 }

@@ -3,7 +3,6 @@ import type { Connection } from "./connection.js";
 import type { Chunk, StopReason } from "./types.js";
 
 const forgotten = new FinalizationRegistry<() => void>((end) => end());
-let answers = 0;
 
 /** Ends an answer in the worker. It is made out here, so that it holds no `Generation` alive. */
 function ender(connection: Connection, answer: number, signal?: AbortSignal): () => void {
@@ -60,7 +59,7 @@ export class Generation implements AsyncIterableIterator<Chunk, undefined> {
 
   /** It takes the model and not just its connection, which keeps the model from its finaliser. */
   async *#run(model: { connection: Connection }, prompt: string, options: string, signal?: AbortSignal) {
-    const answer = answers++;
+    const answer = model.connection.newJob();
     const end = ender(model.connection, answer, signal);
     forgotten.register(this, end, this);
     try {

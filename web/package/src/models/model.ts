@@ -5,19 +5,23 @@ import { refuse } from "../failure.js";
 import type { DeviceInfo } from "../types.js";
 import { checkSignal } from "./abort.js";
 import type { Connection } from "./connection.js";
-import { finetune } from "./finetune.js";
+import { evaluate } from "./evaluate.js";
+import { finetune, preview } from "./finetune.js";
 import { Generation } from "./generation.js";
 import { adapterPlaceOf } from "./place.js";
 import type { ModelInfo } from "./protocol.js";
 import type {
   Audit,
   BenchOptions,
+  EvaluateOptions,
+  Evaluation,
   FinetuneOptions,
   FinetuneResult,
   GenerateOptions,
   Memory,
   ModelSource,
   ModelSpeed,
+  Preview,
   Prompt,
   Score,
   TrainingData,
@@ -39,8 +43,8 @@ export class Model extends Owner {
   readonly weightBytes: number;
   /** The most tokens in a prompt and its answer together. */
   readonly context: number;
-  /** How many token ids there are. */
-  readonly vocabularySize: number;
+  /** How many token ids there are. An adapter can add some. */
+  vocabularySize: number;
   /** The class's name. It also stops Vue and its like from wrapping this object in a proxy. */
   readonly [Symbol.toStringTag] = "Model";
   /** The files of the adapter that the latest fine-tuning run left, also if it was cancelled or overflowed. */
@@ -116,9 +120,28 @@ export class Model extends Owner {
     return finetune(this, data, options);
   }
 
+  /** Trains nothing. Says how {@link finetune} would understand the data, and gives the first examples' tokens. */
+  preview(data: TrainingData, options: FinetuneOptions = {}): Promise<Preview> {
+    return preview(this, data, options);
+  }
+
+  /**
+   * Gives the loss on held-out data, and the model's answers beside the expected ones. With an adapter, the result
+   * has the same for the model alone, as `base`.
+   *
+   * @example
+   * ```ts
+   * const { exactMatch, base } = await model.evaluate(heldOut);
+   * ```
+   */
+  evaluate(data: TrainingData, options: EvaluateOptions = {}): Promise<Evaluation> {
+    return evaluate(this, data, options);
+  }
+
   /** Swaps the adapter without loading the weights again; `null` removes it. Running answers keep theirs. */
   async setLora(lora: ModelSource | null): Promise<void> {
-    return this.connection.request("setLora", lora === null ? undefined : adapterPlaceOf("setLora", lora));
+    const place = lora === null ? undefined : adapterPlaceOf("setLora", lora);
+    this.vocabularySize = (await this.connection.request("setLora", place)).vocabularySize;
   }
 
   /** What the model holds now. */

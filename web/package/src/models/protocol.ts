@@ -6,9 +6,11 @@ import type { Place } from "./place.js";
 import type {
   Audit,
   Chunk,
+  Evaluation,
   FinetuneResult,
   Memory,
   ModelSpeed,
+  Preview,
   Progress,
   Score,
   StopReason,
@@ -33,15 +35,19 @@ export interface ModelInfo {
   vocabularySize: number;
 }
 
-export interface DataFile {
-  /** How messages name it. */
-  name: string;
-  content: Blob;
+/** One file of examples, or a folder's files. `name` is how messages call it, and `options` names its keys. */
+export type Data = { name: string; options: string } & ({ content: Blob } | { folder: File[] });
+
+export interface Run {
+  data: Data;
+  validation: Data | undefined;
+  options: string;
 }
 
 export interface Trained {
   report: Omit<FinetuneResult, "files">;
-  config: string;
+  /** Each text file's name and content. */
+  texts: [string, string][];
   weights: Uint8Array<ArrayBuffer>;
 }
 
@@ -50,19 +56,23 @@ export interface Methods {
   memory(): Memory;
   encode(text: string): number[];
   decode(tokens: string): string;
-  /** The page numbers its answers, so that it can end one without waiting. Gives the prompt's ids. */
-  generate(answer: number, prompt: string, options: string): number[];
-  next(answer: number): Promise<{ chunk: Chunk | null; stopReason: StopReason | null }>;
-  end(answer: number): void;
+  /** The page numbers its jobs, so that it can end one without waiting. Gives the prompt's ids. */
+  generate(job: number, prompt: string, options: string): number[];
+  next(job: number): Promise<{ chunk: Chunk | null; stopReason: StopReason | null }>;
+  /** Frees an answer, a run or an evaluation. */
+  end(job: number): void;
   score(text: string): Promise<Score>;
   audit(prompt: string, options: string): Promise<Audit>;
   bench(options: string): Promise<ModelSpeed>;
-  setLora(place: Place | undefined): Promise<void>;
-  /** The page numbers its runs too. `files` are the data, and perhaps the validation data. */
-  finetune(run: number, files: DataFile[], options: string): Promise<void>;
-  step(run: number): Promise<TrainingStep | null>;
-  result(run: number): Promise<Trained>;
-  stop(run: number): void;
+  setLora(place: Place | undefined): Promise<ModelInfo>;
+  finetune(job: number, run: Run): Promise<void>;
+  preview(job: number): Preview;
+  step(job: number): Promise<TrainingStep | null>;
+  result(job: number): Promise<Trained>;
+  /** Gives the number of answers that it takes. */
+  evaluate(job: number, data: Data, options: string): Promise<number>;
+  answer(job: number): Promise<void>;
+  evaluation(job: number): Promise<Evaluation>;
 }
 
 export type Request = { id: number; method: keyof Methods; parameters: unknown[] } | { close: true };

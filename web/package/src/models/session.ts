@@ -1,25 +1,34 @@
 // What the worker does for each request.
 
 import { call, callAsync, fromJson, instantiate } from "../bridge.js";
-import { fromBlob } from "../bytes.js";
 import * as wasm from "../generated/models.js";
 import type { DeviceInfo } from "../types.js";
+import { validationIn, withDatasets } from "./datasets.js";
 import { Loader } from "./loader.js";
 import type { Place } from "./place.js";
-import type { DataFile, Load, Methods, ModelInfo, Notice, Trained } from "./protocol.js";
+import type { Data, Load, Methods, ModelInfo, Notice, Run, Trained } from "./protocol.js";
 import type { Source } from "./source.js";
-import type { Audit, Memory, ModelSpeed, Progress, Score, TrainingStep } from "./types.js";
+import type {
+  Audit,
+  Evaluation,
+  Memory,
+  ModelSpeed,
+  Preview,
+  Progress,
+  Score,
+  TrainingStep,
+} from "./types.js";
 
 /** Within one file or phase, progress is reported at most this often. */
 const PROGRESS_MS = 50;
 const NONE = -1;
-/** One byte past the limit for training data, which the core then refuses. */
-const DATA_BYTES = 2 ** 28 + 1;
+/** The examples that a preview shows. */
+const PREVIEWED = 3;
 
 export class Session implements Methods {
   readonly #notify: (notice: Notice) => void;
-  readonly #answers = new Map<number, number>();
-  readonly #runs = new Map<number, number>();
+  /** The handle of each answer, run and evaluation, by the page's number for it. */
+  readonly #jobs = new Map<number, number>();
   #memory: WebAssembly.Memory | undefined;
   #device = NONE;
   /** The model without an adapter, and the one in use, which may be the same. */
@@ -63,8 +72,7 @@ export class Session implements Methods {
       loadFrom,
     );
     this.#hubId = "url" in place ? place.hubId : undefined;
-    await this.#adapt(adapter);
-    return fromJson(call(() => wasm.modelInfo(this.#model))) as ModelInfo;
+    return this.#adapt(adapter);
   }
 
   memory(): Memory {
@@ -80,19 +88,19 @@ export class Session implements Methods {
     return call(() => wasm.decode(this.#model, tokens));
   }
 
-  generate(answer: number, prompt: string, options: string): number[] {
+  generate(job: number, prompt: string, options: string): number[] {
     const handle = call(() => wasm.generate(this.#model, prompt, options));
-    this.#answers.set(answer, handle);
+    this.#jobs.set(job, handle);
     return [...call(() => wasm.promptTokens(handle))];
   }
 
-  next(answer: number): ReturnType<Methods["next"]> {
-    return report(() => wasm.next(this.#answers.get(answer) ?? NONE));
+  next(job: number): ReturnType<Methods["next"]> {
+    return report(() => wasm.next(this.#handle(job)));
   }
 
-  end(answer: number): void {
-    call(() => wasm.release(this.#answers.get(answer) ?? NONE));
-    this.#answers.delete(answer);
+  end(job: number): void {
+    call(() => wasm.release(this.#handle(job)));
+    this.#jobs.delete(job);
   }
 
   score(text: string): Promise<Score> {
@@ -107,45 +115,65 @@ export class Session implements Methods {
     return report(() => wasm.benchModel(this.#model, options));
   }
 
-  async setLora(place: Place | undefined): Promise<void> {
-    await this.#adapt(place && (await this.#readAdapter(place)));
+  async setLora(place: Place | undefined): Promise<ModelInfo> {
+    return this.#adapt(place && (await this.#readAdapter(place)));
   }
 
-  async finetune(run: number, files: DataFile[], options: string): Promise<void> {
-    const sets: number[] = [];
-    try {
-      for (const { name, content } of files) {
-        const bytes = await fromBlob(name, content).read(0, DATA_BYTES);
-        sets.push(call(() => wasm.dataset(name, bytes)));
-      }
-      const [data = NONE, validation] = sets;
-      const training = call(() => wasm.finetune(this.#model, data, validation, options));
-      this.#runs.set(run, training);
-    } finally {
-      for (const set of sets) wasm.release(set);
-    }
+  finetune(job: number, { data, validation = validationIn(data), options }: Run): Promise<void> {
+    return withDatasets(async (read) => {
+      const examples = await read(data, "train");
+      const heldOut = validation && (await read(validation, "validation"));
+      this.#jobs.set(
+        job,
+        call(() => wasm.finetune(this.#model, examples, heldOut, options)),
+      );
+    });
   }
 
-  step(run: number): Promise<TrainingStep | null> {
-    return report(() => wasm.trainStep(this.#runs.get(run) ?? NONE));
+  preview(job: number): Preview {
+    return fromJson(call(() => wasm.preview(this.#handle(job), PREVIEWED))) as Preview;
   }
 
-  async result(run: number): Promise<Trained> {
-    const [json, config, weights] = await callAsync<[string, string, Trained["weights"]]>(() =>
-      wasm.trainResult(this.#runs.get(run) ?? NONE, this.#hubId),
+  step(job: number): Promise<TrainingStep | null> {
+    return report(() => wasm.trainStep(this.#handle(job)));
+  }
+
+  async result(job: number): Promise<Trained> {
+    const [json, texts, weights] = await callAsync<[string, string, Trained["weights"]]>(() =>
+      wasm.trainResult(this.#handle(job), this.#hubId),
     );
-    return { report: fromJson(json) as Trained["report"], config, weights };
+    return {
+      report: fromJson(json) as Trained["report"],
+      texts: fromJson(texts) as Trained["texts"],
+      weights,
+    };
   }
 
-  stop(run: number): void {
-    call(() => wasm.release(this.#runs.get(run) ?? NONE));
-    this.#runs.delete(run);
+  evaluate(job: number, data: Data, options: string): Promise<number> {
+    return withDatasets(async (read) => {
+      const examples = await read(data, "test");
+      const handle = call(() => wasm.evaluate(this.#model, examples, options));
+      this.#jobs.set(job, handle);
+      return call(() => wasm.questions(handle));
+    });
+  }
+
+  answer(job: number): Promise<void> {
+    return callAsync(() => wasm.answer(this.#handle(job)));
+  }
+
+  evaluation(job: number): Promise<Evaluation> {
+    return report(() => wasm.evaluationReport(this.#handle(job)));
   }
 
   /** Frees the GPU's memory now, and not when the browser gets round to collecting the worker. */
   async close(): Promise<void> {
     if (this.#device !== NONE) wasm.destroy(this.#device);
     await this.#loader.abort();
+  }
+
+  #handle(job: number): number {
+    return this.#jobs.get(job) ?? NONE;
   }
 
   #readAdapter(place: Place): Promise<number> {
@@ -155,11 +183,12 @@ export class Session implements Methods {
   }
 
   /** Puts the adapter in `files` to use, or none. If it does not fit, the model stays as it was. */
-  async #adapt(files: number | undefined): Promise<void> {
+  async #adapt(files: number | undefined): Promise<ModelInfo> {
     let next = this.#base;
     if (files !== undefined) next = await callAsync<number>(() => wasm.withAdapter(this.#base, files));
     if (this.#model !== this.#base) wasm.release(this.#model);
     this.#model = next;
+    return fromJson(call(() => wasm.modelInfo(next))) as ModelInfo;
   }
 
   #status() {

@@ -45,7 +45,7 @@ export interface LoadOptions extends DeviceOptions {
   context?: number;
   /** Reads only `config.json`, and makes the weights up. For benchmarks. */
   randomWeights?: boolean;
-  /** A LoRA adapter in PEFT's two files, given as a model is. It stays in f32, beside the weights. */
+  /** A LoRA adapter from brainfloat, PEFT or mlx-lm, given as a model is. It stays in f32, beside the weights. */
   lora?: ModelSource;
   /** The branch, tag or commit of a model that is given by its Hub id. The default is `"main"`. */
   revision?: string;
@@ -67,6 +67,7 @@ export interface LoadOptions extends DeviceOptions {
 export interface Message {
   /** `"system"`, `"user"`, `"assistant"`, or any other role that the model's chat template knows. */
   role: string;
+  /** A control token that it spells stays text, so it cannot forge a turn. */
   content: string;
 }
 
@@ -75,7 +76,7 @@ export type Prompt = string | readonly Message[] | readonly number[];
 
 /** How to generate. What is left out comes from the model's `generation_config.json`. */
 export interface GenerateOptions {
-  /** The most tokens in the answer. Failing the model's, 256. */
+  /** The most tokens in the answer. Failing the model's, as many as it takes, or 256 for `raw` text or ids. */
   maxTokens?: number;
   /** Divides the logits. 0 always takes the likeliest token. */
   temperature?: number;
@@ -83,11 +84,13 @@ export interface GenerateOptions {
   topK?: number;
   /** Samples among the fewest tokens whose probabilities reach this. */
   topP?: number;
+  /** Samples among the tokens whose probability is at least this share of the likeliest one's. */
+  minP?: number;
   /** Above 1, makes the tokens that the text already has less likely. */
   repetitionPenalty?: number;
   /** Makes sampling repeatable. The default is the time. */
   seed?: number;
-  /** Ends the answer before any of these strings. */
+  /** Ends the answer before any of these strings. Without any, the model's `stop_strings` do. */
   stop?: readonly string[];
   /** Continues a text prompt as it is, without the chat template. */
   raw?: boolean;
@@ -175,18 +178,34 @@ export interface Memory {
 export type Example =
   { messages: readonly Message[] } | { prompt: string; completion: string } | { text: string };
 
-/** Examples, or a file of them or its text: JSON Lines, or one JSON array. */
-export type TrainingData = string | Blob | readonly Example[] | readonly object[];
+/**
+ * Examples; a file of them or its text, as JSON Lines, JSON, CSV, TSV or plain text; or the files of a folder that
+ * has `train.jsonl` and perhaps `valid.jsonl`. Alpaca's, ShareGPT's and OpenAI's records are understood too.
+ */
+export type TrainingData = string | Blob | readonly Example[] | readonly object[] | Iterable<File>;
+
+/** Names the keys or columns of data that has other ones than the usual. */
+export interface DataKeys {
+  /** Where a record has its question: a text, or a list of messages. */
+  promptKey?: string;
+  /** Where it has the answer. */
+  completionKey?: string;
+  /** Where it has a text to learn whole, or a whole conversation. */
+  textKey?: string;
+}
 
 /** How to fine-tune. The optimiser is AdamW, with PyTorch's defaults. */
-export interface FinetuneOptions {
+export interface FinetuneOptions extends DataKeys {
   /** Examples to measure the loss on, and not to learn from. */
   validation?: TrainingData;
   /** How many updates to make. The default is three passes over the data. */
   steps?: number;
   /** The examples in one update. The default is 4. */
   batchSize?: number;
-  /** Cuts an example after this many tokens, or at the model's context. The default is 1,024. */
+  /**
+   * Cuts an example after this many tokens, or at the model's context. By default nothing is cut: a text that passes
+   * the context goes in windows, and a chat that does is an error.
+   */
   maxLength?: number;
   /** The default is 0.001. */
   learningRate?: number;
@@ -236,7 +255,7 @@ export interface TrainingStep {
 
 /** A trained adapter, and how its run went. */
 export interface FinetuneResult {
-  /** PEFT's `adapter_config.json` and `adapter_model.safetensors`, to download or to pass as `lora`. */
+  /** PEFT's `adapter_config.json` and `adapter_model.safetensors`, and any tokenizer of the adapter's own. */
   files: File[];
   steps: number;
   /** Each step's loss, before its update. */
@@ -245,13 +264,57 @@ export interface FinetuneResult {
   validationLosses: { step: number; loss: number }[];
   /** How many examples were trained on. */
   examples: number;
-  /** How many more had nothing to learn within `maxLength`. */
+  /** How many records had nothing to learn: no wanted answer, or none within `maxLength`. */
   skipped: number;
   /** How many of those trained on were cut at `maxLength`. */
   truncated: number;
-  /** How many validation examples had nothing to learn within `maxLength`. */
+  /** How many validation records had nothing to learn. */
   validationSkipped: number;
   /** All the batches' tokens, counted or not, over the time of their steps. */
   tokensPerS: number;
   peakDeviceBytes: number;
+}
+
+/** What a run would train on. */
+export interface Preview extends Pick<FinetuneResult, "steps" | "examples" | "skipped" | "truncated"> {
+  /** How the data was understood: its format, its records' forms, and the keys not used. */
+  data: string;
+  /** The same for the validation data. */
+  validation: string | null;
+  /** The tokens of all the examples, and how many of them count towards the loss. */
+  tokens: number;
+  countedTokens: number;
+  /** The tokens of the longest text. */
+  longest: number;
+  /** The texts of the first three examples, in parts that count and do not count by turns. */
+  texts: { line: number; spans: { text: string; tokens: number[]; counted: boolean }[] }[];
+}
+
+/** How to evaluate. */
+export interface EvaluateOptions extends DataKeys {
+  /** The most tokens in an answer. The default is twice those of the expected one, and at least 256. */
+  maxTokens?: number;
+  /** Makes the call throw the signal's reason at once. The worker ends the answer that it is on. */
+  signal?: AbortSignal;
+  /** Hears of each answer, those of the base model too. */
+  onAnswer?: (progress: { done: number; total: number }) => void;
+}
+
+/** How a model did on a data set. */
+export interface Evaluation {
+  /** The mean cross-entropy of the counted tokens, as training measures it on validation data. */
+  loss: number;
+  /** The share of `examples` that match, from 0 to 1, or `null` if the data has only texts. */
+  exactMatch: number | null;
+  /** Each record's last wanted answer, and the one that the model gave, taking the likeliest token each time. */
+  examples: {
+    line: number;
+    prompt: string;
+    expected: string;
+    answer: string;
+    matches: boolean;
+    stopReason: StopReason;
+  }[];
+  /** The same without the adapter, if the model has one. */
+  base?: Omit<Evaluation, "base">;
 }

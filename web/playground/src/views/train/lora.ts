@@ -43,7 +43,7 @@ function examples() {
   const hint = h(
     "p",
     "hint",
-    "JSON Lines with ",
+    "JSON Lines or CSV with ",
     h("code", "", "messages"),
     ", ",
     h("code", "", "prompt"),
@@ -57,7 +57,7 @@ function examples() {
     "div",
     "row spread",
     hint,
-    filePicker("Choose a file", { accept: ".jsonl,.json,.ndjson" }, take),
+    filePicker("Choose a file", { accept: ".jsonl,.json,.ndjson,.csv,.tsv,.txt,.md" }, take),
   );
   return { elements: [pasted, chosen, footer], take, data: () => file ?? text.value };
 }
@@ -141,9 +141,8 @@ export function lora() {
         Examples: count(result.examples),
         "Tokens a second": figure(result.tokensPerS),
       });
-      const lost = `${count(result.truncated)} were cut short, and ${count(result.skipped)} more had nothing left to learn.`;
-      const caution =
-        result.truncated + result.skipped > 0 && notice("warning", "Not all examples were used whole.", lost);
+      const left = `${count(result.skipped)} were masked, or had no answer to learn.`;
+      const caution = result.skipped > 0 && notice("warning", "Not all examples were used.", left);
       fill(outcome, summary, caution);
       offer(result.files);
       await setAdapter(result.files);
