@@ -278,7 +278,7 @@ fn no_combination_of_steps_panics() {
     let steps = proptest::collection::vec(proptest::sample::select(odd_steps()), 1..5);
     let config = json!({ "chat_template": "{% for m in messages %}<|im_start|>{{ m.content }}{% endfor %}" })
         .to_string();
-    proptest!(seeded(std::env::var("N").map_or(300, |n| n.parse().unwrap())), |(steps in steps, text in "( |the|a|\n|é|İ|\u{301}|\0|日|<\\|im_end\\|>){0,8}")| {
+    proptest!(seeded(300), |(steps in steps, text in "( |the|a|\n|é|İ|\u{301}|\0|日|<\\|im_end\\|>){0,8}")| {
         let mut definition = definition("byte_level");
         for (part, list) in [("normalizer", "normalizers"), ("pre_tokenizer", "pretokenizers"), ("post_processor", "processors"), ("decoder", "decoders")] {
             let own: Vec<_> = steps.iter().filter(|step| step.0 == part).map(|step| &step.1).collect();
