@@ -31,7 +31,7 @@ impl Answers<'_> {
     /// The exchange that ends with `answer`. It is an error if the template would lose a part of it.
     pub fn exchange(&self, before: &[Message], answer: &Message) -> Result<Exchange> {
         let answer = &self.with_all_parts_written(before, answer)?;
-        let mut whole = self.finished(before, answer)?;
+        let whole = self.finished(before, answer)?;
         let prompt = (!before.is_empty()).then(|| self.render(before, self.tools, true)).transpose()?;
         if let Some(prompt) = &prompt
             && whole.strip_prefix(prompt).is_some_and(|turn| turn.contains(answer.content.trim()))
@@ -43,16 +43,15 @@ impl Answers<'_> {
         let Some((opening, _)) = with_stand_in.rsplit_once(STAND_IN) else {
             return Err(self.unfit("does not write the assistant's answers"));
         };
-        let content = squeezed(&answer.content);
-        let count = |text: &str| squeezed(text).matches(&content).count();
-        if !content.is_empty() && count(&whole) <= count(&with_stand_in) {
-            whole = self.with_text_restored(before, answer)?;
+        let prompt = prompt.as_deref().unwrap_or(opening);
+        let mut turn = continuation(prompt, opening, &whole).to_owned();
+        // The prompt may have opened the answer's first tag.
+        if !squeezed(&[last_tag(prompt).unwrap_or_default(), &turn].concat())
+            .contains(&squeezed(&answer.content))
+        {
+            turn = continuation(prompt, opening, &self.with_text_restored(before, answer)?).to_owned();
         }
-        let start =
-            opening.chars().zip(whole.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a.len_utf8()).sum();
-        let Some(prompt) = prompt else { return Ok(Exchange { text: whole, start }) };
-        let turn = whole.strip_prefix(&prompt).unwrap_or_else(|| continuation(&prompt, &whole, start));
-        Ok(Exchange { text: [&prompt, turn].concat(), start: prompt.len() })
+        Ok(Exchange { text: [prompt, &turn].concat(), start: prompt.len() })
     }
 
     /// It is an error if the template would not show the tools in this conversation.
@@ -90,8 +89,25 @@ impl Answers<'_> {
                 rest.content = format!("<think>\n{}\n</think>\n\n{}", reasoning.trim(), rest.content);
                 Ok(rest)
             }
-            _ => Ok(answer.clone()),
+            Some(_) => Ok(answer.clone()),
+            None => Ok(self.with_reasoning_apart(before, answer).unwrap_or_else(|| answer.clone())),
         }
+    }
+
+    /// An answer that starts with its reasoning, for a template that would put an empty block before that: one
+    /// that knows reasoning only as a field.
+    fn with_reasoning_apart(&self, before: &[Message], answer: &Message) -> Option<Message> {
+        let (reasoning, rest) =
+            answer.content.trim_start().strip_prefix("<think>")?.split_once("</think>")?;
+        if !self.tokenizer.template_mentions("</think>") {
+            return None;
+        }
+        let mut apart = Message { content: rest.trim_start().into(), ..answer.clone() };
+        apart.fields.insert(REASONING.into(), reasoning.trim().into());
+        let (as_text, as_field) = (self.finished(before, answer).ok()?, self.finished(before, &apart).ok()?);
+        let count = |text: &str, part: &str| text.matches(part).count();
+        let is_kept = count(&as_field, reasoning.trim()) >= count(&as_text, reasoning.trim());
+        (is_kept && count(&as_field, "</think>") < count(&as_text, "</think>")).then_some(apart)
     }
 
     /// The conversation with the answer's text as it is, for a template that cuts it, as those that drop
@@ -124,18 +140,32 @@ fn squeezed(text: &str) -> String {
     text.split_whitespace().collect()
 }
 
-/// The turn that begins at byte `start` of `whole`, as it follows a `prompt` that `whole` does not start with.
-fn continuation<'a>(prompt: &str, whole: &'a str, start: usize) -> &'a str {
-    let ends_in_space = prompt.ends_with(char::is_whitespace);
+/// The tag that `text` ends with, such as `<think>`.
+fn last_tag(text: &str) -> Option<&str> {
+    let text = text.trim_end();
+    text.rfind('<').map(|at| &text[at..]).filter(|tag| tag.ends_with('>'))
+}
+
+/// The last turn of `whole`, as it follows `prompt`. `opening` is what stands before an answer of plain text.
+fn continuation<'a>(prompt: &str, opening: &str, whole: &'a str) -> &'a str {
+    if let Some(turn) = whole.strip_prefix(prompt) {
+        return turn;
+    }
+    let shared = opening.chars().zip(whole.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a.len_utf8());
+    let mut start: usize = shared.sum();
+    // Two different tags begin alike.
+    if start < opening.len()
+        && let Some(at) = whole[..start].rfind(['<', '>']).filter(|&at| whole[at..].starts_with('<'))
+        && !whole[at..start].contains(char::is_whitespace)
+    {
+        start = at;
+    }
     // The space before an answer is the model's to write, if the prompt stops just short of it.
-    let opening = whole[..start].trim_end();
-    let stops_short = opening.split_whitespace().next_back().is_some_and(|last| prompt.ends_with(last));
-    let turn = &whole[if stops_short { opening.len() } else { start }..];
-    // A prompt may open the answer's first tag for it, such as `<think>`.
-    let prompt = prompt.trim_end();
-    let tag = prompt.rfind('<').map(|at| &prompt[at..]).filter(|tag| tag.ends_with('>'));
-    match tag.and_then(|tag| turn.trim_start().strip_prefix(tag)) {
-        Some(rest) if ends_in_space => rest.trim_start(),
+    let before = whole[..start].trim_end();
+    let stops_short = before.split_whitespace().next_back().is_some_and(|last| prompt.ends_with(last));
+    let turn = &whole[if stops_short { before.len() } else { start }..];
+    match last_tag(prompt).and_then(|tag| turn.trim_start().strip_prefix(tag)) {
+        Some(rest) if prompt.ends_with(char::is_whitespace) => rest.trim_start(),
         Some(rest) => rest,
         None => turn,
     }

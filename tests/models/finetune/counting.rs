@@ -35,7 +35,7 @@ pub fn exchanges(training: &Training) -> Vec<(Vec<u32>, Vec<u32>)> {
 #[test]
 fn each_answer_counts_whole_after_the_prompt_that_would_ask_for_it() {
     let cases = read_json(fixture("training.json"));
-    assert_eq!(cases.as_object().unwrap().len(), 16);
+    assert_eq!(cases.as_object().unwrap().len(), 18);
     for (name, case) in cases.as_object().unwrap() {
         let mut training = start(&with_template(&case["template"]), &case["record"]).unwrap();
         assert_eq!(json!(exchanges(&training)), case["texts"], "{name}: {:?}", training.preview(9));
