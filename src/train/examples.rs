@@ -35,7 +35,7 @@ impl Text {
     /// Cuts it after the last token that counts within `max_length`.
     pub fn truncate(&mut self, max_length: usize) {
         let len = self.counts.iter().take(max_length).rposition(|&counts| counts).map_or(0, |last| last + 1);
-        // A copy, as shrinking in place leaves holes that the allocator then searches for ever longer.
+        // Copies have no spare room, and all examples stay in memory.
         self.ids = self.ids[..len].to_vec();
         self.counts = self.counts[..len].to_vec();
     }

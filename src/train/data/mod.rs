@@ -136,7 +136,7 @@ impl Dataset {
             Format::Plain => {
                 reader.records.push(Record {
                     line: 1,
-                    content: Content::Document(text.into_owned()),
+                    content: Content::Document(text.replace('\r', "\n")),
                     wanted: true,
                 });
                 "plain text".to_owned()
@@ -204,6 +204,10 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn add(&mut self, line: usize, mut row: Row) -> Result<()> {
+        // A sheet's empty row, exported as JSON.
+        if row.is_blank() {
+            return Ok(());
+        }
         let read = record::read(&mut row, self.options);
         let (content, wanted) = read.map_err(|cause| self.error(line, &cause))?;
         self.records.push(Record { line, content, wanted });

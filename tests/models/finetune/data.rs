@@ -13,6 +13,7 @@ fn data_as_people_save_it_gives_the_clean_result() {
         format!("\u{feff}{}", clean.replace('\n', "\r\n")),
         format!("\n{}", clean.replace('\n', "\n \t\n\u{feff}")),
         clean.trim_end().to_owned(),
+        clean.replace('\n', "\n{\"prompt\": null, \"completion\": null}\n"),
         json!(records).to_string(),
         format!("\u{feff}{:#}\n", json!(records)).replace('\n', "\r\n"),
         clean.replace("\"assistant\"", "\"Assistant\"").replace("\"text\"", "\"Text\""),
