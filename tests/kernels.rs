@@ -162,6 +162,28 @@ fn a_matvec_on_the_cpu_reads_every_f16_weight() {
     }
 }
 
+/// The CPU takes f16 in runs of 32, and these rows end in a shorter one.
+#[test]
+fn long_f16_rows_are_rounded_summed_and_counted_to_their_end() {
+    const ROW: usize = 77;
+    let values: Vec<_> = random(5 * ROW, 3)
+        .iter()
+        .map(|bits| f16::from_bits(0x7000 + (bits % 0xc00) as u16).to_f32())
+        .collect();
+    let sums: Vec<_> =
+        values.iter().enumerate().map(|(i, x)| by_half(DType::F16, x + values[i % ROW]).1).collect();
+    let largest: Vec<_> = values.chunks(ROW).map(|row| row.iter().copied().fold(0.0, f32::max)).collect();
+    let mean = |column: usize| values[column..].iter().step_by(ROW).sum::<f32>() * 0.2;
+    let means: Vec<_> = (0..ROW).map(|column| by_half(DType::F16, mean(column)).1).collect();
+    for device in variants("software") {
+        let x = device.with_dtype(DType::F16).tensor(&values, &[5, ROW]).unwrap();
+        let read = |y: brainfloat::Result<brainfloat::Tensor>| block_on(y.unwrap().to_vec()).unwrap();
+        assert_eq!(read(x.add(x.slice(0, 0, 1).unwrap())), sums, "{device:?}");
+        assert_eq!(device.overflows(), sums.iter().filter(|sum| sum.is_infinite()).count() as u64);
+        assert_eq!((&read(x.max(1)), &read(x.mean(0))), (&largest, &means), "{device:?}");
+    }
+}
+
 #[test]
 fn tall_tiles_match_f64() {
     let device = open(&gpu_options().kernel("matmul_tiled".to_owned()).default_limits(true));

@@ -189,6 +189,37 @@ test("the ends of f32 are within each function's domain", async ({ page }) => {
   expect(faults).toEqual([]);
 });
 
+test("f16 keeps every value through long rows, columns and products", async ({ page }) => {
+  const [rows, columns] = [70, 1101];
+  // Multiples of 2^-24 up to 2^-22 are subnormal in f16, and every sum of them here is exact.
+  const counts = Array.from({ length: rows * columns }, (_, i) => ((i * 7919) % 9) - 4);
+  const got = await page.evaluate(
+    async ({ counts, shape }) => {
+      const device = await openDevice({ dtype: "f16" });
+      const x = device.tensor(counts, { shape }).mul(2 ** -24);
+      const ones = device.ones([1, shape[1] ?? 0], { dtype: "f32" });
+      const results = [
+        x.sum(0),
+        x.sum(1),
+        ones.linear(x),
+        ones
+          .mul(2 ** 20)
+          .linear(x)
+          .div(2 ** 20),
+      ];
+      const infinite = ones.linear(x.maskedFill(x.eq(2 ** -22), Infinity));
+      const read = async (y: typeof x) => [...(await y.toFloat32Array())].map((value) => value * 2 ** 24 + 0);
+      return Promise.all([...results, infinite].map(read));
+    },
+    { counts, shape: [rows, columns] },
+  );
+  const sum = (first: number, step: number, length: number) =>
+    Array.from({ length }, (_, i) => counts[first + i * step] ?? NaN).reduce((a, b) => a + b);
+  const byRow = Array.from({ length: rows }, (_, row) => sum(row * columns, 1, columns));
+  const byColumn = Array.from({ length: columns }, (_, column) => sum(column, columns, rows));
+  expect(got).toEqual([byColumn, byRow, byRow, byRow, Array(rows).fill(Infinity)]);
+});
+
 test("the largest of huge negative values is one of them", async ({ page }) => {
   const [max, second] = await page.evaluate(async () => {
     const x = (await openDevice()).tensor([-3e38, -2e38]);

@@ -4,6 +4,10 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, i16x8, i32x8, u16x8};
 
+/// How many values a loop widens at once: few enough that its reads, its arithmetic and its writes overlap, and
+/// enough that the compiler vectorises the arithmetic.
+pub(super) const RUN: usize = 32;
+
 /// The difference between the exponent biases of f32 and f16, as a factor.
 pub(super) const REBIAS: f32 = (1_u128 << 112) as f32;
 
@@ -39,21 +43,66 @@ pub(super) fn widen<S: Simd>(simd: S, from: &[u16], to: &mut [f32]) {
 /// Rounds `from` into `to`, which is as long, and gives how many finite values became infinite.
 #[inline(always)]
 pub(super) fn narrow<S: Simd>(simd: S, from: &[f32], to: &mut [u16]) -> u32 {
-    let (from, last_from) = from.as_chunks::<8>();
-    let (to, last_to) = to.as_chunks_mut::<8>();
-    let mut overflows = i32x8::splat(simd, 0);
-    for (from, to) in from.iter().zip(to) {
-        let values = f32x8::load_array_ref(simd, from);
-        narrow_eight(values).store_array(to);
-        overflows += overflowing(values);
-    }
-    let mut overflows = overflows.reduce_sum();
-    for (&from, to) in last_from.iter().zip(last_to) {
+    let whole = from.len() / 8 * 8;
+    let mut overflows = narrow_whole(simd, from, to).reduce_sum();
+    for (&from, to) in from[whole..].iter().zip(&mut to[whole..]) {
         let values = f32x8::splat(simd, from);
         *to = narrow_eight(values)[0];
         overflows += overflowing(values)[0];
     }
     overflows as u32
+}
+
+/// `narrow` for the whole eights, with a count for each lane.
+#[inline(always)]
+fn narrow_whole<S: Simd>(simd: S, from: &[f32], to: &mut [u16]) -> i32x8<S> {
+    let mut overflows = i32x8::splat(simd, 0);
+    for (from, to) in from.as_chunks().0.iter().zip(to.as_chunks_mut().0) {
+        let values = f32x8::load_array_ref(simd, from);
+        narrow_eight(values).store_array(to);
+        overflows += overflowing(values);
+    }
+    overflows
+}
+
+/// Fills `results` with `function` of the operands' values, and gives how many finite results became infinite.
+#[inline(always)]
+pub(super) fn map<S: Simd>(
+    simd: S,
+    operands: [&[u16]; 3],
+    results: &mut [u16],
+    function: impl Fn(f32, f32, f32) -> f32,
+) -> u32 {
+    // A last short run is padded with zeros, of which no op makes an overflow. The loop then knows every length.
+    let (whole, rest) = results.as_chunks_mut::<RUN>();
+    let padded = operands.map(|operand| pad(&operand[whole.len() * RUN..][..rest.len()]));
+    let mut last = [[0; RUN]];
+    let last_count = usize::from(!rest.is_empty());
+    let mut overflows = i32x8::splat(simd, 0);
+    for ([a, b, c], results) in
+        [(operands, whole), (padded.each_ref().map(|run| &run[..]), &mut last[..last_count])]
+    {
+        let runs = a.as_chunks::<RUN>().0.iter().zip(b.as_chunks::<RUN>().0).zip(c.as_chunks::<RUN>().0);
+        for (((a, b), c), results) in runs.zip(results) {
+            let [mut first, mut second, mut third, mut values] = [[0.0; RUN]; 4];
+            widen(simd, a, &mut first);
+            widen(simd, b, &mut second);
+            widen(simd, c, &mut third);
+            for lane in 0..RUN {
+                values[lane] = function(first[lane], second[lane], third[lane]);
+            }
+            overflows += narrow_whole(simd, &values, results);
+        }
+    }
+    rest.copy_from_slice(&last[0][..rest.len()]);
+    overflows.reduce_sum() as u32
+}
+
+#[inline(always)]
+fn pad(values: &[u16]) -> [u16; RUN] {
+    let mut padded = [0; RUN];
+    padded[..values.len()].copy_from_slice(values);
+    padded
 }
 
 /// One for each finite value that f16 makes infinite, and otherwise zero.
@@ -99,6 +148,7 @@ fn narrow_eight<S: Simd>(values: f32x8<S>) -> u16x8<S> {
 /// Each gives `None` on an instruction set that cannot. That is known when `S` is, so it costs no branch.
 #[cfg(target_arch = "x86_64")]
 mod hardware {
+    use std::arch::asm;
     use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph};
 
     use bytemuck::cast;
@@ -109,7 +159,13 @@ mod hardware {
         kernel!(
             #[inline(always)]
             fn convert(avx2: Avx2, bits: [u16; 8]) -> [f32; 8] {
-                cast(_mm256_cvtph_ps(cast(bits)))
+                let mut values = _mm256_cvtph_ps(cast(bits));
+                // If the compiler sees that these were f16, it compares and rounds them as such, one at a time.
+                // SAFETY: there is no instruction, so nothing is read or changed.
+                unsafe {
+                    asm!("/* {} */", inout(ymm_reg) values, options(pure, nomem, nostack, preserves_flags))
+                };
+                cast(values)
             }
         );
         Some(convert(simd.level().as_avx2()?, bits))

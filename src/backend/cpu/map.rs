@@ -37,6 +37,9 @@ pub(super) fn map(op: MapOp, p: &Walk, inputs: [Option<Input>; 3], mut y: Output
     y.for_chunks(p.len as usize, grain(1), |start, mut y| match (&table, y.dtype) {
         (Some((x, table)), _) if look_up(table, p, x, start, &mut y) => {}
         (_, DType::BF16) if direct => directly::<u16>(op, p, &inputs, start, y),
+        // In wasm the staged way keeps up with bf16, and saves a copy of every op.
+        #[cfg(not(target_arch = "wasm32"))]
+        (_, DType::F16) if direct => directly::<half::f16>(op, p, &inputs, start, y),
         (_, DType::F32) if direct => directly::<f32>(op, p, &inputs, start, y),
         _ => staged(op, p, &inputs, start, y),
     });
@@ -143,27 +146,19 @@ fn on_integers(op: MapOp, a: u32, b: u32, c: u32) -> u32 {
 /// Unlike `f32::max`, these keep a NaN.
 #[inline(always)]
 fn larger(a: f32, b: f32) -> f32 {
-    if b > a || b.is_nan() { b } else { a }
+    if (b > a) | b.is_nan() { b } else { a }
 }
 
 #[inline(always)]
 fn smaller(a: f32, b: f32) -> f32 {
-    if b < a || b.is_nan() { b } else { a }
+    if (b < a) | b.is_nan() { b } else { a }
 }
 
 /// Gives the number of overflows.
-fn on_floats<T: Direct>(op: MapOp, level: Level, [a, b, c]: [&[T]; 3], results: &mut [T]) -> u32 {
+fn on_floats<T: Direct>(op: MapOp, level: Level, operands: [&[T]; 3], results: &mut [T]) -> u32 {
     macro_rules! each {
         (|$a:tt, $b:tt, $c:tt| $value:expr) => {
-            dispatch!(level, _ => {
-                let mut overflows = 0_u32;
-                for (((result, a), b), c) in results.iter_mut().zip(a).zip(b).zip(c) {
-                    let ($a, $b, $c) = (a.widen(), b.widen(), c.widen());
-                    let (rounded, overflowed) = T::narrow($value);
-                    (*result, overflows) = (rounded, overflows.wrapping_add(overflowed.into()));
-                }
-                overflows
-            })
+            dispatch!(level, simd => T::map(simd, operands, results, #[inline(always)] |$a, $b, $c| $value))
         };
     }
     match op {

@@ -1,8 +1,9 @@
 //! One stage of a reduction. Whatever the axis, values are folded a row of lanes at a time, which vectorises.
 
 use bytemuck::cast_slice;
-use fearless_simd::{Level, dispatch};
+use fearless_simd::{Level, Simd, dispatch};
 
+use super::f16;
 use super::math::exp;
 use super::threads::{self, grain};
 use super::view::{BLOCK, Direct, Input, Output};
@@ -61,18 +62,21 @@ impl Lanes {
         match x.dtype {
             DType::BF16 => self.fold_rows::<u16>(&cast_slice(x.bytes)[start..][..len], stride),
             DType::F32 => self.fold_rows::<f32>(&cast_slice(x.bytes)[start..][..len], stride),
+            // In wasm, short runs cost more to set up than they save.
+            #[cfg(not(target_arch = "wasm32"))]
+            DType::F16 => self.fold_rows::<half::f16>(&cast_slice(x.bytes)[start..][..len], stride),
             _ => self.fold_widened(x, start, len, stride),
         }
     }
 
-    /// `fold` for a type that is widened first, in as many whole bands as fit the first-level cache.
+    /// `fold` for values that are widened first, in as many whole bands as fit the first-level cache.
     fn fold_widened(&mut self, x: &Input, start: usize, len: usize, stride: usize) {
         let width = self.width;
-        let rows = BLOCK / width * BAND;
+        let reach = (BLOCK / width * BAND).saturating_mul(stride);
         let mut widened = std::mem::take(&mut self.widened);
         widened.resize(BAND * BLOCK, 0.0);
-        for first in (0..len).step_by(rows.saturating_mul(stride)) {
-            let end = len.min(first.saturating_add(rows.saturating_mul(stride)));
+        for first in (0..len).step_by(reach) {
+            let end = len.min(first.saturating_add(reach));
             // Rows that follow each other are one run.
             let (run, step) = if stride == width { (end - first, end - first) } else { (width, stride) };
             let mut filled = 0;
@@ -88,11 +92,11 @@ impl Lanes {
 
     fn fold_rows<T: Direct>(&mut self, mut rest: &[T], stride: usize) {
         let width = self.width;
-        dispatch!(self.level, _ => while !rest.is_empty() {
+        dispatch!(self.level, simd => while !rest.is_empty() {
             let count = if rest.len() >= (BAND - 1) * stride + width {
-                self.fold_band::<T, BAND>(std::array::from_fn(|row| &rest[row * stride..]), width)
+                self.fold_band::<_, T, BAND>(simd, std::array::from_fn(|row| &rest[row * stride..]), width)
             } else {
-                self.fold_band([rest], width.min(rest.len()))
+                self.fold_band(simd, [rest], width.min(rest.len()))
             };
             rest = rest.get(count * stride..).unwrap_or_default();
         });
@@ -100,10 +104,56 @@ impl Lanes {
 
     /// Folds the first `width` values of each row, and gives the number of rows.
     #[inline(always)]
+    fn fold_band<S: Simd, T: Direct, const N: usize>(
+        &mut self,
+        simd: S,
+        band: [&[T]; N],
+        width: usize,
+    ) -> usize {
+        if T::DTYPE == DType::F16 {
+            // A short run of every row at a time, so that they are still read side by side.
+            let mut widened = [[0.0; f16::RUN]; N];
+            let whole = width / f16::RUN * f16::RUN;
+            for first in (0..whole).step_by(f16::RUN) {
+                self.fold_f16(simd, band, first, f16::RUN, &mut widened);
+            }
+            if whole < width {
+                self.fold_f16(simd, band, whole, width - whole, &mut widened);
+            }
+        } else {
+            self.fold_lanes(band, 0, width);
+        }
+        self.rows_seen += N;
+        if self.rows_seen % CARRY_ROWS < N && !self.is_extreme() {
+            for (total, sum) in self.totals.iter_mut().zip(&mut self.values[..self.width]) {
+                *total += f64::from(std::mem::take(sum));
+            }
+        }
+        N
+    }
+
+    /// Folds `width` f16 values of each row, from lane `first` on, by way of `widened`.
+    #[inline(always)]
+    fn fold_f16<S: Simd, T: Direct, const N: usize>(
+        &mut self,
+        simd: S,
+        band: [&[T]; N],
+        first: usize,
+        width: usize,
+        widened: &mut [[f32; f16::RUN]; N],
+    ) {
+        for (row, widened) in band.iter().zip(&mut *widened) {
+            f16::widen(simd, cast_slice(&row[first..][..width]), &mut widened[..width]);
+        }
+        self.fold_lanes(widened.each_ref().map(|row| &row[..]), first, width);
+    }
+
+    /// Folds the first `width` values of each row into the lanes from `first` on.
+    #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "one index into slices of one length is what vectorises")]
-    fn fold_band<T: Direct, const N: usize>(&mut self, band: [&[T]; N], width: usize) -> usize {
-        let (band, values, centers) =
-            (band.map(|row| &row[..width]), &mut self.values[..width], &self.centers[..width]);
+    fn fold_lanes<T: Direct, const N: usize>(&mut self, band: [&[T]; N], first: usize, width: usize) {
+        let band = band.map(|row| &row[..width]);
+        let (values, centers) = (&mut self.values[first..][..width], &self.centers[first..][..width]);
         macro_rules! sum {
             (|$x:ident, $center:tt| $term:expr) => {
                 for lane in 0..width {
@@ -121,26 +171,20 @@ impl Lanes {
             ReduceOp::SumSquares => sum!(|x, center| (x - center) * (x - center)),
             ReduceOp::SumExp => sum!(|x, center| exp(x - center)),
             ReduceOp::Max | ReduceOp::Min => {
-                let (sign, first) = (u32::from(self.op == ReduceOp::Min) << 31, self.rows_seen as u32);
-                let (ranks, rows) = (&mut self.ranks[..width], &mut self.rows[..width]);
+                let sign = u32::from(self.op == ReduceOp::Min) << 31;
+                let seen = self.rows_seen as u32;
+                let (ranks, rows) = (&mut self.ranks[first..][..width], &mut self.rows[first..][..width]);
                 for lane in 0..width {
                     let mut best = (values[lane], ranks[lane], rows[lane]);
                     for row in 0..N {
                         let x = band[row][lane].widen();
                         let rank = ordered(f32::from_bits(x.to_bits() ^ sign));
-                        best = if rank > best.1 { (x, rank, first.wrapping_add(row as u32)) } else { best };
+                        best = if rank > best.1 { (x, rank, seen.wrapping_add(row as u32)) } else { best };
                     }
                     (values[lane], ranks[lane], rows[lane]) = best;
                 }
             }
         }
-        self.rows_seen += N;
-        if self.rows_seen % CARRY_ROWS < N && !self.is_extreme() {
-            for (total, sum) in self.totals.iter_mut().zip(&mut self.values[..self.width]) {
-                *total += f64::from(std::mem::take(sum));
-            }
-        }
-        N
     }
 
     /// Joins the lanes that are `results.len()` apart, each row of lanes having held several steps. For extremes,

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use fearless_simd::{Level, dispatch};
+use fearless_simd::{Level, Simd, dispatch};
 
 use super::{f16, threads};
 use crate::DType;
@@ -11,15 +11,60 @@ use crate::DType;
 /// How many values kernels widen at a time: few enough to stay in the first-level cache.
 pub(super) const BLOCK: usize = 1024;
 
-/// A type that hot loops read and write where it lies: f32, or bf16 as its bits.
+/// A type that hot loops read and write where it lies: f32, f16, or bf16 as its bits.
 pub(super) trait Direct: bytemuck::Pod + Send + Sync {
+    const DTYPE: DType;
+
     fn widen(self) -> f32;
 
     /// Rounds `value`, and tells whether it overflowed.
     fn narrow(value: f32) -> (Self, bool);
+
+    /// Fills `results` with `function` of the operands' values, and gives the number of overflows.
+    #[inline(always)]
+    fn map<S: Simd>(
+        _: S,
+        [a, b, c]: [&[Self]; 3],
+        results: &mut [Self],
+        function: impl Fn(f32, f32, f32) -> f32,
+    ) -> u32 {
+        let mut overflows = 0_u32;
+        for (((result, a), b), c) in results.iter_mut().zip(a).zip(b).zip(c) {
+            let (rounded, overflowed) = Self::narrow(function(a.widen(), b.widen(), c.widen()));
+            *result = rounded;
+            overflows = overflows.wrapping_add(overflowed.into());
+        }
+        overflows
+    }
+}
+
+/// A loop over `widen` and `narrow` would not vectorise, so they are for single values.
+impl Direct for half::f16 {
+    const DTYPE: DType = DType::F16;
+
+    fn widen(self) -> f32 {
+        self.to_f32()
+    }
+
+    fn narrow(value: f32) -> (Self, bool) {
+        let rounded = Self::from_f32(value);
+        (rounded, value.is_finite() && rounded.is_infinite())
+    }
+
+    #[inline(always)]
+    fn map<S: Simd>(
+        simd: S,
+        [a, b, c]: [&[Self]; 3],
+        results: &mut [Self],
+        function: impl Fn(f32, f32, f32) -> f32,
+    ) -> u32 {
+        f16::map(simd, [cast_slice(a), cast_slice(b), cast_slice(c)], cast_slice_mut(results), function)
+    }
 }
 
 impl Direct for f32 {
+    const DTYPE: DType = DType::F32;
+
     #[inline(always)]
     fn widen(self) -> f32 {
         self
@@ -32,6 +77,8 @@ impl Direct for f32 {
 }
 
 impl Direct for u16 {
+    const DTYPE: DType = DType::BF16;
+
     #[inline(always)]
     fn widen(self) -> f32 {
         DType::BF16.decode(self.into())
