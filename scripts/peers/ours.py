@@ -26,7 +26,7 @@ class Ours:
     def _run(self, *command: object) -> Json:
         words = [str(word) for word in command]
         env = os.environ | {"RAYON_NUM_THREADS": str(self.threads)}
-        done = subprocess.run(words, capture_output=True, text=True, env=env)
+        done = subprocess.run(words, input="", capture_output=True, text=True, env=env)
         if done.returncode != 0:
             raise SystemExit(f"brainfloat exited with {done.returncode}:\n{done.stderr}")
         result: Json = json.loads(done.stdout)

@@ -307,10 +307,9 @@ impl Training {
     }
 
     fn failure(&self, what: &str) -> Error {
-        let (done, types) =
-            (self.report.losses.len(), [self.model.device().dtype(), self.model.0.options.activations]);
+        let done = self.report.losses.len();
         let way_out = match done {
-            _ if types.contains(&DType::F16) => "f16 overflows past 65,504, so use bf16",
+            _ if self.model.0.options.activations == DType::F16 => "f16 overflows past 65,504, so use bf16",
             0 => "the model's weights may be damaged",
             _ => "lower the learning rate",
         };

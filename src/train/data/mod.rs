@@ -205,7 +205,7 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn add(&mut self, line: usize, mut row: Row) -> Result<()> {
         // A sheet's empty row, exported as JSON.
-        if row.is_blank() {
+        if row.keys().next().is_none() {
             return Ok(());
         }
         let read = record::read(&mut row, self.options);

@@ -13,7 +13,10 @@ export interface DeviceOptions {
    * `"gpu"` takes any WebGPU adapter, software ones included, and fails where there is none.
    */
   backend?: "auto" | "gpu" | "cpu";
-  /** The storage type of new tensors, and of a model's weights and KV cache. The default is `"bf16"`. */
+  /**
+   * The storage type of new tensors, and of a model's weights and KV cache. By default new tensors are `"bf16"`,
+   * and a model keeps its checkpoint's type.
+   */
   dtype?: FloatType;
   /** Ask for no more than WebGPU's default limits, and for no optional feature. */
   defaultLimits?: boolean;
