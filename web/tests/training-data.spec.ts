@@ -159,7 +159,7 @@ test(
       },
       { source: TINY, ids: chat.prompt_tokens },
     );
-    expect(after?.perplexity).toBeCloseTo(Number(before?.perplexity), 2);
+    expect(after.perplexity).toBeCloseTo(Number(before.perplexity), 2);
   },
 );
 
