@@ -27,30 +27,24 @@
 
 #[cfg_attr(not(feature = "models"), allow(dead_code, unused_imports, reason = "a part serves only models"))]
 mod backend;
+mod base;
 pub mod bench;
-#[cfg(target_arch = "wasm32")]
-mod browser;
-mod decimal;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod device;
-mod dtype;
-mod error;
+#[cfg(feature = "models")]
+mod engine;
 #[cfg_attr(target_arch = "wasm32", allow(dead_code, reason = "the bindings use a part"))]
 mod formats;
-#[cfg(feature = "models")]
-mod generate;
-mod json;
 #[cfg_attr(not(feature = "models"), allow(dead_code, reason = "a part serves only models"))]
 mod kernels;
-mod layout;
+#[cfg(feature = "models")]
+mod layers;
 #[cfg(feature = "models")]
 mod models;
-#[cfg(feature = "models")]
-mod nn;
 mod ops;
 mod optim;
-mod options;
-mod poll;
-mod slots;
 #[cfg(feature = "models")]
 mod sources;
 mod tensor;
@@ -58,16 +52,14 @@ mod tensor;
 mod tests;
 #[cfg(feature = "models")]
 mod text;
-mod threefry;
 #[cfg(feature = "models")]
 mod train;
 #[cfg(all(feature = "js", target_arch = "wasm32"))]
 mod wasm;
 
 pub use backend::gpu::{AdapterInfo, Limits};
+pub use base::{DType, Error, Result};
 pub use device::{Backend, Device, DeviceInfo, DeviceOptions, SelfTest};
-pub use dtype::DType;
-pub use error::{Error, Result};
 pub use formats::{Conversion, Inspection, TensorFile, TensorSummary};
 #[cfg(not(target_arch = "wasm32"))]
 pub use formats::{ConvertOptions, TensorWriter, convert, convert_with, inspect, save, save_with_metadata};
@@ -76,10 +68,8 @@ pub use optim::{AdamWOptions, Optimizer, Rounding, Schedule, SgdOptions};
 pub use tensor::{Bits, Gradients, Tensor, checkpoint, no_grad};
 #[cfg(feature = "models")]
 pub use {
+    engine::{Audit, Chat, Chunk, GenerateOptions, Generation, LayerAudit, Prompt, Reply, Score, StopReason},
     formats::decode_text,
-    generate::{
-        Audit, Chat, Chunk, GenerateOptions, Generation, LayerAudit, Prompt, Reply, Score, StopReason,
-    },
     models::{LoadOptions, Model},
     sources::Progress,
     text::Message,
@@ -95,10 +85,3 @@ pub use {
     models::{Merge, MergeOptions, base_of_adapter, merge},
     train::SavedRun,
 };
-
-/// What an async method of a `dyn` trait returns.
-#[cfg(not(target_arch = "wasm32"))]
-pub(crate) type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;
-/// What an async method of a `dyn` trait returns. A JavaScript promise stays on its thread.
-#[cfg(target_arch = "wasm32")]
-pub(crate) type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + 'a>>;

@@ -5,8 +5,8 @@ pub(crate) mod gpu;
 
 use std::pin::Pin;
 
+use crate::base::{BoxFuture, Result};
 use crate::kernels::{BufferId, Kernel, Launch, Status};
-use crate::{BoxFuture, Result};
 
 /// Buffers are whole multiples of this many bytes, so that a vector load never leaves one.
 pub(crate) const BUFFER_ALIGN: u64 = 16;

@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::time;
+use crate::base::{DType, Result};
+use crate::device::Device;
 use crate::kernels::{CEILING_BLOCK, CEILING_CHAINS, CEILING_READS, Ceiling, Kernel};
-use crate::{DType, Device, Result, Tensor};
+use crate::tensor::Tensor;
 
 /// Larger than a GPU's caches, and within WebGPU's default limit.
 const STREAM_BYTES: u64 = 128 << 20;

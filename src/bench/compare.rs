@@ -6,9 +6,11 @@
 use serde::Serialize;
 
 use super::time;
-use crate::decimal::Decimal;
-use crate::options::options;
-use crate::{DType, Device, Error, Result, Tensor};
+use crate::base::decimal::Decimal;
+use crate::base::options::options;
+use crate::base::{DType, Error, Result};
+use crate::device::Device;
+use crate::tensor::Tensor;
 
 options! {
     /// The size of a [`compare`].

@@ -4,7 +4,9 @@ use serde::Serialize;
 
 use super::ceilings::read_speed;
 use super::kernels::time_matmul;
-use crate::{AdapterInfo, Backend, Device, DeviceInfo, DeviceOptions, Limits, Result, SelfTest};
+use crate::backend::gpu::{AdapterInfo, Limits};
+use crate::base::Result;
+use crate::device::{Backend, Device, DeviceInfo, DeviceOptions, SelfTest};
 
 /// What to paste into a bug report.
 #[derive(Clone, Debug, Serialize)]

@@ -3,7 +3,10 @@
 use serde::Serialize;
 
 use super::{Ceilings, ceilings, time};
-use crate::{DType, Device, Error, Gelu, Result, Tensor};
+use crate::base::{DType, Error, Result};
+use crate::device::Device;
+use crate::ops::Gelu;
+use crate::tensor::Tensor;
 
 /// The speed of one matrix product.
 #[derive(Clone, Debug, Serialize)]

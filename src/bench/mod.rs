@@ -21,7 +21,9 @@ pub use model::{ModelOptions, ModelSpeed, model, standard_model};
 pub use profile::{KernelTime, profile};
 use web_time::Instant;
 
-use crate::{Device, Result, Tensor};
+use crate::base::Result;
+use crate::device::Device;
+use crate::tensor::Tensor;
 
 /// A batch of runs lasts at least this long, so that the readback at its end hardly counts.
 const BATCH_SECONDS: f64 = 0.1;

@@ -7,12 +7,13 @@ use web_time::Instant;
 
 use super::{Ceilings, KernelTime, profile};
 use crate::backend::Counters;
-use crate::generate::{Decoding, Runner, Settings};
+use crate::base::options::options;
+use crate::base::{Error, Result};
+use crate::device::Device;
+use crate::engine::{Decoding, Runner, Settings};
 use crate::kernels::Work;
-use crate::models::Config;
-use crate::options::options;
+use crate::models::{Config, LoadOptions, Model};
 use crate::sources::OnProgress;
-use crate::{Device, Error, LoadOptions, Model, Result};
 
 options! {
     /// The work that [`model`] times.

@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use crate::{Device, Result};
+use crate::base::Result;
+use crate::device::Device;
 
 /// The time that one kernel took.
 #[derive(Clone, Debug, Serialize)]

@@ -1,12 +1,12 @@
 //! `audit`.
 
-use brainfloat::{DType, GenerateOptions};
+use crate::{DType, GenerateOptions};
 
-use crate::generate::PromptArgs;
-use crate::report::print_report;
-use crate::shared::Shared;
-use crate::terminal::{print, print_table};
-use crate::{Failure, Outcome};
+use crate::cli::generate::PromptArgs;
+use crate::cli::report::print_report;
+use crate::cli::shared::Shared;
+use crate::cli::terminal::{print, print_table};
+use crate::cli::{Failure, Outcome};
 
 const F16_MAX: f32 = 65_504.0;
 /// The bars are logarithmic, from 1 on.

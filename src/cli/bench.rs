@@ -1,13 +1,13 @@
 //! `bench`.
 
-use brainfloat::bench::{self, Bound, Ceilings, KernelTime, ModelOptions, ModelSpeed};
-use brainfloat::{DType, Device};
+use crate::bench::{self, Bound, Ceilings, KernelTime, ModelOptions, ModelSpeed};
+use crate::{DType, Device};
 use serde_json::json;
 
-use crate::Outcome;
-use crate::report::{megabytes, print_device, print_report};
-use crate::shared::{Shared, count};
-use crate::terminal::{print, print_table};
+use crate::cli::Outcome;
+use crate::cli::report::{megabytes, print_device, print_report};
+use crate::cli::shared::{Shared, count};
+use crate::cli::terminal::{print, print_table};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -3,17 +3,17 @@
 use std::io::IsTerminal;
 use std::ops::ControlFlow;
 
-use brainfloat::Error;
+use crate::Error;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
-use crate::generate::{Sampling, announce};
-use crate::input::read_line;
-use crate::report::print_model_report;
-use crate::shared::Shared;
-use crate::signals::{self, Response};
-use crate::terminal::{print, tell};
-use crate::{Failure, Outcome};
+use crate::cli::generate::{Sampling, announce};
+use crate::cli::input::read_line;
+use crate::cli::report::print_model_report;
+use crate::cli::shared::Shared;
+use crate::cli::signals::{self, Response};
+use crate::cli::terminal::{print, tell};
+use crate::cli::{Failure, Outcome};
 
 fn failure(error: impl std::fmt::Display) -> Failure {
     Failure::Error(format!("stdin: {error}"))

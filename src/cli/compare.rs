@@ -1,12 +1,12 @@
 //! `compare`.
 
-use brainfloat::bench::{self, CompareOptions};
+use crate::bench::{self, CompareOptions};
 use serde_json::json;
 
-use crate::Outcome;
-use crate::report::{megabytes, print_device, print_report};
-use crate::shared::{Shared, count, number};
-use crate::terminal::{print, print_table};
+use crate::cli::Outcome;
+use crate::cli::report::{megabytes, print_device, print_report};
+use crate::cli::shared::{Shared, count, number};
+use crate::cli::terminal::{print, print_table};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  brainfloat compare --size 512 --magnitude 100")]

@@ -1,6 +1,6 @@
 //! The flags that name the keys of training data.
 
-use brainfloat::DataOptions;
+use crate::DataOptions;
 
 #[derive(clap::Args)]
 pub struct DataKeys {

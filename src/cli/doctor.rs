@@ -1,10 +1,10 @@
 //! `doctor`.
 
-use brainfloat::{Limits, SelfTest};
+use crate::{Limits, SelfTest};
 
-use crate::Outcome;
-use crate::shared::Shared;
-use crate::terminal::{print_json, print_table, tell};
+use crate::cli::Outcome;
+use crate::cli::shared::Shared;
+use crate::cli::terminal::{print_json, print_table, tell};
 
 fn describe(limits: &Limits) -> String {
     format!(
@@ -17,7 +17,7 @@ fn describe(limits: &Limits) -> String {
 }
 
 pub async fn run(shared: &Shared) -> Outcome {
-    let report = brainfloat::bench::doctor(&shared.device_options()).await?;
+    let report = crate::bench::doctor(&shared.device_options()).await?;
     let device = &report.device;
     device.fallback.iter().for_each(|reason| tell("note", reason));
     if shared.json {

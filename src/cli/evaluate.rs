@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use brainfloat::{Dataset, EvaluateOptions, EvaluatedExample, EvaluationReport, Model, Split, StopReason};
+use crate::{Dataset, EvaluateOptions, EvaluatedExample, EvaluationReport, Model, Split, StopReason};
 use serde_json::json;
 
-use crate::Outcome;
-use crate::data::DataKeys;
-use crate::report::print_model_report;
-use crate::shared::Shared;
-use crate::terminal::{bar, escaped, print, print_table};
+use crate::cli::Outcome;
+use crate::cli::data::DataKeys;
+use crate::cli::report::print_model_report;
+use crate::cli::shared::Shared;
+use crate::cli::terminal::{bar, escaped, print, print_table};
 
 /// The characters of a prompt that are shown. Its end is what asks.
 const PROMPT_SHOWN: usize = 200;

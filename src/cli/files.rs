@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use brainfloat::{ConvertOptions, DType};
+use crate::{ConvertOptions, DType};
 
-use crate::Outcome;
-use crate::shared::Shared;
-use crate::terminal::{escaped, print, print_json, print_table, tell};
+use crate::cli::Outcome;
+use crate::cli::shared::Shared;
+use crate::cli::terminal::{escaped, print, print_json, print_table, tell};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:
@@ -18,7 +18,7 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn run(self, shared: &Shared) -> Outcome {
-        let report = brainfloat::inspect(&self.file)?;
+        let report = crate::inspect(&self.file)?;
         if shared.json {
             return print_json(&report);
         }
@@ -64,7 +64,7 @@ impl Convert {
     pub fn run(self, shared: &Shared) -> Outcome {
         let dtype = (!self.keep_dtype).then_some(shared.dtype.unwrap_or(DType::BF16));
         let options = ConvertOptions::default().dtype(dtype).overwrite(self.overwrite);
-        let report = brainfloat::convert_with(&self.input, &self.output, &options)?;
+        let report = crate::convert_with(&self.input, &self.output, &options)?;
         if report.metadata_dropped {
             tell("note", "npy holds no metadata, so it was left out");
         }

@@ -3,7 +3,7 @@
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Command};
 
-use crate::{Failure, Outcome};
+use crate::cli::{Failure, Outcome};
 
 const MODEL: &[&str] = &["model", "revision", "lora"];
 const RUNNING: &[&str] = &["activations", "context"];

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::{Failure, Outcome};
+use crate::cli::{Failure, Outcome};
 
 /// An output folder that no other run can have for as long as this lives.
 pub struct OutputFolder {

@@ -2,13 +2,13 @@
 
 use std::io::{BufRead, IsTerminal};
 
-use brainfloat::{GenerateOptions, StopReason};
+use crate::{GenerateOptions, StopReason};
 
-use crate::input::read_text;
-use crate::report::print_model_report;
-use crate::shared::{Shared, number};
-use crate::terminal::{print, tell};
-use crate::{Failure, Outcome};
+use crate::cli::input::read_text;
+use crate::cli::report::print_model_report;
+use crate::cli::shared::{Shared, number};
+use crate::cli::terminal::{print, tell};
+use crate::cli::{Failure, Outcome};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

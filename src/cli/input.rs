@@ -2,12 +2,12 @@
 
 use std::io::{BufRead, Read};
 
-use crate::{Failure, Outcome};
+use crate::cli::{Failure, Outcome};
 
 /// Far more than any context holds.
 const MAX_BYTES: u64 = 16 << 20;
 
-/// A whole file or stream, as [`brainfloat::decode_text`] reads it.
+/// A whole file or stream, as [`crate::decode_text`] reads it.
 pub fn read_text(name: impl std::fmt::Display, source: std::io::Result<impl Read>) -> Outcome<String> {
     let mut bytes = Vec::new();
     let read = source.and_then(|source| source.take(MAX_BYTES + 1).read_to_end(&mut bytes));
@@ -25,7 +25,7 @@ pub fn read_line() -> Outcome<Option<String>> {
 
 fn decode(name: &str, read: std::io::Result<usize>, bytes: &[u8]) -> Outcome<String> {
     match read {
-        Ok(count) if count as u64 <= MAX_BYTES => Ok(brainfloat::decode_text(name, bytes)?.into_owned()),
+        Ok(count) if count as u64 <= MAX_BYTES => Ok(crate::decode_text(name, bytes)?.into_owned()),
         Ok(_) => Err(Failure::Error(format!("{name}: the text is past the limit of 16 MiB"))),
         Err(error) => Err(Failure::Error(format!("{name}: {error}"))),
     }

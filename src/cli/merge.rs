@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use brainfloat::{DType, MergeOptions};
+use crate::{DType, MergeOptions};
 
-use crate::folder::OutputFolder;
-use crate::shared::Shared;
-use crate::terminal::{argument, print, print_json, progress_bars, tell};
-use crate::{Failure, Outcome};
+use crate::cli::folder::OutputFolder;
+use crate::cli::shared::Shared;
+use crate::cli::terminal::{argument, print, print_json, progress_bars, tell};
+use crate::cli::{Failure, Outcome};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  brainfloat merge --lora my-adapter --out my-model")]
@@ -36,7 +36,7 @@ impl Merge {
         folder.sweep();
         let options = MergeOptions::default().dtype(dtype).revision(shared.revision.clone());
         let report =
-            brainfloat::merge(&shared.model_name().await?, lora, &self.out, options, progress_bars()).await?;
+            crate::merge(&shared.model_name().await?, lora, &self.out, options, progress_bars()).await?;
         if dtype != DType::F32 && report.relative_error > 0.0 {
             let lost = 100.0 * report.rounded_away as f64 / report.changed as f64;
             let error = 100.0 * report.relative_error;

@@ -1,9 +1,9 @@
 //! Prints results with the device that computed them.
 
-use brainfloat::{Device, Model};
+use crate::{Device, Model};
 use serde::Serialize;
 
-use crate::{Outcome, terminal};
+use crate::cli::{Outcome, terminal};
 
 pub fn megabytes(bytes: u64) -> String {
     format!("{:.1}", bytes as f64 / 1e6)

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use brainfloat::{DType, GenerateOptions, TensorWriter};
+use crate::{DType, GenerateOptions, TensorWriter};
 
-use crate::input::read_text;
-use crate::report::print_model_report;
-use crate::shared::Shared;
-use crate::terminal::print;
-use crate::{Failure, Outcome};
+use crate::cli::input::read_text;
+use crate::cli::report::print_model_report;
+use crate::cli::shared::Shared;
+use crate::cli::terminal::print;
+use crate::cli::{Failure, Outcome};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input").required(true))]

@@ -1,9 +1,9 @@
 //! The flags that commands share, and what they open.
 
-use brainfloat::{Backend, DType, Device, DeviceOptions, LoadOptions, Model};
+use crate::{Backend, DType, Device, DeviceOptions, LoadOptions, Model};
 use clap::builder::{BoolishValueParser, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 
-use crate::{Outcome, terminal};
+use crate::cli::{Outcome, terminal};
 
 const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
@@ -111,7 +111,7 @@ impl Shared {
         let (None, Some(lora)) = (&self.model, &self.lora) else {
             return Ok(self.model.as_deref().unwrap_or(DEFAULT_MODEL).into());
         };
-        let (name, reason) = match brainfloat::base_of_adapter(lora, terminal::progress_bars()).await? {
+        let (name, reason) = match crate::base_of_adapter(lora, terminal::progress_bars()).await? {
             Some(base) if base == DEFAULT_MODEL => return Ok(base),
             Some(base) => (base, "which the adapter was trained on"),
             None => (DEFAULT_MODEL.into(), "as the adapter names no base that can be found here"),

@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use crate::terminal::tell;
-use crate::{Failure, Outcome};
+use crate::cli::terminal::tell;
+use crate::cli::{Failure, Outcome};
 
 /// What a request to end does.
 #[derive(Clone, Copy)]
@@ -36,7 +36,7 @@ fn on_request(is_ctrl_c: bool, exit: impl FnOnce()) {
             respond(Response::Leave);
             tell("note", note);
         }
-        _ => brainfloat::remove_unfinished_files(exit),
+        _ => crate::remove_unfinished_files(exit),
     }
     INTERRUPTED.store(true, Ordering::Relaxed);
 }

@@ -3,10 +3,10 @@
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::sync::{Mutex, PoisonError};
 
-use brainfloat::Progress;
+use crate::Progress;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::{Failure, Outcome};
+use crate::cli::{Failure, Outcome};
 
 /// Whether a terminal would act on `c`: a control character, or one that makes text run another way.
 fn drives_terminal(c: char) -> bool {
@@ -83,7 +83,6 @@ pub fn progress_bars() -> impl Fn(Progress<'_>) + Send + Sync {
             }
             Progress::Load { done, total, .. } => ("loading".to_owned(), done, total),
             Progress::Note { message, .. } => return tell("note", message),
-            _ => return,
         };
         let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);
         current.take_if(|bar| bar.message() != label);

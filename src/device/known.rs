@@ -1,8 +1,8 @@
 //! Runs kernels whose answers are known, on a bare back end.
 
 use crate::backend::{Backend, Range};
+use crate::base::{DType, Error, Result};
 use crate::kernels::{Binding, Kernel, Launch, Matmul};
-use crate::{DType, Error, Result};
 
 /// A back end, and the buffers to free afterwards.
 pub(super) struct Known<'a> {

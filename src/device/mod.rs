@@ -22,9 +22,9 @@ use verdicts::Verdicts;
 
 use crate::backend::gpu::Limits;
 use crate::backend::{self, Range, Tuning};
+use crate::base::options::options;
+use crate::base::{BoxFuture, DType, Result};
 use crate::kernels::{Launch, Status};
-use crate::options::options;
-use crate::{BoxFuture, DType, Result};
 
 /// What a device should run on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

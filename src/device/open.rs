@@ -9,7 +9,7 @@ use super::{Backend, Device, DeviceInfo, DeviceOptions, SelfTest, Shared, State}
 use crate::backend::cpu::Cpu;
 use crate::backend::gpu::{Adapter, Gpu, Limits};
 use crate::backend::{self, Tuning};
-use crate::{DType, Error, Result};
+use crate::base::{DType, Error, Result};
 
 /// Kernels index with 32 bits, and wasm cannot allocate more than this at once.
 const MAX_TENSOR_BYTES: u64 = if cfg!(target_arch = "wasm32") { i32::MAX as u64 } else { u32::MAX as u64 };
@@ -40,7 +40,7 @@ impl DeviceOptions {
 
 impl Device {
     /// Every adapter, best first.
-    pub(crate) async fn adapters() -> Vec<crate::AdapterInfo> {
+    pub(crate) async fn adapters() -> Vec<crate::backend::gpu::AdapterInfo> {
         Adapter::all().await.into_iter().map(|adapter| adapter.info).collect()
     }
 

@@ -7,9 +7,9 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use crate::backend::{BUFFER_ALIGN, Backend};
-use crate::decimal::Decimal;
+use crate::base::decimal::Decimal;
+use crate::base::{Error, Result};
 use crate::kernels::BufferId;
-use crate::{Error, Result};
 
 /// An idle buffer is freed once this many readbacks have passed without a use for it.
 const IDLE_READBACKS: u64 = 64;

@@ -2,9 +2,9 @@
 
 use super::known::{Known, Operands, PERIODS};
 use crate::backend::Backend;
+use crate::base::layout::Layout;
+use crate::base::{DType, Result};
 use crate::kernels::{Kernel, RmsNorm, Walk};
-use crate::layout::Layout;
-use crate::{DType, Result};
 
 /// Ties each way, a carry into the exponent, the ends of both ranges, subnormals, −0, infinity and NaN.
 #[rustfmt::skip]

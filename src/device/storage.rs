@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::Device;
 use super::pool::{Block, Lifetime};
-use crate::Result;
 use crate::backend::Range;
+use crate::base::Result;
 use crate::kernels::BufferId;
 
 /// Large reads go in slices, which bounds the staging memory.
@@ -51,12 +51,12 @@ impl Storage {
 
     /// Submits a read of the first `bytes`, a multiple of four, ahead of all later work.
     #[cfg(feature = "models")]
-    pub fn begin_read(&self, bytes: u64) -> Result<crate::BoxFuture<'static, Result<Vec<u8>>>> {
+    pub fn begin_read(&self, bytes: u64) -> Result<crate::base::BoxFuture<'static, Result<Vec<u8>>>> {
         self.device.readback(Range { buffer: self.id(), offset: 0, bytes })
     }
 
     /// As `begin_read`, for a future that is polled only now and then, and so could not time a trial of the tuner.
-    pub fn peek(&self, bytes: u64) -> Result<crate::BoxFuture<'static, Result<Vec<u8>>>> {
+    pub fn peek(&self, bytes: u64) -> Result<crate::base::BoxFuture<'static, Result<Vec<u8>>>> {
         self.device.fetch(Some(Range { buffer: self.id(), offset: 0, bytes }))
     }
 

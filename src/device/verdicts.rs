@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::Error;
+use crate::base::Error;
 use crate::kernels::{BadLookup, BufferId, Kernel, LOGGED_LOOKUPS, Launch, MAX_SKIPS_IN_A_ROW, Status};
 
 /// The serial numbers that a buffer's values depend on, as sorted ranges that do not touch.

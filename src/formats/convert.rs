@@ -9,8 +9,8 @@ use super::scales::scaled_weights;
 use super::values::{Kind, PIECE_BYTES, cast, decode, file_type, is_float8, kind};
 use super::write::{Format, begin};
 use super::{Metadata, SLICE, Sink, TensorFile};
-use crate::decimal::Decimal;
-use crate::{DType, Error, Result};
+use crate::base::decimal::Decimal;
+use crate::base::{DType, Error, Result};
 
 /// What a conversion did, and what it lost.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use tempfile::NamedTempFile;
 
 use super::{File, Sink};
-use crate::{BoxFuture, Error, Result};
+use crate::base::{BoxFuture, Error, Result};
 
 const NOT_A_FILE: &str = "expected a file, got a folder, a pipe or a device";
 

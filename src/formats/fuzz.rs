@@ -8,7 +8,7 @@ use safetensors::{Dtype, SafeTensors};
 
 use super::testing::{Memory, file};
 use super::{TensorFile, npy};
-use crate::DType;
+use crate::base::DType;
 
 /// What a blind change of bytes would hardly ever spell.
 const WORDS: &str = r#"0 1 2 3 -1 1e3 0, 1, 4294967296 2305843009213693951 18446744073709551615 ( ) [ ] { } , : ' "
@@ -66,7 +66,7 @@ fn check(bytes: &[u8]) -> bool {
     {
         let mut output = Memory { name, bytes: Vec::new() };
         if let Err(error) = block_on(input.convert(&mut output, dtype)) {
-            assert!(matches!(error, crate::Error::Unsupported { .. }), "{error}");
+            assert!(matches!(error, crate::base::Error::Unsupported { .. }), "{error}");
             continue;
         }
         if !output.bytes.starts_with(npy::MAGIC) {

@@ -6,7 +6,7 @@ use super::read::slices;
 use super::safetensors::Entry;
 use super::values::{Kind, PIECE_BYTES, decode, kind, type_name};
 use super::{Metadata, TensorFile};
-use crate::Result;
+use crate::base::Result;
 
 /// Halfway from fp16's largest value, 65,504, to the next step. The tie rounds up.
 const F16_OVERFLOW: f64 = 65_520.0;

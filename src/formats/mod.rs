@@ -42,7 +42,7 @@ pub(crate) use text::{TextFile, parse_config, parse_json, read_json, replace_non
 #[cfg(feature = "models")]
 pub(crate) use weights::{FLOATS, copy_bytes, read_as, read_bytes};
 
-use crate::{BoxFuture, Result};
+use crate::base::{BoxFuture, Result};
 
 /// The text that a safetensors file keeps beside its tensors.
 pub(crate) type Metadata = BTreeMap<String, String>;

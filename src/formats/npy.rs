@@ -5,7 +5,7 @@ use safetensors::Dtype;
 use super::safetensors::{Entry, byte_count};
 use super::values::type_name;
 use super::{File, cut_off, read_start};
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 

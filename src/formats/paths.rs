@@ -6,9 +6,11 @@ use super::disk::AtomicFile;
 use super::values::file_type;
 use super::write::{begin, save_to};
 use super::{Conversion, DiskFile, Inspection, Metadata, SLICE, Sink, TensorFile};
-use crate::options::options;
-use crate::poll::poll_once;
-use crate::{DType, Device, Error, Result, Tensor};
+use crate::base::options::options;
+use crate::base::poll::poll_once;
+use crate::base::{DType, Error, Result};
+use crate::device::Device;
+use crate::tensor::Tensor;
 
 /// Saves named tensors with every bit, as safetensors or `.npy` by the path's extension.
 /// An npy holds exactly one tensor, and not its name.

@@ -8,8 +8,10 @@ use super::npy::{self, Order};
 use super::safetensors::Entry;
 use super::values::{Kind, cast, decode, file_type, kind, storage_type, type_name};
 use super::{File, Metadata, SLICE, read_start};
-use crate::decimal::Decimal;
-use crate::{DType, Device, Error, Result, Tensor};
+use crate::base::decimal::Decimal;
+use crate::base::{DType, Error, Result};
+use crate::device::Device;
+use crate::tensor::Tensor;
 
 /// An open safetensors or `.npy` file, from which tensors load one at a time.
 ///

@@ -11,8 +11,8 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
 
 use super::{File, Metadata, cut_off, placeholder, read_start};
-use crate::json::{self, Invalid};
-use crate::{Error, Result};
+use crate::base::json::{self, Invalid};
+use crate::base::{Error, Result};
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::{File, placeholder, read_start};
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 /// The largest tokenizers are about a quarter of this.
 const MAX_BYTES: u64 = 128 << 20;

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 use safetensors::Dtype;
 
-use crate::DType;
+use crate::base::DType;
 
 /// So many bytes, once decoded, still fit in the processor's cache.
 pub(super) const PIECE_BYTES: usize = 4096;

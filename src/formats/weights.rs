@@ -6,7 +6,7 @@ use super::read::cast_within_range;
 use super::safetensors::Entry;
 use super::values::storage_type;
 use super::{File, SLICE, Sink};
-use crate::{DType, Error, Result};
+use crate::base::{DType, Error, Result};
 
 /// The types that stored weights may have.
 pub(crate) const FLOATS: [Dtype; 4] = [Dtype::BF16, Dtype::F16, Dtype::F32, Dtype::F64];

@@ -3,8 +3,9 @@
 use super::safetensors::{Declared, lay_out};
 use super::values::file_type;
 use super::{Metadata, SLICE, Sink, npy};
-use crate::layout::Layout;
-use crate::{Error, Result, Tensor};
+use crate::base::layout::Layout;
+use crate::base::{Error, Result};
+use crate::tensor::Tensor;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {

@@ -14,7 +14,7 @@ pub(crate) use params::*;
 #[cfg(feature = "models")]
 pub(crate) use work::Work;
 
-use crate::DType;
+use crate::base::DType;
 
 /// Each variant lists its inputs, then its outputs, in the order of [`Launch`]'s slots. `?` may be absent.
 #[derive(Clone, Copy, Debug)]

@@ -1,7 +1,7 @@
 //! The kernels' parameters. Lengths, offsets and strides count values.
 
 use super::declare::{Field, Params, ops, params};
-use crate::layout::Layout;
+use crate::base::layout::Layout;
 
 ops! {
     /// What `map` computes from `a`, `b` and `c`.

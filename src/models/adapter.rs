@@ -13,7 +13,7 @@ pub(crate) use fit::Places;
 pub(crate) use names::{HEAD, Module, current, is_embedding};
 pub(crate) use read::AdapterFiles;
 
-use crate::nn::Factors;
+use crate::layers::Factors;
 use crate::sources::Checkpoint;
 use crate::text::TokenizerFiles;
 

@@ -6,10 +6,11 @@ use super::adapter::{Frozen, HEAD, Places, current};
 use super::network::Part;
 use super::weights::Weights;
 use super::{Adapter, AdapterFiles, Loaded, Model, Module};
-use crate::nn::{Factors, Linear, Lora};
+use crate::base::{Error, Result};
+use crate::layers::{Factors, Linear, Lora};
 use crate::sources::OnProgress;
+use crate::tensor::Tensor;
 use crate::text::Tokenizer;
-use crate::{Error, Result, Tensor};
 
 impl Model {
     /// The same model without its adapter. It shares the weights.

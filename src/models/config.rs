@@ -3,8 +3,8 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use crate::base::{Error, Result};
 use crate::formats::{File, TextFile, parse_config};
-use crate::{Error, Result};
 
 /// No real model comes near these, and past them sizes could overflow.
 pub(super) const MAX_SIZE: usize = 1 << 24;

@@ -13,9 +13,11 @@ pub(crate) use loss::Texts;
 use super::network::{Change, Network, Part, Probe, Session};
 use super::rope::Rope;
 use super::weights::Weights;
-use crate::nn::{Activation, Linear, RmsNorm};
+use crate::base::{DType, Result};
+use crate::device::Device;
+use crate::layers::{Activation, Linear, RmsNorm};
 use crate::ops::{Fusion, Heads};
-use crate::{DType, Device, Result, Tensor};
+use crate::tensor::Tensor;
 
 #[derive(Clone, Debug)]
 pub(crate) struct DecoderSpec {

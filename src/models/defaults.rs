@@ -1,7 +1,7 @@
 //! How a model's publisher wants it to generate.
 
 use super::config::Config;
-use crate::Result;
+use crate::base::Result;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Defaults {

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::base::{BoxFuture, Error, Result};
 use crate::formats::File;
 use crate::sources::Source;
-use crate::{BoxFuture, Error, Result};
 
 /// Clones share their list.
 #[derive(Clone, Default)]

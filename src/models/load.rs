@@ -6,12 +6,13 @@ use super::families::{self, Spec};
 use super::t5::T5;
 use super::weights::{Weights, main_type};
 use super::{Config, Decoder, Defaults, Loaded, Model, Network};
-use crate::options::options;
+use crate::base::options::options;
+use crate::base::{DType, Error, Result};
+use crate::device::Device;
 #[cfg(not(target_arch = "wasm32"))]
 use crate::sources::locate;
 use crate::sources::{Checkpoint, OnProgress, Source};
 use crate::text::{Tokenizer, TokenizerFiles};
-use crate::{DType, Device, Error, Result};
 
 options! {
     /// How to load a [`Model`]. Its weights and KV cache are stored in the type that was chosen for the device, by
@@ -35,7 +36,7 @@ options! {
 #[cfg(not(target_arch = "wasm32"))]
 pub async fn base_of_adapter(
     lora: &str,
-    on_progress: impl Fn(crate::Progress<'_>) + Send + Sync + 'static,
+    on_progress: impl Fn(crate::sources::Progress<'_>) + Send + Sync + 'static,
 ) -> Result<Option<String>> {
     let on_progress: OnProgress = Arc::new(on_progress);
     let locate = |name: &str| locate(name, None, on_progress.clone());
@@ -56,7 +57,7 @@ impl Model {
         device: &Device,
         model: &str,
         options: &LoadOptions,
-        on_progress: impl Fn(crate::Progress<'_>) + Send + Sync + 'static,
+        on_progress: impl Fn(crate::sources::Progress<'_>) + Send + Sync + 'static,
     ) -> Result<Self> {
         let on_progress: OnProgress = Arc::new(on_progress);
         let inputs = super::inputs::Inputs::default();

@@ -14,11 +14,11 @@ use sum::Sum;
 
 use super::inputs::Inputs;
 use super::{AdapterFiles, CONFIG_FILE, Config, families};
+use crate::base::options::options;
+use crate::base::{DType, Error, Result};
 use crate::formats::{AtomicFile, File, Sink, copy_bytes, write};
-use crate::options::options;
-use crate::sources::{Checkpoint, OnProgress, Source, locate, require};
+use crate::sources::{Checkpoint, OnProgress, Progress, Source, locate, require};
 use crate::text::TokenizerFiles;
-use crate::{DType, Error, Progress, Result};
 
 const CONFIG: &str = "config.json";
 const WEIGHTS: &str = "model.safetensors";

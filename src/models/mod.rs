@@ -32,8 +32,10 @@ pub use {
     merge::{Merge, MergeOptions, merge},
 };
 
+use crate::base::{Error, Result};
+use crate::device::Device;
+use crate::tensor::Tensor;
 use crate::text::Tokenizer;
-use crate::{Device, Error, Result, Tensor};
 
 /// A language model on a device. Clones share its weights, and each text gets its own KV cache.
 ///

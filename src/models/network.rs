@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::Decoder;
-use crate::nn::Linear;
-use crate::{DType, Result, Tensor};
+use crate::base::{DType, Result};
+use crate::layers::Linear;
+use crate::tensor::Tensor;
 
 /// How many of a prompt's tokens run at a time. It bounds the memory for activations.
 pub(crate) const PROMPT_CHUNK: usize = 256;

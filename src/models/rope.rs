@@ -5,8 +5,10 @@ use std::f64::consts::TAU;
 use serde_json::json;
 
 use super::config::{Config, MAX_SIZE};
+use crate::base::{DType, Result};
+use crate::device::Device;
 use crate::ops::{rope_frequencies, rope_table};
-use crate::{DType, Device, Result, Tensor};
+use crate::tensor::Tensor;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Rope {

@@ -7,9 +7,11 @@ use serde_json::json;
 use super::config::Config;
 use super::network::{Change, Network, Part, Probe, Session};
 use super::weights::Weights;
-use crate::nn::{Activation, Linear, RmsNorm};
-use crate::ops::Fusion;
-use crate::{AttentionOptions, DType, Device, Result, Tensor};
+use crate::base::{DType, Result};
+use crate::device::Device;
+use crate::layers::{Activation, Linear, RmsNorm};
+use crate::ops::{AttentionOptions, Fusion};
+use crate::tensor::Tensor;
 
 /// Queries that get their position bias at a time, which keeps memory linear in the prompt.
 const QUERY_BLOCK: usize = 128;

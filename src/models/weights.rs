@@ -7,14 +7,15 @@ use std::collections::HashSet;
 
 use safetensors::Dtype;
 
-use crate::device::Lifetime;
+use crate::base::layout::Layout;
+use crate::base::threefry::{random_bits, unit_interval};
+use crate::base::{DType, Error, Result};
+use crate::device::{Device, Lifetime};
 use crate::formats::safetensors::Entry;
 use crate::formats::{FLOATS, read_as, read_bytes};
-use crate::layout::Layout;
-use crate::nn::{Linear, RmsNorm};
+use crate::layers::{Linear, RmsNorm};
 use crate::sources::{Checkpoint, OnProgress, Progress};
-use crate::threefry::{random_bits, unit_interval};
-use crate::{DType, Device, Error, Result, Tensor};
+use crate::tensor::Tensor;
 
 /// Values read at a time.
 const SLICE: usize = 1 << 20;

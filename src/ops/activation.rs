@@ -1,10 +1,10 @@
 //! Activation functions and dropout.
 
 use super::map::map;
-use crate::decimal::Decimal;
+use crate::base::decimal::Decimal;
+use crate::base::{DType, Error, Result};
 use crate::kernels::MapOp;
-use crate::tensor::Rules;
-use crate::{DType, Error, Result, Tensor};
+use crate::tensor::{Rules, Tensor};
 
 /// The form of GELU, as PyTorch's `approximate` names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]

@@ -1,9 +1,9 @@
 //! Elementwise arithmetic and elementary functions.
 
 use super::map::{Operand, map, unchanged};
+use crate::base::{DType, Result};
 use crate::kernels::MapOp;
-use crate::tensor::Rules;
-use crate::{DType, Result, Tensor};
+use crate::tensor::{Rules, Tensor};
 
 /// Arithmetic. Tensors broadcast against each other.
 #[allow(clippy::should_implement_trait, reason = "these can fail, so they are not the operators")]

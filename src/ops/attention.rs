@@ -1,8 +1,9 @@
 //! Attention for any network, with gradients. Decoding has its own fused forms.
 
-use crate::layout::broadcast;
-use crate::options::options;
-use crate::{DType, Error, Result, Tensor, checkpoint};
+use crate::base::layout::broadcast;
+use crate::base::options::options;
+use crate::base::{DType, Error, Result};
+use crate::tensor::{Tensor, checkpoint};
 
 /// Queries taken at a time. Scores exist for one block only, also in the backward pass.
 const QUERY_BLOCK: usize = 256;

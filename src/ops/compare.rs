@@ -1,9 +1,9 @@
 //! Comparisons, and ops that choose between values.
 
 use super::map::{Operand, map};
+use crate::base::{Error, Result};
 use crate::kernels::MapOp;
-use crate::tensor::Rules;
-use crate::{Error, Result, Tensor};
+use crate::tensor::{Rules, Tensor};
 
 /// Comparisons give a u32 mask of ones and zeros. They work on integer bits, so NaN and subnormals behave as
 /// IEEE says on every GPU.

@@ -1,8 +1,9 @@
 //! Convolution and pooling of images `[batch, channels, height, width]`, through their unfolded windows.
 
+use crate::base::options::options;
+use crate::base::{DType, Error, Result};
 use crate::kernels::{Kernel, MAX_DEPTH, Windows};
-use crate::options::options;
-use crate::{DType, Error, Result, Tensor};
+use crate::tensor::Tensor;
 
 options! {
     /// How [`Tensor::conv2d`] slides its kernel. Pairs are (height, width).

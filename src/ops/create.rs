@@ -1,8 +1,10 @@
 //! Tensors that are made on the device.
 
-use crate::decimal::Decimal;
+use crate::base::decimal::Decimal;
+use crate::base::{DType, Error, Result};
+use crate::device::Device;
 use crate::kernels::{Fill, FillOp, Kernel};
-use crate::{DType, Device, Error, Result, Tensor};
+use crate::tensor::Tensor;
 
 /// Tensors made on the device, in this handle's [`dtype`](Device::dtype). A seed gives the same random numbers
 /// on every back end, up to rounding.

@@ -1,8 +1,9 @@
 //! Attention over a KV cache. It records no gradient.
 
-use crate::device::Lifetime;
+use crate::base::{DType, Result};
+use crate::device::{Device, Lifetime};
 use crate::kernels::{Attention, Kernel};
-use crate::{DType, Device, Result, Tensor};
+use crate::tensor::Tensor;
 
 /// How one layer attends, whether over a cache or over a whole text.
 #[derive(Clone, Copy, Debug)]

@@ -1,8 +1,9 @@
 //! Looks values up by index. An index out of range is an error when the result is read.
 
+use crate::base::layout::{around, resolve_axis};
+use crate::base::{DType, Result};
 use crate::kernels::{Gather, Kernel};
-use crate::layout::{around, resolve_axis};
-use crate::{DType, Result, Tensor};
+use crate::tensor::Tensor;
 
 /// How many indices one pass of `scatter_add` compares with each other.
 const SCATTER_PASS: u32 = 256;

@@ -1,9 +1,9 @@
 //! Launches the elementwise kernel, with broadcasting and promotion.
 
+use crate::base::layout::broadcast;
+use crate::base::{DType, Error, Result};
 use crate::kernels::{Kernel, MapOp, Walk};
-use crate::layout::broadcast;
-use crate::tensor::Rules;
-use crate::{DType, Error, Result, Tensor};
+use crate::tensor::{Rules, Tensor};
 
 /// An op's other side: a tensor, which broadcasts, or a plain number, which never promotes.
 #[derive(Clone, Debug)]

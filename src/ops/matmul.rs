@@ -1,10 +1,10 @@
 //! Matrix products.
 
 use super::map::unchanged;
+use crate::base::layout::broadcast;
+use crate::base::{DType, Error, Result};
 use crate::kernels::{Kernel, MAX_DEPTH, Matmul};
-use crate::layout::broadcast;
-use crate::tensor::Rules;
-use crate::{DType, Error, Result, Tensor};
+use crate::tensor::{Rules, Tensor};
 
 /// What a product does besides multiplying, in this order. Each tensor is contiguous.
 #[derive(Clone, Copy, Default)]

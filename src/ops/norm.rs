@@ -2,10 +2,10 @@
 
 use super::map::map;
 use super::reduce::Reduction;
-use crate::decimal::Decimal;
+use crate::base::decimal::Decimal;
+use crate::base::{DType, Error, Result};
 use crate::kernels::{Kernel, MAX_DEPTH, MapOp, ReduceOp, RmsNorm};
-use crate::tensor::Rules;
-use crate::{DType, Error, Result, Tensor};
+use crate::tensor::{Rules, Tensor};
 
 /// Normalisation along the last axis, whose length each weight has.
 impl Tensor {

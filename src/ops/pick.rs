@@ -1,8 +1,9 @@
 //! Picks a token from logits, without leaving the device.
 
 use super::reduce::Reduction;
+use crate::base::{BoxFuture, DType, Result};
 use crate::kernels::{Kernel, MAX_TOP_K, MAX_TOP_K_LEN, Pick, ReduceOp, TopK};
-use crate::{BoxFuture, DType, Result, Tensor};
+use crate::tensor::Tensor;
 
 const OP: &str = "pick";
 
@@ -39,7 +40,7 @@ impl Tensor {
     pub(crate) async fn pick(&self, p: Pick) -> Result<Picked> {
         if !Self::picks_on_device(self.numel(), p.k as usize) {
             let mut all: Vec<_> = (0..).zip(self.to_vec().await?).collect();
-            all.sort_by_key(|&(_, value)| std::cmp::Reverse(crate::dtype::ordered(value)));
+            all.sort_by_key(|&(_, value)| std::cmp::Reverse(crate::base::dtype::ordered(value)));
             let values: Vec<_> = all[..p.k as usize].iter().map(|candidate| candidate.1).collect();
             return self.home().indices(&p.draw(&values, |rank| all[rank].0), &[3]).map(Picked);
         }

@@ -2,9 +2,9 @@
 
 use super::map::unchanged;
 use super::matmul::{Fusion, product};
+use crate::base::{DType, Result};
 use crate::kernels::MAX_DEPTH;
-use crate::tensor::Rules;
-use crate::{DType, Result, Tensor, no_grad};
+use crate::tensor::{Rules, Tensor, no_grad};
 
 impl<'a> Fusion<'a> {
     /// Only the addition of `residual`, which must be contiguous.

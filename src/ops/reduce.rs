@@ -1,8 +1,9 @@
 //! Sums and extremes along an axis.
 
+use crate::base::layout::{Layout, around, resolve_axis};
+use crate::base::{DType, Result};
 use crate::kernels::{Kernel, Reduce, ReduceOp};
-use crate::layout::{Layout, around, resolve_axis};
-use crate::{DType, Result, Tensor};
+use crate::tensor::Tensor;
 
 /// How many neighbouring parts of a long row interleave their loads: a GPU's worth of lanes.
 const LANES: usize = 32;

@@ -1,8 +1,10 @@
 //! Rotary positions, with gradients. Decoding has its own fused form.
 
-use crate::decimal::Decimal;
-use crate::layout::broadcast;
-use crate::{DType, Device, Error, Result, Tensor};
+use crate::base::decimal::Decimal;
+use crate::base::layout::broadcast;
+use crate::base::{DType, Error, Result};
+use crate::device::Device;
+use crate::tensor::Tensor;
 
 /// Rotary positions.
 impl Tensor {

@@ -2,9 +2,10 @@
 
 use super::map::map;
 use super::reduce::Reduction;
+use crate::base::layout::resolve_axis;
+use crate::base::{DType, Result};
 use crate::kernels::{Gather, Kernel, MapOp, ReduceOp};
-use crate::layout::resolve_axis;
-use crate::{DType, Result, Tensor};
+use crate::tensor::Tensor;
 
 /// A tensor with the maximum along an axis and Σ exp(x − maximum), both in f32.
 struct Normalizer {

@@ -1,10 +1,10 @@
 //! Casts, views and joins. Moves keep every bit.
 
 use super::map::unchanged;
+use crate::base::layout::{Layout, around, broadcast, checked_len, resolve_axis};
+use crate::base::{DType, Error, Result};
 use crate::kernels::{Kernel, Paste};
-use crate::layout::{Layout, around, broadcast, checked_len, resolve_axis};
-use crate::tensor::Rules;
-use crate::{DType, Error, Result, Tensor};
+use crate::tensor::{Rules, Tensor};
 
 /// Casts and shapes. A view shares its tensor's buffer and costs no work.
 impl Tensor {

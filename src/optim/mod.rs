@@ -8,9 +8,10 @@ pub use options::{AdamWOptions, Rounding, SgdOptions};
 pub use schedule::Schedule;
 use watch::Watch;
 
-use crate::decimal::Decimal;
+use crate::base::decimal::Decimal;
+use crate::base::{DType, Error, Result};
 use crate::kernels::{Kernel, STEP_CLOCK, Step};
-use crate::{DType, Error, Gradients, Result, Tensor};
+use crate::tensor::{Gradients, Tensor};
 
 /// The layout of [`Optimizer::state`]. Its u32 tensor `optimizer` holds this and the steps; since version 2, the
 /// low and the high word of an f64 learning rate follow if one was set.

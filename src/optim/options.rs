@@ -1,7 +1,7 @@
 //! The optimisers' settings.
 
 use super::Schedule;
-use crate::options::options;
+use crate::base::options::options;
 
 /// How an update reaches a 16-bit weight. One smaller than half the weight's step, which in bf16 is 0.2% to
 /// 0.4% of it, vanishes under nearest rounding.

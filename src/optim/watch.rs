@@ -2,9 +2,10 @@
 
 use std::sync::{Mutex, PoisonError};
 
+use crate::base::poll::poll_once;
+use crate::base::{BoxFuture, Result};
 use crate::kernels::MAX_SKIPS_IN_A_ROW;
-use crate::poll::poll_once;
-use crate::{BoxFuture, Result, Tensor};
+use crate::tensor::Tensor;
 
 /// A look is collected this many steps after it began, so that a healthy run waits only for old work. A run of
 /// skips is thus seen within two periods, which is in time to fail its last step.

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{Source, require, stays_inside};
+use crate::base::{Error, Result};
 use crate::formats::safetensors::{Entry, read_header};
 use crate::formats::{File, read_json};
-use crate::{Error, Result};
 
 const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";

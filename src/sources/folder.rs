@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::Source;
+use crate::base::{BoxFuture, Result};
 use crate::formats::{DiskFile, File};
-use crate::{BoxFuture, Result};
 
 pub(crate) struct Folder(PathBuf);
 

@@ -22,8 +22,8 @@ use records::Record;
 pub(super) use settings::Settings;
 
 use super::{OnProgress, Progress, Source, stays_inside};
+use crate::base::{BoxFuture, Error, Result};
 use crate::formats::{DiskFile, File};
-use crate::{BoxFuture, Error, Result};
 
 /// Whether `model` is `name` or `owner/name`, by the Hub's rules.
 pub(super) fn is_model_id(model: &str) -> bool {

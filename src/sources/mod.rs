@@ -12,8 +12,8 @@ pub(crate) use checkpoint::Checkpoint;
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) use folder::Folder;
 
+use crate::base::{BoxFuture, Error, Result};
 use crate::formats::File;
-use crate::{BoxFuture, Error, Result};
 
 /// A model's folder, wherever it is.
 pub(crate) trait Source: Send + Sync {

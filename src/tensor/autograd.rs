@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::LocalKey;
 
 use super::Tensor;
-use crate::{DType, Error, Result};
+use crate::base::{DType, Error, Result};
 
 thread_local! {
     static RECORDING: Cell<bool> = const { Cell::new(true) };

@@ -3,9 +3,9 @@
 use std::fmt::{self, Write};
 
 use super::Tensor;
-use crate::decimal::{self, Decimal};
-use crate::poll::poll_once;
-use crate::{DType, Result};
+use crate::base::decimal::{self, Decimal};
+use crate::base::poll::poll_once;
+use crate::base::{DType, Result};
 
 /// A tensor with more values than this shows only `EDGE` at each end of an axis.
 const MAX_SHOWN: usize = 1000;

@@ -11,10 +11,10 @@ pub(crate) use autograd::Rules;
 pub use autograd::{Gradients, checkpoint, no_grad};
 pub use transfer::Bits;
 
-use crate::device::{Lifetime, Storage};
+use crate::base::layout::{Layout, checked_len};
+use crate::base::{DType, Error, Result};
+use crate::device::{Device, Lifetime, Storage};
 use crate::kernels::{Binding, Kernel, Launch};
-use crate::layout::{Layout, checked_len};
-use crate::{DType, Device, Error, Result};
 
 /// An array of up to eight axes on a [`Device`]. Clones and views are cheap, and share their buffer.
 ///

@@ -1,9 +1,10 @@
 //! Moves values between the host and the device.
 
 use super::Tensor;
+use crate::base::layout::checked_len;
+use crate::base::{DType, Error, Result};
+use crate::device::Device;
 use crate::kernels::{Kernel, Walk};
-use crate::layout::checked_len;
-use crate::{DType, Device, Error, Result};
 
 /// The integer that holds a stored value: `u16` for bf16 and f16, `u32` for f32 and u32.
 pub trait Bits: sealed::Sealed {}
@@ -91,12 +92,12 @@ impl Tensor {
 
     /// As `to_bytes` for a contiguous tensor of whole words, but submitted at once, ahead of all later work.
     #[cfg(feature = "models")]
-    pub(crate) fn begin_read(&self) -> Result<crate::BoxFuture<'static, Result<Vec<u8>>>> {
+    pub(crate) fn begin_read(&self) -> Result<crate::base::BoxFuture<'static, Result<Vec<u8>>>> {
         self.0.storage.begin_read((self.numel() * self.dtype().size()) as u64)
     }
 
     /// As `begin_read`, for a future that is polled only now and then.
-    pub(crate) fn peek(&self) -> Result<crate::BoxFuture<'static, Result<Vec<u8>>>> {
+    pub(crate) fn peek(&self) -> Result<crate::base::BoxFuture<'static, Result<Vec<u8>>>> {
         self.0.storage.peek((self.numel() * self.dtype().size()) as u64)
     }
 

@@ -1,7 +1,7 @@
 //! The fused linear layer and split weights, against f64.
 
 use super::*;
-use crate::nn::Linear;
+use crate::layers::Linear;
 use crate::ops::Fusion;
 
 #[test]

@@ -11,7 +11,7 @@ mod tuner;
 
 use pollster::block_on;
 
-use crate::threefry::{random_bits, unit_interval};
+use crate::base::threefry::{random_bits, unit_interval};
 use crate::{Backend, DType, Device, DeviceOptions, Tensor};
 
 fn gpu_options() -> DeviceOptions {

@@ -1,7 +1,7 @@
 //! Each architecture's logits against transformers', for a whole text and token by token.
 
 use super::*;
-use crate::generate::Runner;
+use crate::engine::Runner;
 use crate::{Model, TensorFile};
 
 /// With the weights and the cache in f32, within 0.001 of the largest logit's size.

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
 use crate::backend::gpu::{Shader, plans};
+use crate::base::layout::Layout;
 use crate::kernels::*;
-use crate::layout::Layout;
 
 /// For each kernel, launches that reach every branch of its plan. `wide` makes lengths multiples of four.
 fn launches(dtype: DType, wide: bool) -> Vec<Launch> {
@@ -107,6 +107,8 @@ fn the_catalogue_has_every_file_and_both_sides_of_every_switch() {
     }
     let files: BTreeSet<_> = values.keys().map(|key| key.0.to_owned()).collect();
     let on_disk = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders")).unwrap();
+    let kinds = on_disk.map(|kind| kind.unwrap().path()).filter(|kind| !kind.ends_with("lib"));
+    let on_disk = kinds.flat_map(|kind| std::fs::read_dir(kind).unwrap());
     let on_disk =
         on_disk.filter_map(|entry| Some(entry.ok()?.file_name().to_str()?.strip_suffix(".wgsl")?.to_owned()));
     assert_eq!(files, on_disk.collect());

@@ -10,8 +10,8 @@ use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
 use tokenizers::{AddedToken, ModelWrapper, NormalizerWrapper, Tokenizer};
 
 use super::faults;
+use crate::base::{Error, Result};
 use crate::formats::{TextFile, parse_json};
-use crate::{Error, Result};
 
 /// With `by_class`, the config's `tokenizer_class` has its say.
 pub(super) fn build(file: &TextFile, config: &Map<String, Value>, by_class: bool) -> Result<Tokenizer> {

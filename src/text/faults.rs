@@ -11,8 +11,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokenizers::utils::SysRegex;
 
+use crate::base::{Error, Result};
 use crate::formats::{TextFile, parse_json};
-use crate::{Error, Result};
 
 /// What a fault is, in words.
 type Check = Result<(), String>;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use crate::Result;
+use crate::base::Result;
 use crate::formats::{TextFile, parse_config};
 use crate::sources::Source;
 

@@ -78,7 +78,7 @@ mod fixtures {
         serde_json::from_slice(&std::fs::read(path(name)).unwrap()).unwrap()
     }
 
-    pub(super) fn try_load(folder: &Path) -> crate::Result<Option<Tokenizer>> {
+    pub(super) fn try_load(folder: &Path) -> crate::base::Result<Option<Tokenizer>> {
         Tokenizer::new(pollster::block_on(TokenizerFiles::of_model(&Folder::new(folder)))?, true, &[])
     }
 

@@ -5,7 +5,7 @@
 //! those is cut off again.
 
 use super::Tokenizer;
-use crate::Result;
+use crate::base::Result;
 
 /// What a decoder puts for bytes that are not a whole character.
 const REPLACEMENT: char = char::REPLACEMENT_CHARACTER;

@@ -9,7 +9,7 @@ use super::Message;
 use super::controls::MARK;
 use super::files::TemplateSource;
 use super::jinja::{Template, from_json};
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 /// Steps that a template may take, besides those for what it is given. Real ones take a few hundred a message.
 const FUEL: u64 = 1_000_000;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::files::{CONFIG, DEFINITION};
 use super::fixtures::{self, TOKENIZERS};
 use super::{Message, Tokenizer};
-use crate::Result;
+use crate::base::Result;
 
 const ALL: usize = usize::MAX;
 

@@ -11,7 +11,7 @@ use super::encoder::Encoder;
 use super::template::ChatTemplate;
 use super::turns::TurnTokens;
 use super::{Conversation, Message, TextStream, TokenizerFiles, definition};
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 /// Clones are cheap.
 ///

@@ -6,8 +6,8 @@
 
 use serde_json::Value;
 
-use crate::text::{Conversation, Tokenizer};
-use crate::{Error, Message, Result};
+use crate::base::{Error, Result};
+use crate::text::{Conversation, Message, Tokenizer};
 
 /// Stands in for an answer's text.
 const STAND_IN: &str = "\u{e000}";

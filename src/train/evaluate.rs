@@ -5,8 +5,11 @@ use serde::Serialize;
 use super::data::{Content, Record};
 use super::examples::{Example, Examples};
 use super::loss::{Meter, decoder_of, default_budget};
-use crate::options::options;
-use crate::{Dataset, Error, GenerateOptions, Model, Result, StopReason};
+use crate::base::options::options;
+use crate::base::{Error, Result};
+use crate::engine::{GenerateOptions, StopReason};
+use crate::models::Model;
+use crate::train::Dataset;
 
 options! {
     /// How to [`evaluate`](Model::evaluate).

@@ -4,9 +4,9 @@
 
 use super::answer::{Answers, Exchange};
 use super::data::{Chat, Content, Dataset, Record, at_line};
-use crate::models::Texts;
-use crate::text::Tokenizer;
-use crate::{Error, Message, Model, Result};
+use crate::base::{Error, Result};
+use crate::models::{Model, Texts};
+use crate::text::{Message, Tokenizer};
 
 /// The tokens in a window of a plain text file, unless a maximum length is given.
 const WINDOW: usize = 1024;

@@ -2,8 +2,9 @@
 
 use super::examples::Text;
 use super::options::OP;
-use crate::models::{Decoder, Texts};
-use crate::{Error, Gradients, Model, Result, Tensor, no_grad};
+use crate::base::{Error, Result};
+use crate::models::{Decoder, Model, Texts};
+use crate::tensor::{Gradients, Tensor, no_grad};
 
 pub(super) fn decoder_of(model: &Model) -> Result<&Decoder> {
     model.0.network.decoder().ok_or_else(|| Error::argument(OP, "a decoder-only model", "an encoder-decoder"))

@@ -25,9 +25,11 @@ pub use preview::{Preview, PreviewSpan, PreviewText};
 use serde::Serialize;
 use web_time::Instant;
 
-use crate::models::Adapter;
-use crate::nn::Lora;
-use crate::{DType, Error, Gradients, Model, Optimizer, Result, Tensor};
+use crate::base::{DType, Error, Result};
+use crate::layers::Lora;
+use crate::models::{Adapter, Model};
+use crate::optim::Optimizer;
+use crate::tensor::{Gradients, Tensor};
 
 /// One update.
 #[derive(Clone, Debug, Serialize)]

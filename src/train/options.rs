@@ -1,9 +1,10 @@
 //! The settings of a training run.
 
+use crate::base::options::options;
+use crate::base::threefry::random_bits;
+use crate::base::{Error, Result};
 use crate::models::MAX_RANK;
-use crate::options::options;
-use crate::threefry::random_bits;
-use crate::{AdamWOptions, Error, Result, Schedule};
+use crate::optim::{AdamWOptions, Schedule};
 
 pub(super) const OP: &str = "finetune";
 

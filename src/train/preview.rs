@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Training;
 use super::examples::Text;
-use crate::Result;
+use crate::base::Result;
 use crate::text::Tokenizer;
 
 /// What a run will train on.

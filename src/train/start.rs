@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::{FinetuneOptions, OP};
-use crate::models::{Adapter, Module};
-use crate::nn::Factors;
-use crate::threefry::unit_interval;
-use crate::{Error, Model, Result};
+use crate::base::threefry::unit_interval;
+use crate::base::{Error, Result};
+use crate::layers::Factors;
+use crate::models::{Adapter, Model, Module};
 
 impl FinetuneOptions {
     /// The adapter that the model has, or else a new one that changes nothing yet.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use wasm_bindgen::prelude::*;
 
-use crate::slots::Slots;
+use crate::base::slots::Slots;
 use crate::{Error, Result};
 
 pub(super) type Handle = u32;

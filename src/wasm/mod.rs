@@ -20,8 +20,8 @@ use serde::de::DeserializeOwned;
 use wasm_bindgen::prelude::*;
 use web_sys::js_sys::{self, Function, Promise, Reflect};
 
-use crate::json::{self, Invalid, to_string as to_json};
-use crate::poll::poll_once;
+use crate::base::json::{self, Invalid, to_string as to_json};
+use crate::base::poll::poll_once;
 use crate::{Error, Result};
 
 thread_local! {
@@ -59,7 +59,7 @@ pub fn on_panic(report: Function) {
 
 /// Starts `work` now and not in a microtask, so that it sees the device as it is at the call.
 fn promise<T: Into<JsValue>>(work: impl Future<Output = Result<T>> + 'static) -> Promise {
-    fn start(mut work: crate::BoxFuture<'static, Result<JsValue>>) -> Promise {
+    fn start(mut work: crate::base::BoxFuture<'static, Result<JsValue>>) -> Promise {
         match poll_once(work.as_mut()) {
             Some(Ok(value)) => Promise::resolve(&value),
             Some(Err(error)) => Promise::reject(&error.into()),

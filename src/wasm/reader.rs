@@ -4,8 +4,8 @@ use wasm_bindgen::prelude::*;
 use web_sys::js_sys::Uint8Array;
 
 use super::thrown;
+use crate::base::{BoxFuture, Error, Result};
 use crate::formats::File;
-use crate::{BoxFuture, Error, Result};
 
 #[wasm_bindgen]
 extern "C" {

@@ -2,7 +2,7 @@
 
 use wasm_bindgen::prelude::*;
 
-use crate::BoxFuture;
+use crate::base::BoxFuture;
 use crate::device::Store;
 
 // None of these throws.

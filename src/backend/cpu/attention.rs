@@ -12,7 +12,7 @@ use super::memory::prefetch;
 use super::rope::rope;
 use super::view::{Direct, Input, Output};
 use super::{f16, threads};
-use crate::DType;
+use crate::base::DType;
 use crate::kernels::{Attention, MAX_HEAD_DIM};
 
 /// Keys widened at a time.

@@ -1,9 +1,9 @@
 //! Makes a tensor from nothing.
 
 use super::view::Output;
-use crate::DType;
+use crate::base::DType;
+use crate::base::threefry::{random_bits, unit_interval};
 use crate::kernels::{Fill, FillOp};
-use crate::threefry::{random_bits, unit_interval};
 
 pub(super) fn fill(op: FillOp, p: &Fill, mut y: Output) {
     let (a, b, len) = (f32::from_bits(p.a), f32::from_bits(p.b), p.len as usize);

@@ -9,9 +9,9 @@ use super::math::{GELU_SCALE, exp, gelu_tanh_argument, log, normal_cdf, sigmoid,
 use super::moves::{load, runs};
 use super::threads::grain;
 use super::view::{BLOCK, Direct, Input, Output};
-use crate::DType;
+use crate::base::DType;
+use crate::base::layout::Layout;
 use crate::kernels::{MapOp, Walk};
-use crate::layout::Layout;
 
 /// From this many values on, a function of one 16-bit tensor is faster as a table of all its results.
 const TABLE_FROM: u32 = 1 << 19;

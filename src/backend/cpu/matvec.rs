@@ -12,7 +12,7 @@ use super::memory::{LOOKAHEAD, STREAMS, prefetch};
 use super::rms_norm::normalize;
 use super::threads::{self, grain};
 use super::view::{BLOCK, Direct, Input, Output};
-use crate::DType;
+use crate::base::DType;
 use crate::kernels::Matmul;
 
 /// A row of `a`, widened.

@@ -1,6 +1,6 @@
 //! The CPU back end's buffers.
 
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 /// One core reads memory about a fifth faster from this many places at once than from one.
 pub(super) const STREAMS: usize = 4;

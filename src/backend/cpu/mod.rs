@@ -30,9 +30,9 @@ use memory::Memory;
 use view::{Input, Output};
 
 use super::{Backend, Counters, Range, Reading, Tuning};
+use crate::base::slots::Slots;
+use crate::base::{Error, Result};
 use crate::kernels::{BadLookup, BufferId, Kernel, LOGGED_LOOKUPS, Launch, MAX_INPUTS, MAX_OUTPUTS, Status};
-use crate::slots::Slots;
-use crate::{Error, Result};
 
 const BATCH_LAUNCHES: usize = 256;
 

@@ -7,8 +7,8 @@ use super::f16;
 use super::math::exp;
 use super::threads::{self, grain};
 use super::view::{BLOCK, Direct, Input, Output};
-use crate::DType;
-use crate::dtype::ordered;
+use crate::base::DType;
+use crate::base::dtype::ordered;
 use crate::kernels::{Reduce, ReduceOp};
 
 /// The fewest lanes that keep the vector units busy.

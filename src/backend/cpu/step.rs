@@ -4,9 +4,9 @@ use fearless_simd::dispatch;
 
 use super::threads::{self, grain};
 use super::view::{BLOCK, Input, Output};
-use crate::DType;
+use crate::base::DType;
+use crate::base::threefry::{random_bits, unit_interval};
 use crate::kernels::{MAX_SKIPS_IN_A_ROW, Status, Step};
-use crate::threefry::{random_bits, unit_interval};
 
 pub(super) fn begin_step(p: &Step, squares: Input, mut clock: Output, status: &mut Status) {
     let [last_scale, skipped, first, second] = std::array::from_fn(|i| clock.as_input().get(i));

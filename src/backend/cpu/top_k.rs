@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::view::{Input, Output};
-use crate::dtype::ordered;
+use crate::base::dtype::ordered;
 use crate::kernels::TopK;
 
 pub(super) fn top_k(p: &TopK, x: Input, mut values: Output, mut indices: Output) {

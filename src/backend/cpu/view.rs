@@ -6,7 +6,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::{Level, Simd, dispatch};
 
 use super::{f16, threads};
-use crate::DType;
+use crate::base::DType;
 
 /// How many values kernels widen at a time: few enough to stay in the first-level cache.
 pub(super) const BLOCK: usize = 1024;

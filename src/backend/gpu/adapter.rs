@@ -5,8 +5,8 @@ use serde::Serialize;
 use super::tiles::{MatrixUnits, Vendor};
 use super::variants::Traits;
 #[cfg(target_arch = "wasm32")]
-use crate::browser;
-use crate::{Error, Result};
+use crate::base::browser;
+use crate::base::{Error, Result};
 
 /// A GPU, or a software stand-in for one, as its driver describes it.
 #[derive(Clone, Debug, Serialize)]

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::tiles::Tile;
 use super::variants::{Traits, Variants};
-use crate::DType;
+use crate::base::DType;
 use crate::kernels::Matmul;
 
 /// Products that are alike enough to share a tile.

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 #[derive(Clone, Debug)]
 enum Fault {

@@ -29,9 +29,9 @@ use variants::Variants;
 pub(crate) use {pipelines::PATCH, shader::Shader};
 
 use super::{Backend, Counters, Range, Reading, Tuning};
-use crate::Result;
+use crate::base::Result;
+use crate::base::slots::Slots;
 use crate::kernels::{BadLookup, BufferId, Kernel, LOGGED_LOOKUPS, Launch};
-use crate::slots::Slots;
 
 /// A batch ends at this many dispatches, so that the GPU starts while the host still records. A decoded token
 /// of up to about forty layers is one batch.
@@ -337,7 +337,7 @@ impl Backend for Gpu {
     fn profile(&mut self, on: bool) -> Result<super::Timings> {
         if !self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
             let expected = "a GPU with timestamp queries, opened without default limits";
-            return Err(crate::Error::argument("profile", expected, "one without them"));
+            return Err(crate::base::Error::argument("profile", expected, "one without them"));
         }
         self.flush()?;
         let next = self.faults.attempt(|| on.then(|| Timestamps::new(&self.device)))?;
@@ -365,7 +365,7 @@ pub(crate) fn plans(launches: &[Launch]) -> Vec<Shader> {
     // Each tile only in bf16 and with vector loads, or there would be thousands.
     let takes_tiles = |launch: &&Launch| {
         matches!(launch.kernel, Kernel::Matmul(p) | Kernel::Matvec(p) if p.n.is_multiple_of(4))
-            && launch.inputs[1].is_some_and(|b| b.dtype == crate::DType::BF16)
+            && launch.inputs[1].is_some_and(|b| b.dtype == crate::base::DType::BF16)
     };
     let plans = sets.iter().flat_map(|&set| launches.iter().map(move |launch| (launch, set)));
     let plans = plans

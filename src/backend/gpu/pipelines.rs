@@ -2,7 +2,7 @@
 
 use super::faults::Faults;
 use super::shader::Shader;
-use crate::Result;
+use crate::base::Result;
 use crate::kernels::{BufferId, MAX_INPUTS, MAX_OUTPUTS};
 
 /// Every dispatch looks in two of these, and their keys are ours, so the hash is a fast one.

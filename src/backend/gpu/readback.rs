@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::faults::Faults;
-use crate::Result;
 use crate::backend::Reading;
+use crate::base::Result;
 use crate::kernels::Status;
 
 /// A staging buffer holds the status and then the data, which starts here.

@@ -9,7 +9,7 @@
 
 use std::fmt::Write;
 
-use crate::DType;
+use crate::base::DType;
 use crate::kernels::{BadLookup, LOGGED_LOOKUPS, MAX_INPUTS, MAX_OUTPUTS, Params, Status};
 
 /// Embeds each file without its comments and indentation. Those after the first `;` serve only models,
@@ -32,13 +32,13 @@ macro_rules! files {
 
 #[rustfmt::skip]
 const FILES: &[(&str, &str)] = files![
-    "begin_step", "ceiling", "copy", "fill", "fold", "gather", "map", "mark", "matmul_registers", "matmul_tiled",
-    "matvec", "paste", "reduce", "rms_norm", "scatter_add", "step", "unfold",
+    "optim/begin_step", "device/ceiling", "elementwise/copy", "elementwise/fill", "index/fold", "index/gather", "elementwise/map", "device/mark", "matmul/matmul_registers", "matmul/matmul_tiled",
+    "matmul/matvec", "index/paste", "reduce/reduce", "reduce/rms_norm", "index/scatter_add", "optim/step", "index/unfold",
     "lib/activations", "lib/bf16", "lib/bits", "lib/f16", "lib/ieee", "lib/load", "lib/lookup", "lib/matrix",
     "lib/prelude", "lib/product", "lib/special", "lib/staging", "lib/store", "lib/threefry", "lib/walk", "lib/workgroup";
-    "attention_merge", "attention_rows", "attention_tiled", "attention_workgroup", "pick", "rope", "top_k",
+    "attention/attention_merge", "attention/attention_rows", "attention/attention_tiled", "attention/attention_workgroup", "sample/pick", "attention/rope", "sample/top_k",
     "lib/attention", "lib/rope";
-    "matmul_cooperative",
+    "matmul/matmul_cooperative",
 ];
 
 /// The first `N` bytes of `text` without comments, indentation and empty lines, and the length of them all.
@@ -170,7 +170,14 @@ impl Expansion<'_> {
 
     /// At each `$`, the first of `replacements` that matches takes the place of it and of the given ending.
     fn paste(&mut self, file: &str, replacements: &[(&str, &str)]) {
-        let text = FILES.iter().find(|entry| entry.0 == file).expect("an import is listed in FILES").1;
+        let text = FILES
+            .iter()
+            .find(|entry| {
+                entry.0 == file
+                    || entry.0.split_once('/').is_some_and(|(kind, name)| kind != "lib" && name == file)
+            })
+            .expect("an import is listed in FILES")
+            .1;
         let mut pieces = text.split('$');
         let mut text = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {

@@ -2,8 +2,8 @@
 
 use super::BATCH_DISPATCHES;
 use super::readback::Source;
-use crate::Error;
 use crate::backend::{Reading, Timings};
+use crate::base::Error;
 use crate::kernels::Kernel;
 
 const QUERIES: u32 = 2 * BATCH_DISPATCHES as u32;

@@ -2,8 +2,8 @@
 
 use super::tiles::{MatrixUnits, Product, Tile, Vendor};
 use crate::backend::Tuning;
+use crate::base::{Error, Result};
 use crate::kernels::MAX_DEPTH;
-use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum AttentionVariant {

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use brainfloat::{SavedRun, Training};
+use crate::{SavedRun, Training};
 
-use crate::folder::OutputFolder;
-use crate::{Failure, Outcome};
+use crate::cli::folder::OutputFolder;
+use crate::cli::{Failure, Outcome};
 
 const UNFINISHED: &str = ".unfinished";
 

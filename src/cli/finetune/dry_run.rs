@@ -1,10 +1,10 @@
 //! `finetune --dry-run`.
 
-use brainfloat::{Model, PreviewText, Training};
+use crate::{Model, PreviewText, Training};
 
-use crate::Outcome;
-use crate::report::print_model_report;
-use crate::terminal::{escaped, print};
+use crate::cli::Outcome;
+use crate::cli::report::print_model_report;
+use crate::cli::terminal::{escaped, print};
 
 /// The examples that are shown.
 const SHOWN: usize = 3;

@@ -3,10 +3,10 @@
 use std::io::IsTerminal;
 use std::time::Instant;
 
-use brainfloat::{TrainingReport, TrainingStep};
+use crate::{TrainingReport, TrainingStep};
 use indicatif::ProgressBar;
 
-use crate::terminal::{bar, tell};
+use crate::cli::terminal::{bar, tell};
 
 /// A bar with the loss, the speed and the time left. Without a terminal, a line for each step.
 pub struct Meter {

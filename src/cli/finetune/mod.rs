@@ -8,19 +8,19 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use brainfloat::{
+use crate::{
     Dataset, Error, FinetuneOptions, Model, SavedRun, ScheduleKind, Split, Training, TrainingReport,
 };
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use destination::{Destination, Earlier};
 use meter::Meter;
 
-use crate::data::DataKeys;
-use crate::report::print_model_report;
-use crate::shared::{Shared, number};
-use crate::signals::{self, Response};
-use crate::terminal::{argument, print, tell};
-use crate::{Failure, Outcome};
+use crate::cli::data::DataKeys;
+use crate::cli::report::print_model_report;
+use crate::cli::shared::{Shared, number};
+use crate::cli::signals::{self, Response};
+use crate::cli::terminal::{argument, print, tell};
+use crate::cli::{Failure, Outcome};
 
 const EXAMPLES: &str = "Examples:
   brainfloat finetune --data chats.jsonl --dry-run

@@ -8,8 +8,8 @@
 use std::fmt::Write;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::backend::gpu::{Choice, Class, TILES, Traits};
-use crate::{AdapterInfo, BoxFuture, DType};
+use crate::backend::gpu::{AdapterInfo, Choice, Class, TILES, Traits};
+use crate::base::{BoxFuture, DType};
 
 const NO_WINNER: u32 = 99;
 

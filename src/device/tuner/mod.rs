@@ -16,7 +16,7 @@ use web_time::Instant;
 
 use crate::backend::Reading;
 use crate::backend::gpu::{Adapter, Choice, Choices, Gpu, TILES, Traits};
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 /// The most time that a device spends on trials that nobody asked for.
 const UNASKED_SECONDS: f64 = 1.0;

@@ -4,9 +4,9 @@ use web_time::Instant;
 
 use crate::backend::Backend;
 use crate::backend::gpu::{Class, Tile};
+use crate::base::{DType, Error, Result};
 use crate::device::known::{Known, Operands};
 use crate::kernels::Launch;
-use crate::{DType, Error, Result};
 
 /// The most multiply-adds in one product, and the most weights. Depth gives way, as it matters least to a tile.
 const MAX_WORK: u32 = 1 << 31;

@@ -6,8 +6,8 @@ use super::names::{HEAD, LINEAR_FACTORS, PREFIX, current, is_embedding, is_named
 use super::read::{AdapterFiles, Factor};
 use super::settings::Trainer;
 use super::{Adapter, Frozen, Module};
-use crate::nn::Factors;
-use crate::{Error, Result};
+use crate::base::{Error, Result};
+use crate::layers::Factors;
 
 /// What an adapter may change in a model.
 pub(crate) struct Places {

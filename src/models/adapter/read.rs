@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use super::names::{EMBEDDING_FACTORS, LINEAR_FACTORS, PREFIX, current, is_embedding};
 use super::settings::{Settings, Trainer};
 use super::{CONFIG_FILE, WEIGHTS_FILE};
+use crate::base::{DType, Error, Result};
 use crate::formats::safetensors::Entry;
 use crate::formats::{FLOATS, File, read_as};
 use crate::models::Config;
 use crate::sources::{Checkpoint, Source, require};
 use crate::text::TokenizerFiles;
-use crate::{DType, Error, Result};
 
 const MLX_WEIGHTS_FILE: &str = "adapters.safetensors";
 /// After a module's name in that file, for its A and its B, both transposed.

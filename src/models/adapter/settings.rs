@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::MAX_RANK;
-use crate::Result;
+use crate::base::Result;
 use crate::models::Config;
 
 /// PEFT's settings that are read here, or that change nothing once an adapter is trained. Of `bias` and

@@ -8,9 +8,9 @@ use serde_json::json;
 use super::names::{EMBEDDING_FACTORS, LINEAR_FACTORS, NESTED, PREFIX, current, is_embedding};
 use super::read::transpose;
 use super::{Adapter, CONFIG_FILE, Module};
-use crate::Result;
+use crate::base::Result;
 use crate::formats::{Sink, copy_bytes, write};
-use crate::nn::Factors;
+use crate::layers::Factors;
 
 /// One of the factors as it is stored.
 struct Stored<'a> {

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::{Decoder, Layer, LayerSpec};
+use crate::base::{DType, Result};
+use crate::layers::TextAttention;
 use crate::models::Probe;
-use crate::nn::TextAttention;
 use crate::ops::Heads;
-use crate::{DType, Result, Tensor, checkpoint};
+use crate::tensor::{Tensor, checkpoint};
 
 /// The bytes of logits that exist at a time, unless that is less than one tile of rows.
 const LOGITS_BYTES: usize = 24 << 20;

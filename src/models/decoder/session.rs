@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::{Decoder, LayerSpec};
+use crate::base::{DType, Result};
 use crate::models::{PROMPT_CHUNK, Probe, Session};
 use crate::ops::{Heads, LayerCache};
-use crate::{DType, Result, Tensor};
+use crate::tensor::Tensor;
 
 /// The most tokens that run at a time through a layer with this window: a quarter of it.
 fn chunk_for(window: usize) -> usize {

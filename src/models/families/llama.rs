@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use crate::Result;
+use crate::base::Result;
 use crate::kernels::MAX_HEAD_DIM;
+use crate::layers::Activation;
 use crate::models::config::Config;
 use crate::models::decoder::{DecoderSpec, LayerSpec};
 use crate::models::rope::Rope;
-use crate::nn::Activation;
 use crate::ops::Heads;
 
 pub(super) fn read(config: &Config) -> Result<(DecoderSpec, usize)> {

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::llama;
-use crate::Result;
+use crate::base::Result;
 use crate::models::config::Config;
 use crate::models::decoder::DecoderSpec;
 

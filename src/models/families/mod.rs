@@ -8,7 +8,7 @@ mod qwen;
 use super::config::Config;
 use super::decoder::DecoderSpec;
 use super::t5::T5Spec;
-use crate::Result;
+use crate::base::Result;
 
 pub(crate) enum Spec {
     Decoder(DecoderSpec),

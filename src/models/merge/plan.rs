@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
+use crate::base::{Error, Result};
 use crate::formats::File;
 use crate::formats::safetensors::Entry;
+use crate::layers::Factors;
 use crate::models::adapter::{Places, current};
 use crate::models::families::Spec;
 use crate::models::weights::differ;
 use crate::models::{Adapter, AdapterFiles, Module, decoder};
-use crate::nn::Factors;
 use crate::sources::Checkpoint;
-use crate::{Error, Result};
 
 /// One tensor of the merged model.
 pub(super) struct Merged<'a> {

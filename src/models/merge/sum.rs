@@ -1,10 +1,10 @@
 //! Adds an adapter's factors into a weight, a slice at a time, and counts what the rounding loses.
 
 use super::Merge;
+use crate::base::{DType, Error, Result};
 use crate::formats::safetensors::Entry;
 use crate::formats::{FLOATS, File, read_as};
-use crate::nn::Factors;
-use crate::{DType, Error, Result};
+use crate::layers::Factors;
 
 /// Values at a time.
 const SLICE: usize = 1 << 20;

@@ -17,8 +17,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::blob::SMALL_BYTES;
+use crate::base::{Error, Result};
 use crate::formats::{AtomicFile, DiskFile};
-use crate::{Error, Result};
 
 /// A commit or an etag. Servers choose these and they become file names, so they are checked on entry.
 #[derive(Clone, PartialEq)]

@@ -12,8 +12,8 @@ use super::blob::Blob;
 use super::cache::Key;
 use super::retry::{self, Failure};
 use super::{Settings, address};
+use crate::base::{Error, Result};
 use crate::sources::{OnProgress, Progress, without_secrets};
-use crate::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REDIRECTS: usize = 10;

@@ -8,8 +8,8 @@ use super::blob::{Blob, Checksum};
 use super::cache::Key;
 use super::client::{Client, header};
 use super::retry::Failure;
+use crate::base::{Error, Result};
 use crate::formats::{SNIFF_BYTES, placeholder};
-use crate::{Error, Result};
 
 /// Downloads `blob` to `path`. The caller holds the blob's lock.
 pub(super) fn download(

@@ -5,7 +5,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use ureq::http::HeaderMap;
 
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 const RETRIES: u32 = 4;
 /// The most that one request waits in all when a server asks for it. The Hub counts requests over this time.

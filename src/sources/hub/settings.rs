@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use url::Url;
 
+use crate::base::{Error, Result};
 use crate::sources::without_secrets;
-use crate::{Error, Result};
 
 /// Not `Debug`, which would print the token.
 #[derive(Clone)]

@@ -5,10 +5,10 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::base::{DType, Result};
 use crate::train::Training;
 use crate::train::examples::Text;
 use crate::train::loss::decoder_of;
-use crate::{DType, Result};
 
 const DTYPE: &str = "dtype";
 pub(super) const OWN_TYPES: &str = "use of the checkpoint's own types";

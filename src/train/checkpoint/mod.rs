@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Training, ValidationLoss};
-use crate::formats::{AtomicFile, write::save_to};
+use crate::base::{DType, Error, Result};
+use crate::formats::{AtomicFile, TensorFile, write::save_to};
 use crate::models::{CONFIG_FILE, WEIGHTS_FILE};
 use crate::text::TokenizerFiles;
-use crate::{DType, Error, Result, TensorFile};
 
 const CHECKPOINT_FILE: &str = "checkpoint.safetensors";
 const VERSION_KEY: &str = "brainfloat_checkpoint";

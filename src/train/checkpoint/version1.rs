@@ -6,10 +6,12 @@
 use std::path::Path;
 
 use super::identity::{DATA, Digest, Identity, VALIDATION, digest_of};
-use crate::text::{Conversation, Tokenizer};
+use crate::base::Result;
+use crate::models::Model;
+use crate::text::{Conversation, Message, Tokenizer};
 use crate::train::data::{Chat, Content};
 use crate::train::examples::Text;
-use crate::{Dataset, Message, Model, Result, Training};
+use crate::train::{Dataset, Training};
 
 pub(super) async fn identity(training: &Training, folder: &Path) -> Result<Identity> {
     let mut model = Digest::default();

@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 
 use super::row::Row;
 use super::{Reader, newlines};
-use crate::Result;
+use crate::base::Result;
 use crate::formats::replace_non_finite;
 
 /// Whether `text` starts as an object or a list of objects does, and not as prose with a bracket.

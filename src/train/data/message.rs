@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::row::{Row, is_wanted, list, nested, yes_or_no};
-use crate::Message;
+use crate::text::Message;
 
 /// Each role, and its other names.
 const ROLES: [(&str, &[&str]); 6] = [

@@ -14,9 +14,9 @@ pub(super) use record::{Chat, Content};
 use row::Row;
 pub use split::Split;
 
+use crate::base::options::options;
+use crate::base::{Error, Result};
 use crate::formats::{decode_text, placeholder};
-use crate::options::options;
-use crate::{Error, Result};
 
 const MAX_BYTES: usize = 256 << 20;
 /// More than any context holds. It bounds the work on one record before it is refused or cut.

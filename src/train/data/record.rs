@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::message::{self, text_of};
 use super::row::{Row, is_wanted, list, yes_or_no};
 use super::{DataOptions, listed};
-use crate::Message;
+use crate::text::Message;
 
 const CONVERSATIONS: [&str; 3] = ["messages", "conversations", "conversation"];
 /// The keys of a question and of its answer, in the order that they are tried.

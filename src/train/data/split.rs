@@ -1,6 +1,6 @@
 //! Finds a data set's parts among the files of a folder.
 
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 const EXTENSIONS: [&str; 6] = ["jsonl", "json", "ndjson", "csv", "tsv", "txt"];
 

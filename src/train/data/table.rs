@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::record::{Form, no_form};
 use super::row::{Row, same_key};
 use super::{DataOptions, Reader};
-use crate::Result;
+use crate::base::Result;
 
 const SEPARATORS: [(u8, &str); 4] = [(b',', "commas"), (b';', "semicolons"), (b'\t', "tabs"), (b'|', "bars")];
 /// The header is looked for in this many rows and bytes. A title or notes may stand above it.

@@ -2,11 +2,11 @@
 
 use wasm_bindgen::prelude::*;
 
+use crate::base::{BoxFuture, Error, Result};
 use crate::formats::File;
 use crate::sources::Source;
 use crate::wasm::reader::{Bytes, Reader};
 use crate::wasm::thrown;
-use crate::{BoxFuture, Error, Result};
 
 #[wasm_bindgen]
 extern "C" {

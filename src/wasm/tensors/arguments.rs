@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use wasm_bindgen::prelude::*;
 use web_sys::js_sys::{Array, ArrayIntoIter, Reflect};
 
-use crate::decimal::Decimal;
+use crate::base::decimal::Decimal;
 use crate::wasm::{from_json, handles};
 use crate::{DType, Device, Error, Gelu, Operand, Result, Tensor};
 

@@ -4,7 +4,7 @@ use wasm_bindgen::prelude::*;
 use web_sys::js_sys::{Array, Promise, Uint8Array};
 
 use super::arguments::Arguments;
-use crate::layout::checked_len;
+use crate::base::layout::checked_len;
 use crate::wasm::handles::{self, Handle, hold};
 use crate::wasm::promise;
 use crate::{DType, Device, Error, Result, Tensor};

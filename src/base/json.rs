@@ -11,7 +11,7 @@ use serde::de::{
     SeqAccess, Unexpected as Token, Visitor,
 };
 
-use crate::decimal::{self, Decimal};
+use crate::base::decimal::{self, Decimal};
 
 const MAX_DEPTH: usize = 128;
 
@@ -382,7 +382,7 @@ mod tests {
             (r#"{"groups":1"#, "expected `,` or `}`, but the text ends", 11, "groups"),
             ("[]", "invalid type: sequence, expected struct Conv2dOptions", 1, ""),
         ] {
-            let error = parse::<crate::Conv2dOptions>(text.as_bytes()).unwrap_err();
+            let error = parse::<crate::ops::Conv2dOptions>(text.as_bytes()).unwrap_err();
             assert_eq!((&*error.cause, error.at, &*error.key), (cause, at, key));
         }
         assert_eq!(&*parse::<Value>(&[b'['; 100_000]).unwrap_err().cause, "expected at most 128 levels");

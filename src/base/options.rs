@@ -22,7 +22,7 @@ macro_rules! options {
 
         #[allow(clippy::needless_update, reason = "some structs have one field so far")]
         impl $name {
-            $($crate::options::options!(@setter $(#[doc = $field_doc])* $field: $type $(as $into)?);)*
+            $($crate::base::options::options!(@setter $(#[doc = $field_doc])* $field: $type $(as $into)?);)*
         }
     };
     (@setter $(#[$doc:meta])* $field:ident: $type:ty) => {

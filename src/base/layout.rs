@@ -2,7 +2,7 @@
 
 use std::iter::repeat_n;
 
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 /// The most axes that a tensor may have.
 pub(crate) const MAX_RANK: usize = 8;

@@ -1,7 +1,8 @@
 //! Feeds tokens to a session, and makes sure that what comes back can be trusted.
 
-use crate::models::{PROMPT_CHUNK, Probe, Session};
-use crate::{DType, Error, Model, Result, Tensor};
+use crate::base::{DType, Error, Result};
+use crate::models::{Model, PROMPT_CHUNK, Probe, Session};
+use crate::tensor::Tensor;
 
 pub(crate) struct Runner {
     pub model: Model,

@@ -5,7 +5,9 @@ use std::ops::ControlFlow;
 use serde::Serialize;
 
 use super::{Chunk, GenerateOptions, Generation, Runner, Settings, StopReason};
-use crate::{Error, Message, Model, Result};
+use crate::base::{Error, Result};
+use crate::models::Model;
+use crate::text::Message;
 
 /// The context of a conversation when none was asked for, since its whole cache is allocated at the start.
 const DEFAULT_CONTEXT: usize = 4096;

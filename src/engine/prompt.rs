@@ -1,7 +1,9 @@
 //! What a model is asked, and its ids.
 
 use super::GenerateOptions;
-use crate::{Error, Message, Model, Result};
+use crate::base::{Error, Result};
+use crate::models::Model;
+use crate::text::Message;
 
 /// No text takes more bytes a token than this on average, so a longer one is refused unread.
 const MOST_BYTES_A_TOKEN: usize = 64;

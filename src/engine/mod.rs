@@ -19,9 +19,10 @@ pub use score::Score;
 use serde::Serialize;
 pub(crate) use settings::Settings;
 
-use crate::options::options;
+use crate::base::options::options;
+use crate::base::{Error, Result};
+use crate::models::Model;
 use crate::text::{StopFilter, TextStream};
-use crate::{Error, Model, Result};
 
 /// The tokens that a raw text is continued by, as it may have no end.
 const RAW_TOKENS: usize = 256;

@@ -1,10 +1,12 @@
 //! Picks the next token on the device, in transformers' order: repetition penalty, temperature, top-k, top-p, min-p.
 
 use super::Settings;
+use crate::base::threefry::{random_bits, unit_interval};
+use crate::base::{DType, Result};
 use crate::kernels::Pick;
+use crate::models::Model;
 use crate::ops::Picked;
-use crate::threefry::{random_bits, unit_interval};
-use crate::{DType, Model, Result, Tensor};
+use crate::tensor::Tensor;
 
 pub(super) struct Sampler {
     /// Without its random number.

@@ -1,4 +1,4 @@
-//! The `brainfloat` command.
+//! The `brainfloat` command. It is in the library so that other front ends can offer it too.
 
 mod audit;
 mod bench;
@@ -21,9 +21,11 @@ mod shared;
 mod signals;
 mod terminal;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+pub use headless::silence_wayland;
 use shared::Shared;
 
 const EXAMPLES: &str = "Examples:
@@ -94,8 +96,8 @@ enum Failure {
 
 type Outcome<T = ()> = Result<T, Failure>;
 
-impl From<brainfloat::Error> for Failure {
-    fn from(error: brainfloat::Error) -> Self {
+impl From<crate::Error> for Failure {
+    fn from(error: crate::Error) -> Self {
         Self::Error(error.to_string())
     }
 }
@@ -107,10 +109,9 @@ fn completions(shell: clap_complete::Shell) -> Outcome {
     terminal::print(&String::from_utf8_lossy(&script))
 }
 
-fn main() -> ExitCode {
-    // SAFETY: this is the first thing that the process does, so it has one thread.
-    unsafe { headless::silence_wayland() };
-    let matches = flags::hide_unused(Cli::command()).get_matches();
+/// Runs a command line, whose first word is the program's name. Help and a misspelled flag end the process.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let matches = flags::hide_unused(Cli::command()).get_matches_from(arguments);
     let Cli { command, shared } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let outcome = pollster::block_on(async {
         flags::refuse_unused(&matches)?;

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::base::{DType, Result};
 use crate::ops::Heads;
-use crate::{DType, Result, Tensor};
+use crate::tensor::Tensor;
 
 /// Queries taken at a time. Scores exist for one block only, and the backward pass computes them again.
 const QUERY_BLOCK: usize = 64;

@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::Runner;
-use crate::models::PROMPT_CHUNK;
-use crate::{Error, Model, Result};
+use crate::base::{Error, Result};
+use crate::models::{Model, PROMPT_CHUNK};
 
 /// The most bytes of logits that exist at a time.
 const LOGITS_BYTES: u64 = 8 << 20;

@@ -30,8 +30,8 @@ mod platform {
     use std::fmt::{Debug, Display, Formatter, LowerExp, Result};
 
     use super::Decimal;
-    pub use crate::browser::parse_number as parse;
-    use crate::browser::{to_exponential, to_fixed, to_string};
+    pub use crate::base::browser::parse_number as parse;
+    use crate::base::browser::{to_exponential, to_fixed, to_string};
 
     impl Display for Decimal {
         fn fmt(&self, f: &mut Formatter<'_>) -> Result {

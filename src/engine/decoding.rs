@@ -1,8 +1,9 @@
 //! The loop from one token to the next. On a GPU it stays a step ahead of the host.
 
 use super::{Runner, Sampler, Settings};
+use crate::base::Result;
 use crate::ops::{Picked, TokenReading};
-use crate::{Result, Tensor};
+use crate::tensor::Tensor;
 
 pub(crate) struct Decoding {
     pub runner: Runner,

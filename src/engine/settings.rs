@@ -4,8 +4,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::GenerateOptions;
-use crate::models::Config;
-use crate::{Error, Model, Result};
+use crate::base::{Error, Result};
+use crate::models::{Config, Model};
 
 pub(crate) struct Settings {
     /// `None` lets the answer run to its end token, or to the end of the context.

@@ -3,8 +3,9 @@
 use serde::Serialize;
 
 use super::{GenerateOptions, Generation, Prompt, Runner, Settings};
-use crate::models::Probe;
-use crate::{DType, Model, Result, Tensor};
+use crate::base::{DType, Result};
+use crate::models::{Model, Probe};
+use crate::tensor::Tensor;
 
 /// The largest activations of a run.
 #[derive(Clone, Debug, Serialize)]

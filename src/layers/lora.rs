@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Linear;
-use crate::{DType, Result, Tensor};
+use crate::base::{DType, Result};
+use crate::tensor::Tensor;
 
 /// One module's A [rank, in] and B [out, rank] on the host. It adds scale · B · A to the module's weight.
 #[derive(Clone, PartialEq)]

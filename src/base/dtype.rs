@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use half::{bf16, f16};
 
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 /// How a tensor's values are stored. Arithmetic is always done in f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
