@@ -9,7 +9,7 @@ use crate::formats::File;
 
 #[wasm_bindgen]
 extern "C" {
-    /// `Bytes` in `web/package/src/bytes.ts`. Its numbers are exact up to 2^53.
+    /// `Bytes` in `web/package/src/io/bytes.ts`. Its numbers are exact up to 2^53.
     pub type Bytes;
 
     #[wasm_bindgen(method, getter)]

@@ -6,7 +6,7 @@ use crate::base::BoxFuture;
 use crate::device::Store;
 
 // None of these throws.
-#[wasm_bindgen(raw_module = "../tuning.js")]
+#[wasm_bindgen(raw_module = "../runtime/tuning.js")]
 extern "C" {
     fn browser() -> String;
 

@@ -4,24 +4,18 @@
  * @packageDocumentation
  */
 
-export type { Nested, TensorData } from "./arrays.js";
-export { checkpoint, noGrad } from "./autograd.js";
-export * from "./bench.js";
-export { createDevice, Device } from "./device.js";
-export type { CreateOptions, RandomOptions, TensorOptions } from "./device.js";
-export * from "./errors.js";
-export { convert, inspect, save, TensorFile } from "./files.js";
-export type { Conversion, FileSource, Inspection, TensorSummary } from "./files.js";
-export type { NamedTensors } from "./named.js";
-export { Optimizer } from "./optim.js";
-export type { AdamWOptions, OptimizerOptions, Schedule, SgdOptions } from "./optim.js";
-export type {
-  AttentionOptions,
-  Conv2dOptions,
-  Pair,
-  Pool2dOptions,
-  ReduceOptions,
-  VarOptions,
-} from "./options.js";
-export { Gradients, type Operand, Tensor } from "./tensor.js";
-export type * from "./types.js";
+export * from "./runtime/errors.js";
+export type * from "./runtime/types.js";
+export type { Nested, TensorData } from "./tensors/arrays.js";
+export { checkpoint, noGrad } from "./tensors/autograd.js";
+export * from "./tensors/bench.js";
+export { createDevice, Device } from "./tensors/device.js";
+export type { CreateOptions, RandomOptions, TensorOptions } from "./tensors/device.js";
+export { convert, inspect, save, TensorFile } from "./tensors/files.js";
+export type { Conversion, Inspection, TensorSummary } from "./tensors/files.js";
+export type { NamedTensors } from "./tensors/named.js";
+export { Optimizer } from "./tensors/optim.js";
+export type { AdamWOptions, OptimizerOptions, Schedule, SgdOptions } from "./tensors/optim.js";
+export type { Conv2dOptions, Pair, Pool2dOptions, ReduceOptions, VarOptions } from "./tensors/options.js";
+export type { FileSource } from "./tensors/reading.js";
+export { type AttentionOptions, Gradients, type Operand, Tensor } from "./tensors/tensor.js";

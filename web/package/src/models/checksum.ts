@@ -4,9 +4,9 @@
 import { sha1 } from "@noble/hashes/legacy.js";
 import { sha256 } from "@noble/hashes/sha2.js";
 import { bytesToHex } from "@noble/hashes/utils.js";
-import type { Bytes } from "../bytes.js";
-import { node } from "../environment.js";
-import { FileError } from "../errors.js";
+import type { Bytes } from "../io/bytes.js";
+import { node } from "../runtime/environment.js";
+import { FileError } from "../runtime/errors.js";
 
 /** Files up to this size are hashed at every load. Hashing the weights too would take longer than loading them. */
 export const SMALL_BYTES = 16 << 20;

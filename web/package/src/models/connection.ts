@@ -1,8 +1,9 @@
 // The page's end of a model's worker. Every request settles, whatever becomes of the worker.
 
-import { asset, node, PATIENCE_MS } from "../environment.js";
-import { InternalError } from "../errors.js";
-import { messageOf, toError } from "../failure.js";
+import { PATIENCE_MS } from "../io/network.js";
+import { asset, node } from "../runtime/environment.js";
+import { InternalError } from "../runtime/errors.js";
+import { messageOf, toError } from "../runtime/failure.js";
 import type { Methods, Notice, Reply, Request } from "./protocol.js";
 
 /** How long a worker gets to destroy its device in good order. */

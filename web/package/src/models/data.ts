@@ -1,7 +1,7 @@
 // What a caller means by training data.
 
-import { stringify, toJson } from "../bridge.js";
-import { refuse } from "../failure.js";
+import { refuse } from "../runtime/failure.js";
+import { stringify, toJson } from "../runtime/json.js";
 import type { Data } from "./protocol.js";
 import type { DataKeys, TrainingData } from "./types.js";
 

@@ -1,8 +1,8 @@
 // Reads training data in the worker.
 
-import { call } from "../bridge.js";
-import { fromBlob } from "../bytes.js";
 import * as wasm from "../generated/models.js";
+import { fromBlob } from "../io/bytes.js";
+import { call } from "../runtime/bridge.js";
 import type { Data } from "./protocol.js";
 
 /** One byte past the limit for training data, which the core then refuses. */

@@ -1,10 +1,11 @@
 // A model's folder on a server, behind the browser's cache if there is one.
 
-import { type Bytes, fromBlob } from "../bytes.js";
-import { shown } from "../environment.js";
-import { FileError } from "../errors.js";
-import { type Access, confirmsAbsence, request } from "../request.js";
-import { Refusal } from "../retry.js";
+import { type Bytes, fromBlob } from "../io/bytes.js";
+import { claimsToBePage, HtmlPage } from "../io/html.js";
+import { type Access, confirmsAbsence, request } from "../io/request.js";
+import { Refusal } from "../io/retry.js";
+import { shown } from "../runtime/environment.js";
+import { FileError } from "../runtime/errors.js";
 import type { ModelCache } from "./browser/cache.js";
 import type { Entry, Manifest } from "./browser/layout.js";
 import { isUnchanged } from "./browser/revalidate.js";
@@ -13,7 +14,7 @@ import { hubAccess } from "./disk/settings.js";
 import { folderAt, Hub } from "./hub.js";
 import type { Folder } from "./place.js";
 import { fileIn, type Listener, type Source } from "./source.js";
-import { HtmlPage, Transfer } from "./transfer.js";
+import { Transfer } from "./transfer.js";
 
 interface Storage {
   cache?: ModelCache;
@@ -61,8 +62,8 @@ export class Download implements Source {
 
   async contains(file: string): Promise<boolean> {
     if (this.#decision?.failure) return false;
-    const { ok, headers } = await request(this.#urlOf(file), { ...this.#access, method: "HEAD" });
-    return ok && !headers.get("content-type")?.startsWith("text/html");
+    const response = await request(this.#urlOf(file), { ...this.#access, method: "HEAD" });
+    return response.ok && !claimsToBePage(response);
   }
 
   async open(file: string, ifKnown = false): Promise<Bytes | undefined> {

@@ -1,8 +1,8 @@
 // The page's side of an evaluation. The worker gives one answer for each request, so it can be cancelled.
 
-import { optionsOf, toJson } from "../bridge.js";
-import { refuse } from "../failure.js";
-import { abortable, checkSignal } from "./abort.js";
+import { abortable, checkSignal } from "../runtime/abort.js";
+import { refuse } from "../runtime/failure.js";
+import { optionsOf, toJson } from "../runtime/json.js";
 import type { Connection } from "./connection.js";
 import { dataOf } from "./data.js";
 import type { EvaluateOptions, Evaluation, TrainingData } from "./types.js";

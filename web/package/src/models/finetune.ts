@@ -1,10 +1,10 @@
 // The page's side of a training run. The worker makes one step for each request, so a run can be cancelled
 // and lets answers take turns with it.
 
-import { optionsOf, toJson } from "../bridge.js";
-import { ModelError } from "../errors.js";
-import { refuse } from "../failure.js";
-import { abortable, checkSignal } from "./abort.js";
+import { abortable, checkSignal } from "../runtime/abort.js";
+import { ModelError } from "../runtime/errors.js";
+import { refuse } from "../runtime/failure.js";
+import { optionsOf, toJson } from "../runtime/json.js";
 import type { Connection } from "./connection.js";
 import { dataOf } from "./data.js";
 import type { Run } from "./protocol.js";

@@ -1,4 +1,4 @@
-import { abortable } from "./abort.js";
+import { abortable } from "../runtime/abort.js";
 import type { Connection } from "./connection.js";
 import type { Chunk, StopReason } from "./types.js";
 

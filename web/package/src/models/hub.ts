@@ -1,9 +1,9 @@
 // What the Hugging Face Hub, or a mirror of it, says about a model's files.
 
-import { node, shown } from "../environment.js";
-import { FileError } from "../errors.js";
-import { type Access, bodyOf, confirmsAbsence, discard, refusal, request } from "../request.js";
-import { persist, Refusal } from "../retry.js";
+import { type Access, bodyOf, confirmsAbsence, discard, refusal, request } from "../io/request.js";
+import { persist, Refusal } from "../io/retry.js";
+import { node, shown } from "../runtime/environment.js";
+import { FileError } from "../runtime/errors.js";
 import { fileIn, REVALIDATION_MS } from "./source.js";
 
 export interface Repository {

@@ -4,8 +4,8 @@
  * @packageDocumentation
  */
 
-export * from "../errors.js";
-export type { DeviceInfo, DeviceOptions, FloatType } from "../types.js";
+export * from "../runtime/errors.js";
+export type { DeviceInfo, DeviceOptions, FloatType } from "../runtime/types.js";
 export { Generation } from "./generation.js";
 export { clearCache, listCache, loadModel } from "./load.js";
 export { Model } from "./model.js";

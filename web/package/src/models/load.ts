@@ -1,7 +1,7 @@
-import { optionsOf, toJson } from "../bridge.js";
-import { asset, locate, node } from "../environment.js";
-import { refuse } from "../failure.js";
-import { abortable, checkSignal } from "./abort.js";
+import { abortable, checkSignal } from "../runtime/abort.js";
+import { asset, locate, node } from "../runtime/environment.js";
+import { refuse } from "../runtime/failure.js";
+import { optionsOf, toJson } from "../runtime/json.js";
 import * as browser from "./browser/catalogue.js";
 import { Connection } from "./connection.js";
 import * as disk from "./disk/catalogue.js";

@@ -1,7 +1,7 @@
 // Picks the source for a place, and keeps what a successful load has downloaded.
 
-import { node } from "../environment.js";
-import { FileError } from "../errors.js";
+import { node } from "../runtime/environment.js";
+import { FileError } from "../runtime/errors.js";
 import { ModelCache } from "./browser/cache.js";
 import { refuseIfOffline } from "./disk/settings.js";
 import { DiskSource } from "./disk/source.js";

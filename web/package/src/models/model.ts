@@ -1,9 +1,9 @@
-import { optionsOf, stringify, toJson } from "../bridge.js";
-import { Owner } from "../disposable.js";
-import { DisposedError } from "../errors.js";
-import { refuse } from "../failure.js";
-import type { DeviceInfo } from "../types.js";
-import { checkSignal } from "./abort.js";
+import { checkSignal } from "../runtime/abort.js";
+import { Owner } from "../runtime/disposable.js";
+import { DisposedError } from "../runtime/errors.js";
+import { refuse } from "../runtime/failure.js";
+import { optionsOf, stringify, toJson } from "../runtime/json.js";
+import type { DeviceInfo } from "../runtime/types.js";
 import type { Connection } from "./connection.js";
 import { evaluate } from "./evaluate.js";
 import { finetune, preview } from "./finetune.js";

@@ -1,7 +1,7 @@
 // What a caller means by a model's source.
 
-import { locate, node, shown } from "../environment.js";
-import { refuse } from "../failure.js";
+import { locate, node, shown } from "../runtime/environment.js";
+import { refuse } from "../runtime/failure.js";
 import { hubEndpoint } from "./disk/settings.js";
 import { folderAt, type Repository } from "./hub.js";
 import { staysInside } from "./source.js";

@@ -1,7 +1,7 @@
 // The messages between a page and a model's worker. Options and prompts travel as JSON, for the core to check.
 
-import type { Failure } from "../failure.js";
-import type { DeviceInfo } from "../types.js";
+import type { Failure } from "../runtime/failure.js";
+import type { DeviceInfo } from "../runtime/types.js";
 import type { Place } from "./place.js";
 import type {
   Audit,

@@ -1,8 +1,10 @@
 // What the worker does for each request.
 
-import { call, callAsync, fromJson, instantiate } from "../bridge.js";
 import * as wasm from "../generated/models.js";
-import type { DeviceInfo } from "../types.js";
+import { instantiate } from "../io/wasm.js";
+import { call, callAsync } from "../runtime/bridge.js";
+import { fromJson } from "../runtime/json.js";
+import type { DeviceInfo } from "../runtime/types.js";
 import { validationIn, withDatasets } from "./datasets.js";
 import { Loader } from "./loader.js";
 import type { Place } from "./place.js";
@@ -63,7 +65,7 @@ export class Session implements Methods {
     const report = (done: number, total: number) => this.#report({ phase: "load", done, total });
     const loadFrom = (source: Source) =>
       callAsync<number>(() => wasm.loadModel(this.#device, source, modelOptions, report));
-    // An adapter that will be refused is, before the weights are fetched.
+    // The adapter is read first, so that a bad one is refused before the weights are fetched.
     const adapter = lora && (await this.#readAdapter(lora));
     this.#model = this.#base = await this.#loader.load(
       place,

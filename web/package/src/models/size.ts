@@ -1,10 +1,11 @@
 // How large a model is, found without downloading it.
 
-import { noMoreOptions, optionsOf } from "../bridge.js";
-import { node, shown } from "../environment.js";
-import { FileError } from "../errors.js";
-import { type Access, bodyOf, refusal, request, sizeOf } from "../request.js";
-import { abortable, checkSignal } from "./abort.js";
+import { claimsToBePage } from "../io/html.js";
+import { type Access, bodyOf, refusal, request, sizeOf } from "../io/request.js";
+import { abortable, checkSignal } from "../runtime/abort.js";
+import { node, shown } from "../runtime/environment.js";
+import { FileError } from "../runtime/errors.js";
+import { noMoreOptions, optionsOf } from "../runtime/json.js";
 import * as browser from "./browser/catalogue.js";
 import * as disk from "./disk/catalogue.js";
 import { hubAccess, refuseIfOffline } from "./disk/settings.js";
@@ -125,8 +126,7 @@ function onServer(folder: URL, access: Access, signal?: AbortSignal): Folder {
       const response = await request(url, { ...access, method: "HEAD", signal });
       // Some servers take only GET, and some answer for any missing file with their page.
       if (response.status === 405 || response.status === 501) return NaN;
-      const page = response.ok && response.headers.get("content-type")?.startsWith("text/html");
-      if (page || response.status === 404) return undefined;
+      if (claimsToBePage(response) || response.status === 404) return undefined;
       // A bucket refuses what it lacks, so only the first file's refusal is an error.
       if (response.status === 403 && file !== "config.json") return undefined;
       if (!response.ok) throw refusal(url, response, access);

@@ -1,7 +1,7 @@
 // Where the worker finds a model's files.
 
-import { type Bytes, fromBlob, fromDisk } from "../bytes.js";
-import { FileError } from "../errors.js";
+import { type Bytes, fromBlob, fromDisk } from "../io/bytes.js";
+import { FileError } from "../runtime/errors.js";
 import type { Progress } from "./types.js";
 
 /** Hears how a download goes. */

@@ -1,30 +1,15 @@
 // Fetches one file into the browser's cache, or past it: resumed after a break, and checked.
 
-import { byRanges, type Bytes, cutOff, fromBlob } from "../bytes.js";
-import { shown } from "../environment.js";
-import { FileError } from "../errors.js";
-import { type Access, chunksOf, discard, paced, refusal, request, sizeOf, versionOf } from "../request.js";
-import { persist } from "../retry.js";
+import { byRanges, type Bytes, cutOff, fromBlob } from "../io/bytes.js";
+import { HtmlPage, isPage, SNIFFED_BYTES } from "../io/html.js";
+import { type Access, chunksOf, discard, paced, refusal, request, sizeOf, versionOf } from "../io/request.js";
+import { persist } from "../io/retry.js";
+import { shown } from "../runtime/environment.js";
+import { FileError } from "../runtime/errors.js";
 import type { ModelCache } from "./browser/cache.js";
 import { type Entry, PART_BYTES } from "./browser/layout.js";
 import { Checksum } from "./checksum.js";
 import type { Progress } from "./types.js";
-
-/**
- * Dev servers and single-page hosts answer for any missing file with their page. The content type does not
- * tell, since some give HTML's to all that they do not know; and a chat template may start with `<s>`.
- */
-const PAGE = /^\s*<(!doctype|!--|\?xml|(html|head|meta|title|link|script|style|body|div)[\s/>])/i;
-
-export class HtmlPage extends FileError {
-  constructor(url: URL) {
-    super("not-found", `${shown(url)}: the server sent an HTML page, not the file; check the address`);
-  }
-}
-
-export async function isPage(start: Blob): Promise<boolean> {
-  return PAGE.test(await start.slice(0, 256).text());
-}
 
 /** A file's size and version as the server gives them, in the answer to a request for all from `offset` on. */
 export function stampOf(response: Response, offset: number): string {
@@ -124,7 +109,8 @@ export class Transfer {
     };
     for await (const part of inParts(paced(url, response), onChunk)) {
       if (parts.length === 0) {
-        if (await isPage(part)) throw new HtmlPage(url);
+        const start = new Uint8Array(await part.slice(0, SNIFFED_BYTES).arrayBuffer());
+        if (isPage(start)) throw new HtmlPage(url);
         await cache?.begin(file, version, canResume);
       }
       const stored = await cache?.store(file, version, parts.length, part);

@@ -1,4 +1,4 @@
-import type { Ceilings, DeviceInfo, DeviceOptions, FloatType } from "../types.js";
+import type { Ceilings, DeviceInfo, DeviceOptions, FloatType } from "../runtime/types.js";
 
 /**
  * Where a model's `config.json`, tokenizer and safetensors weights are:

@@ -1,7 +1,7 @@
 // The worker's entry point: one model on one device, answering one request at a time.
 
-import { node } from "../environment.js";
-import { toFailure } from "../failure.js";
+import { node } from "../runtime/environment.js";
+import { toFailure } from "../runtime/failure.js";
 import type { Reply, Request } from "./protocol.js";
 import { Session } from "./session.js";
 

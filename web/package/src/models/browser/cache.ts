@@ -1,12 +1,22 @@
 // One model's cache during a load. It never fails: it warns once, and stops storing.
 
-import { fromBlob } from "../../bytes.js";
-import { messageOf } from "../../failure.js";
+import { fromBlob } from "../../io/bytes.js";
+import { messageOf } from "../../runtime/failure.js";
 import { hasHash, isHash, isSound } from "../checksum.js";
 import type { Folder } from "../place.js";
 import { type FirstFormat, firstName, openFirstFormat } from "./first-format.js";
-import { cacheName, deleteCache, type Entry, entryIn, type Kept, key, type Manifest } from "./layout.js";
-import { manifestKey, PART_BYTES, partsIn } from "./layout.js";
+import {
+  cacheName,
+  deleteCache,
+  type Entry,
+  entryIn,
+  type Kept,
+  key,
+  type Manifest,
+  manifestKey,
+  PART_BYTES,
+  partsIn,
+} from "./layout.js";
 
 export class ModelCache {
   /** The model as it last loaded at this revision. */

@@ -1,8 +1,8 @@
 // The models in this origin's caches, of every format.
 
-import { shown } from "../../environment.js";
-import { FileError } from "../../errors.js";
-import { messageOf } from "../../failure.js";
+import { shown } from "../../runtime/environment.js";
+import { FileError } from "../../runtime/errors.js";
+import { messageOf } from "../../runtime/failure.js";
 import type { Folder } from "../place.js";
 import type { CachedModel } from "../types.js";
 import { FIRST_PREFIX, openFirstFormat } from "./first-format.js";

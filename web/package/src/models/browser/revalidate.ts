@@ -1,8 +1,9 @@
 // Whether a folder on a server without commits is still what the cache holds.
 
-import { chunksOf, confirmsAbsence, discard, paced, refusal, request } from "../../request.js";
+import { HtmlPage, isPage } from "../../io/html.js";
+import { chunksOf, confirmsAbsence, discard, paced, refusal, request } from "../../io/request.js";
 import { fileIn, REVALIDATION_MS } from "../source.js";
-import { HtmlPage, isPage, stampOf } from "../transfer.js";
+import { stampOf } from "../transfer.js";
 import type { Manifest } from "./layout.js";
 
 /** Throws if the server cannot tell, or no longer has `first`, the file that every load starts with. */
@@ -30,6 +31,6 @@ export async function isUnchanged(
 }
 
 async function startsAsPage(url: URL, response: Response): Promise<boolean> {
-  for await (const chunk of chunksOf(paced(url, response))) return isPage(new Blob([chunk.slice(0, 256)]));
+  for await (const chunk of chunksOf(paced(url, response))) return isPage(chunk);
   return false;
 }

@@ -1,10 +1,11 @@
 // The models in the Hugging Face cache, whichever program put them there.
 
-import { onDisk } from "../../bytes.js";
+import { onDisk } from "../../io/bytes.js";
+import { system } from "../../runtime/environment.js";
 import type { Repository } from "../hub.js";
 import type { CachedModel } from "../types.js";
 import { FOLDER_PREFIX, Layout } from "./layout.js";
-import { cacheRoot, system } from "./settings.js";
+import { cacheRoot } from "./settings.js";
 
 export async function list(): Promise<CachedModel[]> {
   const models: CachedModel[] = [];

@@ -2,10 +2,12 @@
 //
 //   .brainfloat/npm/ETAG    empty: this package downloaded that blob
 
-import { type Bytes, fromDisk, onDisk } from "../../bytes.js";
-import { FileError } from "../../errors.js";
+import { writeAtomically } from "../../io/atomic.js";
+import { type Bytes, fromDisk, onDisk } from "../../io/bytes.js";
+import { system } from "../../runtime/environment.js";
+import { FileError } from "../../runtime/errors.js";
 import { keyOf } from "../hub.js";
-import { cacheRoot, system } from "./settings.js";
+import { cacheRoot } from "./settings.js";
 
 export const FOLDER_PREFIX = "models--";
 
@@ -88,18 +90,15 @@ export class Layout {
     return this.replace(path, (draft) => system().disk.writeFile(draft, text, { flush: true }));
   }
 
-  /** Has `make` create a draft, and renames that, so that no reader sees half of it. */
+  /** Puts what `make` creates in place of `target`, and leaves no draft behind. */
   replace(target: string, make: (draft: string) => Promise<void>): Promise<void> {
-    const { disk, path } = system();
     // Python takes every file under `refs` for a ref, so the draft lies elsewhere.
     const draft = this.path(`.${crypto.randomUUID()}.incomplete`);
     return onDisk(target, async () => {
-      await disk.mkdir(path.dirname(target), { recursive: true });
       try {
-        await make(draft);
-        await disk.rename(draft, target);
+        await writeAtomically(target, draft, make);
       } finally {
-        await disk.rm(draft, { force: true });
+        await system().disk.rm(draft, { force: true });
       }
     });
   }

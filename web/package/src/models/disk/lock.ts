@@ -1,8 +1,8 @@
 // A lock between Node's processes. Node has no `flock`, so it is a folder that its holder keeps touching.
 
-import { onDisk } from "../../bytes.js";
-import { sleep } from "../../retry.js";
-import { system } from "./settings.js";
+import { onDisk } from "../../io/bytes.js";
+import { sleep } from "../../io/retry.js";
+import { system } from "../../runtime/environment.js";
 
 const TOUCH_MS = 1000;
 /** A lock that was not touched for this long was left by a process that was killed. */

@@ -1,8 +1,8 @@
 // What the Hugging Face cache knows of a commit's files, apart from their content. The binary keeps the same.
 
+import { system } from "../../runtime/environment.js";
 import { type Content, keyOf, type Lookup } from "../hub.js";
 import type { Layout } from "./layout.js";
-import { system } from "./settings.js";
 
 const RECORDS = ".brainfloat/files";
 

@@ -1,17 +1,10 @@
 // The environment variables of `huggingface_hub`, with the same meanings. A browser has the defaults.
 
-import { node, shown } from "../../environment.js";
-import { FileError, InternalError } from "../../errors.js";
-import { refuse } from "../../failure.js";
-import type { Access } from "../../request.js";
+import type { Access } from "../../io/request.js";
+import { node, shown, system } from "../../runtime/environment.js";
+import { FileError } from "../../runtime/errors.js";
+import { refuse } from "../../runtime/failure.js";
 import type { Repository } from "../hub.js";
-
-/** Node's modules, for code that runs nowhere else. */
-export function system() {
-  const builtIn = node();
-  if (!builtIn) throw new InternalError("internal", "only Node has a disk");
-  return { ...builtIn, disk: builtIn.fs.promises };
-}
 
 /** A blank value counts as unset. */
 function variable(name: string): string | undefined {

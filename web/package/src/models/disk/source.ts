@@ -1,16 +1,17 @@
 // A model on the Hub, kept in the cache that Python and the binary use. It follows `src/sources/hub.rs`.
 
-import type { Bytes } from "../../bytes.js";
-import { FileError } from "../../errors.js";
-import { messageOf } from "../../failure.js";
-import type { Access } from "../../request.js";
+import type { Bytes } from "../../io/bytes.js";
+import type { Access } from "../../io/request.js";
+import { system } from "../../runtime/environment.js";
+import { FileError } from "../../runtime/errors.js";
+import { messageOf } from "../../runtime/failure.js";
 import { isSound, SMALL_BYTES } from "../checksum.js";
 import { type Content, folderAt, Hub, type Lookup, type Repository } from "../hub.js";
 import { fileIn, type Listener, type Source, staysInside } from "../source.js";
 import { Layout } from "./layout.js";
 import { lock } from "./lock.js";
 import { impliesAbsence, record, recorded } from "./records.js";
-import { hubAccess, isOffline, system } from "./settings.js";
+import { hubAccess, isOffline } from "./settings.js";
 import { download } from "./transfer.js";
 
 /**

@@ -1,14 +1,14 @@
 // Fetches one blob to the disk: resumed after a break, checked, and only then given its name.
 
 import type { FileHandle } from "node:fs/promises";
-import { cutOff, fromDisk, onDisk } from "../../bytes.js";
-import { shown } from "../../environment.js";
-import { FileError } from "../../errors.js";
-import { type Access, chunksOf, discard, paced, refusal, request } from "../../request.js";
-import { persist } from "../../retry.js";
+import { writeAtomically } from "../../io/atomic.js";
+import { cutOff, fromDisk, onDisk } from "../../io/bytes.js";
+import { type Access, chunksOf, discard, paced, refusal, request } from "../../io/request.js";
+import { persist } from "../../io/retry.js";
+import { shown, system } from "../../runtime/environment.js";
+import { FileError } from "../../runtime/errors.js";
 import { Checksum } from "../checksum.js";
 import type { Content } from "../hub.js";
-import { system } from "./settings.js";
 
 interface Order {
   url: URL;
@@ -19,21 +19,22 @@ interface Order {
 
 /** The caller holds the blob's lock. Python does not heed that one, so the part has a name of its own. */
 export function download(order: Order, blob: string): Promise<void> {
+  const draft = `${blob}.npm.incomplete`;
+  return onDisk(draft, () => writeAtomically(blob, draft, () => fill(order, draft)));
+}
+
+async function fill(order: Order, path: string): Promise<void> {
   const { disk, fs } = system();
-  const path = `${blob}.npm.incomplete`;
-  return onDisk(path, async () => {
-    const file = await disk.open(path, fs.constants.O_RDWR | fs.constants.O_CREAT);
-    try {
-      const part = new Part(order, file);
-      await part.resume(path);
-      await persist(() => part.complete(), { ...order.access, progress: () => part.length });
-      // Or a power cut could leave the name without the content.
-      await file.sync();
-    } finally {
-      await file.close();
-    }
-    await disk.rename(path, blob);
-  });
+  const file = await disk.open(path, fs.constants.O_RDWR | fs.constants.O_CREAT);
+  try {
+    const part = new Part(order, file);
+    await part.resume(path);
+    await persist(() => part.complete(), { ...order.access, progress: () => part.length });
+    // Without this, a power cut could leave the name without the content.
+    await file.sync();
+  } finally {
+    await file.close();
+  }
 }
 
 /** The start of a blob, under a name that nothing takes for the whole. It outlives a failed load. */

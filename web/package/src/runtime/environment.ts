@@ -1,7 +1,7 @@
 // What differs between a page, a worker and Node. Nothing here runs on import.
 
-import { FileError } from "./errors.js";
-import { messageOf, refuse } from "./failure.js";
+import { InternalError } from "./errors.js";
+import { refuse } from "./failure.js";
 
 /**
  * Node's built-in modules, or `undefined` in a browser. They are looked up and not imported, so that no
@@ -21,6 +21,13 @@ export function node() {
     crypto: load("node:crypto"),
     env: process.env ?? {},
   };
+}
+
+/** Node's modules, for code that runs nowhere else. */
+export function system() {
+  const builtIn = node();
+  if (!builtIn) throw new InternalError("internal", "only Node has a disk");
+  return { ...builtIn, disk: builtIn.fs.promises };
 }
 
 /** An address as messages and lists give it: without the query and the password, which may be secrets. */
@@ -51,30 +58,4 @@ export function locate(op: string, address: string | URL): URL {
  */
 export function asset({ href }: URL): URL {
   return locate("asset", href.replace("/node_modules/.vite/deps/", "/node_modules/brainfloat/dist/"));
-}
-
-/** How long a server may stay silent before a request counts as failed. */
-export const PATIENCE_MS = 60_000;
-
-/** Waits for one step of a request to `url`. */
-export async function overNetwork<T>(url: URL, step: Promise<T>, patienceMs = PATIENCE_MS): Promise<T> {
-  let timer: ReturnType<typeof setTimeout> | undefined;
-  const silence = new Promise<never>((_, reject) => {
-    timer = setTimeout(reject, patienceMs, new Error(`no answer for ${patienceMs / 1000} s`));
-  });
-  try {
-    return await Promise.race([step, silence]);
-  } catch (cause) {
-    throw networkError(url, cause);
-  } finally {
-    clearTimeout(timer);
-  }
-}
-
-export function networkError(url: URL, cause: unknown): FileError {
-  if (cause instanceof FileError) return cause;
-  const hint = `check the connection${node() ? "" : ", and that the server allows this origin (CORS)"}`;
-  // Some runtimes repeat the address.
-  const reason = messageOf(cause).replace(/\w+:\/\/\S+/g, shown);
-  return new FileError("network", `${shown(url)}: the download failed (${reason}); ${hint}`, { cause });
 }

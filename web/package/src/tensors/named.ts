@@ -1,15 +1,14 @@
 // Tensors by name, to and from wasm.
 
-import type { Device } from "./device.js";
-import { refuse } from "./failure.js";
-import { lower } from "./resource.js";
+import { refuse } from "../runtime/failure.js";
+import { lower, type Resource } from "./resource.js";
 import { Tensor } from "./tensor.js";
 
 /** Tensors by name. */
 export type NamedTensors = Readonly<Record<string, Tensor>> | ReadonlyMap<string, Tensor>;
 
 /** @internal */
-export function takeNamed(device: Device, pairs: unknown[]): Record<string, Tensor> {
+export function takeNamed(device: Resource, pairs: unknown[]): Record<string, Tensor> {
   const handles = pairs as [string, number][];
   return Object.fromEntries(handles.map(([name, handle]) => [name, new Tensor(device, handle)]));
 }

@@ -1,7 +1,6 @@
 // The options of ops.
 
-import { noMoreOptions, optionsOf, toJson } from "./bridge.js";
-import type { Tensor } from "./tensor.js";
+import { noMoreOptions, optionsOf, toJson } from "../runtime/json.js";
 
 /** A height and a width, or one number for both. */
 export type Pair = number | readonly [height: number, width: number];
@@ -16,16 +15,6 @@ export interface ReduceOptions {
 export interface VarOptions extends ReduceOptions {
   /** What the count is lowered by. The default is 1. */
   correction?: number;
-}
-
-/** How `scaledDotProductAttention` attends. A query that sees no key gives zeros. */
-export interface AttentionOptions {
-  /** Broadcasts to `[…, queries, keys]`. A u32 mask is zero where a key is hidden; a float one is added. */
-  mask?: Tensor;
-  /** Lets query `i` see only the keys up to `i`. */
-  isCausal?: boolean;
-  /** Multiplies the scores. The default is 1 / √dim. */
-  scale?: number;
 }
 
 /** How `conv2d` slides its kernel. */

@@ -1,8 +1,8 @@
 // The one instance of the tensor build, which all devices share.
 
-import { instantiate } from "./bridge.js";
-import { asset, locate } from "./environment.js";
-import * as wasm from "./generated/tensors.js";
+import * as wasm from "../generated/tensors.js";
+import { instantiate } from "../io/wasm.js";
+import { asset, locate } from "../runtime/environment.js";
 
 let starting: Promise<unknown> | undefined;
 let running = false;

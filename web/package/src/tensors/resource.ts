@@ -1,10 +1,10 @@
 // Who owns what lives in wasm: `dispose`, scopes and, as the last resort, a finaliser.
 
-import { call } from "./bridge.js";
-import { Owner } from "./disposable.js";
-import { DisposedError } from "./errors.js";
-import { refuse } from "./failure.js";
-import { release } from "./generated/tensors.js";
+import { release } from "../generated/tensors.js";
+import { call } from "../runtime/bridge.js";
+import { Owner } from "../runtime/disposable.js";
+import { DisposedError } from "../runtime/errors.js";
+import { refuse } from "../runtime/failure.js";
 
 const forgotten = new FinalizationRegistry<number>(release);
 /** What the innermost running scope will dispose. */

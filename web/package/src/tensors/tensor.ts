@@ -1,21 +1,33 @@
+import * as wasm from "../generated/tensors.js";
+import { call } from "../runtime/bridge.js";
+import { optionsOf, toJson } from "../runtime/json.js";
+import type { DType } from "../runtime/types.js";
 import { refuseSurplus } from "./arity.js";
-import { call, optionsOf, toJson } from "./bridge.js";
-import * as wasm from "./generated/tensors.js";
-import { lower, Resource } from "./resource.js";
-import type {
-  AttentionOptions,
-  Conv2dOptions,
-  Pair,
-  Pool2dOptions,
-  ReduceOptions,
-  VarOptions,
+import {
+  type Conv2dOptions,
+  keepdimOf,
+  type Pair,
+  type Pool2dOptions,
+  randomSeed,
+  type ReduceOptions,
+  type VarOptions,
+  windowJson,
 } from "./options.js";
-import { keepdimOf, randomSeed, windowJson } from "./options.js";
-import type { DType } from "./types.js";
+import { lower, Resource } from "./resource.js";
 import { TensorValues } from "./values.js";
 
 /** An op's other side: a tensor, which broadcasts, or a plain number, which never promotes. */
 export type Operand = Tensor | number;
+
+/** How `scaledDotProductAttention` attends. A query that sees no key gives zeros. */
+export interface AttentionOptions {
+  /** Broadcasts to `[…, queries, keys]`. A u32 mask is zero where a key is hidden; a float one is added. */
+  mask?: Tensor;
+  /** Lets query `i` see only the keys up to `i`. */
+  isCausal?: boolean;
+  /** Multiplies the scores. The default is 1 / √dim. */
+  scale?: number;
+}
 
 /**
  * An array of up to eight axes on a device.

@@ -1,7 +1,8 @@
 // Requests to a server, and what its answers mean.
 
-import { networkError, overNetwork, shown } from "./environment.js";
-import type { FileError } from "./errors.js";
+import { shown } from "../runtime/environment.js";
+import type { FileError } from "../runtime/errors.js";
+import { networkError, overNetwork } from "./network.js";
 import { Refusal } from "./retry.js";
 
 /** What goes with every request to one server. */

@@ -1,11 +1,10 @@
+import * as wasm from "../generated/tensors.js";
+import { call, callAsync } from "../runtime/bridge.js";
+import { ShapeError } from "../runtime/errors.js";
+import type { DType } from "../runtime/types.js";
 import { refuseSurplus } from "./arity.js";
 import { allocate, bytesOf, nest, type Nested } from "./arrays.js";
-import { call, callAsync } from "./bridge.js";
-import type { Device } from "./device.js";
-import { ShapeError } from "./errors.js";
-import * as wasm from "./generated/tensors.js";
 import { Resource } from "./resource.js";
-import type { DType } from "./types.js";
 
 const DTYPES = ["bf16", "f16", "f32", "u32"] as const;
 
@@ -18,7 +17,7 @@ export abstract class TensorValues extends Resource {
     refuseSurplus(this);
   }
 
-  readonly #device: Device;
+  readonly #device: Resource;
   /** The length of each axis. */
   readonly shape: readonly number[];
   /** How the values are stored. */
@@ -27,7 +26,7 @@ export abstract class TensorValues extends Resource {
   readonly requiresGrad: boolean;
 
   /** @internal */
-  constructor(device: Device, handle: number) {
+  constructor(device: Resource, handle: number) {
     const [dtype, requiresGrad, ...shape] = call(() => wasm.describe(handle));
     super("Tensor", handle);
     this.#device = device;
@@ -37,7 +36,7 @@ export abstract class TensorValues extends Resource {
   }
 
   /** The device that holds the values. */
-  get device(): Device {
+  get device(): Resource {
     return this.#device;
   }
 

@@ -1,4 +1,4 @@
-import { refuse } from "../failure.js";
+import { refuse } from "./failure.js";
 
 export function checkSignal(op: string, signal: unknown): void {
   const valid = signal === undefined || Object.prototype.toString.call(signal) === "[object AbortSignal]";

@@ -1,21 +1,14 @@
-import { bytesOf } from "./arrays.js";
-import { call, callAsync, fromJson, toJson } from "./bridge.js";
-import { type Bytes, fromBlob, fromUrl } from "./bytes.js";
+import * as wasm from "../generated/tensors.js";
+import { call, callAsync } from "../runtime/bridge.js";
+import { refuse } from "../runtime/failure.js";
+import { fromJson, toJson } from "../runtime/json.js";
+import type { FloatType } from "../runtime/types.js";
 import type { Device } from "./device.js";
-import { locate } from "./environment.js";
-import { refuse } from "./failure.js";
-import * as wasm from "./generated/tensors.js";
-import { type NamedTensors, splitNamed, takeNamed } from "./named.js";
+import { type NamedTensors, splitNamed } from "./named.js";
+import { type FileSource, loadFrom, openFile } from "./reading.js";
 import { lower, Resource } from "./resource.js";
 import { start, started } from "./start.js";
 import type { Tensor } from "./tensor.js";
-import type { FloatType } from "./types.js";
-
-/**
- * A safetensors or `.npy` file: a `File` or `Blob`, its bytes, a URL or, in Node, a path. It is read in
- * slices, and so may be larger than memory. Its content tells its format, not its name.
- */
-export type FileSource = Blob | ArrayBuffer | ArrayBufferView | string | URL;
 
 /** What a tensor file holds. */
 export interface Inspection {
@@ -73,9 +66,7 @@ export class TensorFile extends Resource {
 
   /** Reads and checks the header. */
   static async open(source: FileSource): Promise<TensorFile> {
-    const bytes = await bytesFrom(source);
-    await start("open");
-    return new TensorFile(await callAsync(() => wasm.openFile(bytes)));
+    return new TensorFile(await openFile(source));
   }
 
   /**
@@ -94,10 +85,7 @@ export class TensorFile extends Resource {
 
   async #load(device: Device, name?: string): Promise<Record<string, Tensor>> {
     if (!(device instanceof Resource)) throw refuse("load", "a device", device);
-    return takeNamed(
-      device,
-      await callAsync(() => wasm.load(this.handle("load"), device.handle("load"), name)),
-    );
+    return loadFrom(this.handle("load"), device, name);
   }
 }
 
@@ -141,17 +129,6 @@ async function report(source: FileSource, make: (file: number) => Promise<unknow
   } finally {
     file.dispose();
   }
-}
-
-async function bytesFrom(source: FileSource): Promise<Bytes> {
-  if (source instanceof Blob) return fromBlob((source as Partial<File>).name ?? "blob", source);
-  if (typeof source === "string" || source instanceof URL) return fromUrl(locate("open", source));
-  if (!(source instanceof ArrayBuffer) && !ArrayBuffer.isView(source)) {
-    throw refuse("open", "a File, a Blob, bytes or a URL", source);
-  }
-  const bytes = source instanceof ArrayBuffer ? new Uint8Array(source) : bytesOf(source);
-  const read = (offset: number, length: number) => Promise.resolve(bytes.subarray(offset, offset + length));
-  return { name: "bytes", size: bytes.length, read };
 }
 
 /** Collects a file's pieces as blobs, which a browser can move out of memory. */

@@ -1,8 +1,8 @@
 // Files that wasm reads in slices, wherever they are.
 
-import { node, shown } from "./environment.js";
-import { FileError } from "./errors.js";
-import { messageOf } from "./failure.js";
+import { node, shown } from "../runtime/environment.js";
+import { FileError } from "../runtime/errors.js";
+import { messageOf } from "../runtime/failure.js";
 import { type Access, bodyOf, discard, refusal, request, sizeOf, versionOf } from "./request.js";
 import { persist } from "./retry.js";
 

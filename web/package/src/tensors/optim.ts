@@ -1,9 +1,10 @@
+import * as wasm from "../generated/tensors.js";
+import { call, callAsync } from "../runtime/bridge.js";
+import { refuse } from "../runtime/failure.js";
+import { toJson } from "../runtime/json.js";
 import { refuseSurplus } from "./arity.js";
-import { call, callAsync, toJson } from "./bridge.js";
 import type { Device } from "./device.js";
-import { refuse } from "./failure.js";
-import * as wasm from "./generated/tensors.js";
-import { type NamedTensors, takeNamed, splitNamed } from "./named.js";
+import { type NamedTensors, splitNamed, takeNamed } from "./named.js";
 import { lower, Resource } from "./resource.js";
 import { Gradients, Tensor } from "./tensor.js";
 

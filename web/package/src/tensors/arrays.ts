@@ -1,7 +1,7 @@
 // Between JavaScript's arrays and flat values.
 
-import { MemoryError, ShapeError } from "./errors.js";
-import { messageOf, refuse } from "./failure.js";
+import { MemoryError, ShapeError } from "../runtime/errors.js";
+import { messageOf, refuse } from "../runtime/failure.js";
 
 /** A number, or arrays of numbers to any depth. */
 export type Nested = number | Nested[];

@@ -1,6 +1,6 @@
-import { call } from "./bridge.js";
-import { refuse } from "./failure.js";
-import * as wasm from "./generated/tensors.js";
+import * as wasm from "../generated/tensors.js";
+import { call } from "../runtime/bridge.js";
+import { refuse } from "../runtime/failure.js";
 import { expectSynchronous, lower, Resource } from "./resource.js";
 import { started } from "./start.js";
 import { Tensor } from "./tensor.js";

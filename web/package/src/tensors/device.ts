@@ -1,15 +1,24 @@
+import * as wasm from "../generated/tensors.js";
+import { call, callAsync } from "../runtime/bridge.js";
+import { ArgumentError } from "../runtime/errors.js";
+import { refuse } from "../runtime/failure.js";
+import { fromJson, noMoreOptions, optionsOf, toJson } from "../runtime/json.js";
+import type { DeviceInfo, DeviceOptions, DType } from "../runtime/types.js";
 import { refuseSurplus } from "./arity.js";
 import { bytesOf, flatten, holdsIntegers, type TensorData } from "./arrays.js";
-import { call, callAsync, fromJson, noMoreOptions, optionsOf, toJson } from "./bridge.js";
-import { ArgumentError } from "./errors.js";
-import { refuse } from "./failure.js";
-import { type FileSource, TensorFile } from "./files.js";
-import * as wasm from "./generated/tensors.js";
 import { randomSeed } from "./options.js";
+import { type FileSource, loadFrom, openFile } from "./reading.js";
 import { lower, Resource } from "./resource.js";
 import { start } from "./start.js";
 import { Tensor } from "./tensor.js";
-import type { DeviceInfo, DeviceOptions, DType } from "./types.js";
+
+// This file imports `Tensor`, so the type of `tensor.device` is declared here, to avoid a cycle of imports.
+declare module "./tensor.js" {
+  interface Tensor {
+    /** The device that holds the values. */
+    get device(): Device;
+  }
+}
 
 /** What every new tensor takes. */
 export interface CreateOptions {
@@ -152,13 +161,13 @@ export class Device extends Resource {
     return Array.from(handles, (handle) => new Tensor(this, handle)) as [Tensor, Tensor];
   }
 
-  /** Every tensor of a safetensors or `.npy` file, by name. {@link TensorFile} loads just some. */
+  /** Every tensor of a safetensors or `.npy` file, by name. `TensorFile` loads just some. */
   async load(source: FileSource): Promise<Record<string, Tensor>> {
-    const file = await TensorFile.open(source);
+    const file = await openFile(source);
     try {
-      return await file.loadAll(this);
+      return await loadFrom(file, this);
     } finally {
-      file.dispose();
+      call(() => wasm.release(file));
     }
   }
 

@@ -1,6 +1,6 @@
 // JavaScript drops the arguments that a function has no parameter for, which would hide a wrong call.
 
-import { refuse } from "./failure.js";
+import { refuse } from "../runtime/failure.js";
 
 type Method = (this: unknown, ...given: unknown[]) => unknown;
 

@@ -1,6 +1,6 @@
 // When a request is made again, and how long to wait before it.
 
-import { FileError } from "./errors.js";
+import { FileError } from "../runtime/errors.js";
 
 const RETRIES = 3;
 /** The pause before the first retry. Each later one is twice as long. */

@@ -1,12 +1,13 @@
 // Benchmarks and diagnosis. The reports are the command line's, with their keys in camelCase.
 
-import { callAsync, fromJson, noMoreOptions, optionsOf, toJson } from "./bridge.js";
+import * as wasm from "../generated/tensors.js";
+import { callAsync } from "../runtime/bridge.js";
+import { refuse } from "../runtime/failure.js";
+import { fromJson, noMoreOptions, optionsOf, toJson } from "../runtime/json.js";
+import type { Ceilings, DeviceInfo, DeviceOptions, FloatType } from "../runtime/types.js";
 import type { Device } from "./device.js";
-import { refuse } from "./failure.js";
-import * as wasm from "./generated/tensors.js";
 import { lower, Resource } from "./resource.js";
 import { start } from "./start.js";
-import type { Ceilings, DeviceInfo, DeviceOptions, FloatType } from "./types.js";
 
 /** The speed of one matrix product. */
 export interface MatmulSpeed {
