@@ -134,6 +134,20 @@ test.describe("a program", { tag: "@no-webgpu" }, () => {
     await expect(page.locator("#injected")).toHaveCount(0);
   });
 
+  test("has its imports redirected, but not text that looks like one", async ({ site, page }) => {
+    await site.open({ view: "code", example: "model" });
+    const lines = page.locator(".output pre");
+    const code = `
+      import { createDevice } from /* a comment */ "brainfloat";
+      export * from 'playground';
+      const { loadModel } = await import("brainfloat/models");
+      console.log(typeof createDevice, typeof loadModel, 'from "brainfloat"');`;
+    await run(site, code);
+    await expect(lines).toHaveText('function function from "brainfloat"');
+    await run(site, 'import { plot } from "playground"; plot("unclosed');
+    await expect(lines).toHaveText(/^SyntaxError/);
+  });
+
   test("plots any range", async ({ site, page }) => {
     await site.open({ view: "code" });
     // uPlot's logarithmic ticks would never end on the first three.

@@ -1,11 +1,10 @@
-// Runs one program as a module. A worker has no import map, so its imports are pointed at what is bundled here.
+// Runs one program as a module, with its imports pointed at what is bundled here.
 
 import * as tensors from "brainfloat";
 import * as models from "brainfloat/models";
 import { plot, print, send, time } from "./helpers";
+import { redirectImports } from "./imports";
 import type { Program } from "./protocol";
-
-const IMPORT = /(\b(?:from|import)\s*\(?\s*)(["'])(brainfloat|brainfloat\/models|playground)\2/g;
 
 const moduleOf = (code: string) => URL.createObjectURL(new Blob([code], { type: "text/javascript" }));
 
@@ -22,14 +21,16 @@ function libraries({ backend, isSandboxed }: Program): Record<string, object> {
   };
 }
 
-function link(program: Program): string {
+/** Gives the address of the program as a module. */
+async function link(program: Program): Promise<string> {
   const available = libraries(program);
   Object.assign(globalThis, { playgroundLibraries: available });
-  const linked = program.code.replace(IMPORT, (_, before: string, _quote, name: string) => {
-    const names = Object.keys(available[name] ?? {}).join();
-    return `${before}"${moduleOf(`export const { ${names} } = playgroundLibraries["${name}"];`)}"`;
-  });
-  return moduleOf(linked);
+  const addresses = new Map<string, string>();
+  for (const [name, library] of Object.entries(available)) {
+    const names = Object.keys(library).join();
+    addresses.set(name, moduleOf(`export const { ${names} } = playgroundLibraries["${name}"];`));
+  }
+  return moduleOf(await redirectImports(program.code, addresses));
 }
 
 function report(error: unknown, address: string): void {
@@ -39,7 +40,7 @@ function report(error: unknown, address: string): void {
 }
 
 onmessage = async ({ data: program }: MessageEvent<Program>) => {
-  const address = link(program);
+  const address = await link(program);
   for (const kind of ["log", "info", "debug", "table", "warn", "error"] as const) {
     console[kind] = print.bind(null, kind === "warn" || kind === "error" ? kind : "log");
   }
