@@ -4,12 +4,14 @@
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 DEV=${XDG_CACHE_HOME:-$HOME/.cache}/brainfloat-dev
-CROSS_TARGETS="wasm32-unknown-unknown aarch64-apple-darwin"
+# shellcheck disable=SC2034
+WASM=wasm32-unknown-unknown
 INTEL_MAC=x86_64-apple-darwin
 CONDA_RUST=1.96.0
 ACTIONLINT=1.7.12
-CROSS_BIN= # set by need_cross_targets when the user's toolchain lacks them
-INTEL_MAC_FLAGS= # set by need_mac_targets when that toolchain lacks it too
+TARGET_DIR=${CARGO_TARGET_DIR:-$ROOT/target}
+CROSS_BIN= # set by need_targets when it has to use a second toolchain
+CROSS_TARGET_DIR=$TARGET_DIR # only a second toolchain builds in a folder of its own
 
 have() { command -v "$1" >/dev/null 2>&1; }
 on_linux() { [ "$(uname -s)" = Linux ]; }
@@ -55,51 +57,54 @@ need_rust_linters() {
   rustup component add clippy rustfmt || die "install clippy and rustfmt"
 }
 
-has_cross_targets() {
-  local target
-  for target in $CROSS_TARGETS; do
-    [ -d "$1/lib/rustlib/$target/lib" ] || return 1
+# has_targets SYSROOT TARGET...
+has_targets() {
+  local sysroot=$1 target
+  shift
+  for target in "$@"; do
+    [ -d "$sysroot/lib/rustlib/$target/lib" ] || return 1
   done
 }
 
-need_cross_targets() {
+# need_targets TARGET... prepares cross_cargo for them, in the user's toolchain if that can be done.
+need_targets() {
   local prefix=$DEV/toolchain target packages=("rust=$CONDA_RUST")
-  has_cross_targets "$(rustc --print sysroot)" && return
-  if ! has_cross_targets "$prefix"; then
-    # shellcheck disable=SC2086
-    have rustup && rustup target add $CROSS_TARGETS && return
-    have micromamba || die "add the Rust targets $CROSS_TARGETS, or install micromamba"
-    echo "Installing a second Rust toolchain for $CROSS_TARGETS" >&2
-    for target in $CROSS_TARGETS; do packages+=("rust-std-$target=$CONDA_RUST"); done
+  has_targets "$(rustc --print sysroot)" "$@" && return
+  if ! has_targets "$prefix" "$@"; then
+    have rustup && rustup target add "$@" && return
+    have micromamba || die "add the Rust targets $*, or install micromamba"
+    echo "Installing a second Rust toolchain for $*" >&2
+    for target in "$@"; do packages+=("rust-std-$target=$CONDA_RUST"); done
     conda_install "$prefix" "${packages[@]}"
   fi
-  CROSS_BIN=$prefix/bin
+  use_second_toolchain
 }
 
-# cargo for the targets above. Call need_cross_targets first.
+use_second_toolchain() {
+  CROSS_BIN=$DEV/toolchain/bin
+  CROSS_TARGET_DIR=$TARGET_DIR/cross
+}
+
+# cargo for the targets that need_targets was given.
 cross_cargo() {
   # Cargo prefers its home's rustup proxies unless PATH gives that folder a place.
   PATH=${CROSS_BIN:+$CROSS_BIN:}$PATH:${CARGO_HOME:-$HOME/.cargo}/bin \
-    CARGO_TARGET_DIR=$ROOT/target/cross cargo "$@"
+    CARGO_TARGET_DIR=$CROSS_TARGET_DIR cargo "$@"
 }
 
-need_mac_targets() {
-  need_cross_targets
-  [ ! -d "$("${CROSS_BIN:+$CROSS_BIN/}rustc" --print sysroot)/lib/rustlib/$INTEL_MAC/lib" ] || return 0
-  if [ -z "$CROSS_BIN" ]; then
-    rustup target add $INTEL_MAC || die "add the Rust target $INTEL_MAC"
+# Type-checks the crate for Intel Macs. It runs in a subshell, since it may need a second toolchain when no other step does.
+check_for_intel_mac() (
+  if has_targets "$(rustc --print sysroot)" $INTEL_MAC || { have rustup && rustup target add $INTEL_MAC; }; then
+    cargo check --locked --target $INTEL_MAC
     return
   fi
-  local prefix=$DEV/intel-mac-$CONDA_RUST
-  [ -d "$prefix/lib/rustlib/$INTEL_MAC" ] || build_intel_mac_sysroot "$prefix"
-  INTEL_MAC_FLAGS="'--sysroot', '$prefix'"
-}
-
-# Call need_mac_targets first.
-check_for_macs() {
-  cross_cargo check --locked --target aarch64-apple-darwin --target $INTEL_MAC \
-    --config "target.$INTEL_MAC.rustflags=[$INTEL_MAC_FLAGS]"
-}
+  have micromamba || die "add the Rust target $INTEL_MAC, or install micromamba"
+  [ -x "$DEV/toolchain/bin/rustc" ] || conda_install "$DEV/toolchain" "rust=$CONDA_RUST"
+  use_second_toolchain
+  prefix=$DEV/intel-mac-$CONDA_RUST
+  has_targets "$prefix" $INTEL_MAC || build_intel_mac_sysroot "$prefix"
+  cross_cargo check --locked --target $INTEL_MAC --config "target.$INTEL_MAC.rustflags=['--sysroot', '$prefix']"
+)
 
 # conda-forge's newest standard library for Intel Macs is older than our minimum Rust. `cargo check`
 # reads only a library's metadata, so that is made from source. The source has a prefix of its own:

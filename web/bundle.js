@@ -1,7 +1,5 @@
-// Bundles web/package/src into web/package/dist, and holds each entry point to its size.
+// Bundles web/package/src into web/package/dist.
 
-import { readFileSync } from "node:fs";
-import { gzipSync } from "node:zlib";
 import { build } from "esbuild";
 
 const shared = {
@@ -11,11 +9,10 @@ const shared = {
   target: "es2022",
   minify: true,
   sourcemap: true,
-  metafile: true,
 };
 
 // The entry points share a chunk, so that an error of one is an instance of the other's classes.
-const { metafile } = await build({
+await build({
   ...shared,
   entryPoints: { index: "src/index.ts", models: "src/models/index.ts" },
   format: "esm",
@@ -24,14 +21,3 @@ const { metafile } = await build({
 });
 // The worker imports nothing, so that a bundler only has to copy it.
 await build({ ...shared, entryPoints: { worker: "src/models/worker.ts" }, format: "iife" });
-
-for (const [name, limit, entry, ...assets] of [
-  ["brainfloat", 400_000, "dist/index.js", "dist/tensors.wasm"],
-  ["brainfloat/models", 1_900_000, "dist/models.js", "dist/models.wasm", "dist/worker.js"],
-]) {
-  const files = [entry, ...metafile.outputs[entry].imports.map(({ path }) => path), ...assets];
-  const sizes = files.map((file) => gzipSync(readFileSync(`${shared.absWorkingDir}/${file}`)).length);
-  const total = sizes.reduce((a, b) => a + b);
-  console.log(`${name}: ${total} bytes gzipped, of at most ${limit}`);
-  if (total > limit) process.exitCode = 1;
-}

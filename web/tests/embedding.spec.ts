@@ -12,7 +12,7 @@ test("a plain module, under a content security policy", async ({ page, server, i
   expect(await page.evaluate(() => crossOriginIsolated)).toBe(false);
 });
 
-test("a plain module from another origin", async ({ page, server, install, webgpu }) => {
+test("a plain module from another origin", { tag: "@once" }, async ({ page, server, install, webgpu }) => {
   const [folder, cdn] = [install("cdn"), await Server.start()];
   try {
     cdn.mounts["/"] = `${folder}/node_modules`;

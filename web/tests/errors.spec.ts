@@ -52,7 +52,7 @@ test("errors have a class and a code, and name the cause", async ({ page }) => {
   });
 });
 
-test("a missing, wrong or surplus argument is named", async ({ page }) => {
+test("a missing, wrong or surplus argument is named", { tag: "@once" }, async ({ page }) => {
   const messages = await page.evaluate(async () => {
     const device = await openDevice();
     const x = device.ones([2, 3]);
@@ -156,20 +156,24 @@ test("a graph that holds a detached weight is refused after a step", async ({ pa
   expect(failure).toEqual(error("ArgumentError", "argument", /before an optimiser's step/));
 });
 
-test("what a callback throws arrives unchanged, and the state is restored", async ({ page }) => {
-  const got = await page.evaluate(async () => {
-    const w = (await openDevice()).ones([], { requiresGrad: true });
-    const fail = () => {
-      throw new RangeError("mine");
-    };
-    let calls = 0;
-    const second = bf.checkpoint([w], (w) => (calls++ ? fail() : w.neg()));
-    const failures = [() => bf.noGrad(fail), () => bf.checkpoint([w], fail), () => second.backward()];
-    const thrown = await Promise.all(failures.map(caught));
-    return [...thrown.map(({ name }) => name), await w.mul(3).backward().get(w).item()];
-  });
-  expect(got).toEqual(["RangeError: mine", "RangeError: mine", "RangeError: mine", 3]);
-});
+test(
+  "what a callback throws arrives unchanged, and the state is restored",
+  { tag: "@once" },
+  async ({ page }) => {
+    const got = await page.evaluate(async () => {
+      const w = (await openDevice()).ones([], { requiresGrad: true });
+      const fail = () => {
+        throw new RangeError("mine");
+      };
+      let calls = 0;
+      const second = bf.checkpoint([w], (w) => (calls++ ? fail() : w.neg()));
+      const failures = [() => bf.noGrad(fail), () => bf.checkpoint([w], fail), () => second.backward()];
+      const thrown = await Promise.all(failures.map(caught));
+      return [...thrown.map(({ name }) => name), await w.mul(3).backward().get(w).item()];
+    });
+    expect(got).toEqual(["RangeError: mine", "RangeError: mine", "RangeError: mine", 3]);
+  },
+);
 
 test("no argument of any method breaks the instance", async ({ page }) => {
   const { calls, faults, live, afterwards } = await page.evaluate(async () => {

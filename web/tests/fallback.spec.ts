@@ -66,7 +66,7 @@ test("the CPU is no fallback when it is asked for", async ({ page }) => {
   expect(info).toMatchObject({ backend: "cpu", fallback: null });
 });
 
-test("a missing wasm file is named, and another address then works", async ({ page }) => {
+test("a missing wasm file is named, and another address then works", { tag: "@once" }, async ({ page }) => {
   const result = await page.evaluate(async () => ({
     absent: await caught(() => bf.createDevice({ wasmUrl: "/absent.wasm" })),
     page: await caught(() => bf.createDevice({ wasmUrl: "/blank.html" })),
@@ -105,7 +105,11 @@ test("a wasm file or a worker that stalls is an error", { tag: "@no-webgpu" }, a
   expect(await page.evaluate(async () => (await openDevice()).ones([]).item())).toBe(1);
 });
 
-test("a page that uses only tensors never loads the larger build", async ({ page, server }) => {
-  await page.evaluate(() => openDevice().then(() => undefined));
-  expect(server.requests.filter((path) => /wasm|worker/.test(path))).toEqual(["/dist/tensors.wasm"]);
-});
+test(
+  "a page that uses only tensors never loads the larger build",
+  { tag: "@once" },
+  async ({ page, server }) => {
+    await page.evaluate(() => openDevice().then(() => undefined));
+    expect(server.requests.filter((path) => /wasm|worker/.test(path))).toEqual(["/dist/tensors.wasm"]);
+  },
+);

@@ -126,7 +126,7 @@ test("a saved file is of one moment while steps go on, and a state keeps its rat
   expect(got).toEqual({ ranges: Array(3).fill([-1, -1]), later: [-2, -2], restored: [-1, -1], rate: 1 });
 });
 
-test("an array at a signed address keeps its name", async ({ page, server }) => {
+test("an array at a signed address keeps its name", { tag: "@once" }, async ({ page, server }) => {
   const bytes = await page.evaluate(async () => {
     const file = await bf.save("w.npy", { w: (await openDevice()).ones([1], { dtype: "f32" }) });
     return [...new Uint8Array(await file.arrayBuffer())];
@@ -138,7 +138,7 @@ test("an array at a signed address keeps its name", async ({ page, server }) => 
   expect(names).toEqual(["w"]);
 });
 
-test("a file that is absent or something else is named", async ({ page }) => {
+test("a file that is absent or something else is named", { tag: "@once" }, async ({ page }) => {
   const got = await page.evaluate(async () => {
     const device = await openDevice();
     const sources = [

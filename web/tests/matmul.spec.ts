@@ -1,11 +1,12 @@
 import { expect } from "@playwright/test";
+import { FULL } from "./mode";
 import { test } from "./page";
 
 const SHAPES = [
   [1, 3, 1],
   [2, 67, 40],
   [45, 65, 33],
-  process.env.BRAINFLOAT_FULL ? ([535, 104, 208] as const) : ([130, 24, 68] as const),
+  FULL ? ([535, 104, 208] as const) : ([130, 24, 68] as const),
 ] as const;
 
 /** Multiples of 1/64 in [-2, 2): exact in bf16, and their sums of products are exact in fp32. */

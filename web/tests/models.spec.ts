@@ -88,7 +88,7 @@ test("chosen files load, and are audited and timed", async ({ page }) => {
   expect(got.weightBytes).toBe(file.length - 8 - file.readUInt32LE());
 });
 
-test("a chosen folder's checkpoints are not mixed in", async ({ page }, { outputDir }) => {
+test("a chosen folder's checkpoints are not mixed in", { tag: "@once" }, async ({ page }, { outputDir }) => {
   cpSync(inRepository("tests/fixtures/llama/odd"), `${outputDir}/run/sharded`, { recursive: true });
   cpSync(inRepository(`tests${TINY}`), `${outputDir}/run/sharded/checkpoint-1`, { recursive: true });
   cpSync(inRepository(`tests${TINY}`), `${outputDir}/run/other`, { recursive: true });
@@ -140,7 +140,7 @@ test("live bytes are flat over 200 generations, half of them cancelled", async (
   expect(got.collected).toBe(got.before.liveBytes);
 });
 
-test("wrong calls are named, and the model works afterwards", async ({ page }) => {
+test("wrong calls are named, and the model works afterwards", { tag: "@once" }, async ({ page }) => {
   const got = await page.evaluate(async (source) => {
     const model = await openModel(source, { context: 64 });
     const answer = (prompt: unknown, options?: object) =>
@@ -188,12 +188,12 @@ test("wrong calls are named, and the model works afterwards", async ({ page }) =
   await expect.poll(() => page.workers()).toEqual([]);
 });
 
-test("a forgotten model's worker ends", async ({ page }) => {
+test("a forgotten model's worker ends", { tag: "@once" }, async ({ page }) => {
   await page.evaluate((source) => openModel(source).then(() => undefined), TINY);
   await expect.poll(() => page.requestGC().then(() => page.workers().length), { timeout: 20_000 }).toBe(0);
 });
 
-test("a worker that dies in silence fails what is pending", async ({ page }) => {
+test("a worker that dies in silence fails what is pending", { tag: "@once" }, async ({ page }) => {
   const model = await page.evaluateHandle((source) => openModel(source), TINY);
   await page.workers()[0]?.evaluate(() => {
     self.postMessage = () => self.close();

@@ -1,10 +1,23 @@
 import { readFileSync } from "node:fs";
+import { gzipSync } from "node:zlib";
 import { type Chat, inRepository } from "../page";
-import { expect, numberIn, test } from "../playground/site";
+import { expect, numberIn, PATH, test } from "../playground/site";
 import { snapshot } from "./snapshot";
 
 const fixture = inRepository("tests/fixtures/families/flan-t5-small.json");
 const expected = JSON.parse(readFileSync(fixture, "utf8")) as Chat & { peak: number };
+
+test("the first result needs at most 500 KB gzipped", async ({ site }) => {
+  await site.open();
+  await expect(site.region("fp16")).toContainText("% overflowed");
+  let total = 0;
+  for (const path of site.server.downloads) {
+    const file = path.slice(PATH.length) || "index.html";
+    total += gzipSync(readFileSync(inRepository(`web/playground/dist/${file}`))).length;
+  }
+  console.log(`The first result: ${total} bytes gzipped`);
+  expect(total).toBeLessThanOrEqual(500_000);
+});
 
 test("a visitor watches Flan-T5 break in fp16 and work in bf16", async ({ site, page }) => {
   site.server.mounts["/flan/"] = snapshot("google/flan-t5-small");

@@ -64,7 +64,7 @@ test.describe("the arithmetic of Bits", { tag: "@no-webgpu" }, () => {
   });
 });
 
-test("a number shows in three formats, and its bits flip", async ({ site, page }) => {
+test("a number shows in three formats, and its bits flip", { tag: "@once" }, async ({ site, page }) => {
   await site.open({ view: "bits" });
   const [bf16, f16, number] = [site.region("bf16"), site.region("fp16"), page.getByLabel("Your number")];
   await expect(bf16.locator("dd")).toHaveText([

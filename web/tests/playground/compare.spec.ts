@@ -1,9 +1,6 @@
-import { readFileSync } from "node:fs";
-import { gzipSync } from "node:zlib";
 import type { Locator } from "@playwright/test";
 import { exact, inputs } from "../../playground/src/views/compare/inputs";
-import { inRepository } from "../page";
-import { expect, fact, numberIn, PATH, test } from "./site";
+import { expect, fact, numberIn, test } from "./site";
 
 const SIZE = 64;
 
@@ -23,17 +20,11 @@ function redPixels(panel: Locator): Promise<number> {
   });
 }
 
-test("the first result needs at most 500 KB gzipped, and no editor or model runtime", async ({ site }) => {
+test("the first result needs no model runtime", { tag: "@once" }, async ({ site }) => {
   await site.open();
   await expect(site.region("fp16")).toContainText("% overflowed");
-  const files = site.server.downloads.map((path) => path.slice(PATH.length) || "index.html");
-  const sizes = files.map(
-    (file) => gzipSync(readFileSync(inRepository(`web/playground/dist/${file}`))).length,
-  );
-  const total = sizes.reduce((a, b) => a + b);
-  console.log(`The first result: ${total} bytes gzipped`);
-  expect(files.filter((file) => file.endsWith(".wasm"))).toEqual([expect.stringContaining("tensors")]);
-  expect(total).toBeLessThanOrEqual(500_000);
+  const wasm = site.server.downloads.filter((path) => path.endsWith(".wasm"));
+  expect(wasm).toEqual([expect.stringContaining("tensors")]);
 });
 
 test("each format's figures are those of its bits", async ({ site, page }) => {

@@ -3,11 +3,11 @@
 import { expect, test } from "@playwright/test";
 import { launch } from "puppeteer-core";
 import { chat, TINY } from "../page";
-import { PATH, serveSite } from "./site";
+import { PATH, serveSite } from "../playground/site";
 
 test("the page computes in Firefox", { tag: "@no-webgpu" }, async () => {
   const executablePath = process.env.FIREFOX;
-  if (!executablePath) throw new Error("set FIREFOX to the path of a Firefox, as scripts/test does");
+  if (!executablePath) throw new Error("set FIREFOX to the path of a Firefox, as scripts/test --full does");
   const server = await serveSite();
   const browser = await launch({ browser: "firefox", executablePath });
   try {
