@@ -8,11 +8,20 @@ test("compare shows fp16 overflowing where bf16 does not", async ({ page }) => {
   expect(overflowed).toEqual({ bf16: false, f16: true, f32: false });
 });
 
-test("a matmul's figures agree with each other", async ({ page }) => {
-  const speed = await page.evaluate(async () => bf.benchMatmul(await openDevice(), [8, 32, 16]));
-  expect(speed.size).toEqual([8, 32, 16]);
-  expect(speed.gflops * speed.seconds * 1e9).toBeCloseTo(2 * 8 * 32 * 16);
-  expect(speed.gbPerS * speed.seconds * 1e9).toBeCloseTo(2 * (8 * 32 + 32 * 16 + 8 * 16));
+test("a matmul that takes a quarter of a second has the known rates", async ({ page }) => {
+  const speeds = await page.evaluate(async () => {
+    const narrow = await openDevice();
+    const wide = await openDevice({ dtype: "f32" });
+    // On this clock one run is long enough to be timed by itself, and takes 250 ms.
+    let now = Math.ceil(performance.now());
+    performance.now = () => (now += 250);
+    return [await bf.benchMatmul(narrow, [10, 50, 20]), await bf.benchMatmul(wide, [10, 50, 20])];
+  });
+  // Each of the 200 results takes 50 multiplications and 50 additions. The three matrices hold 1,700 values.
+  expect(speeds).toMatchObject([
+    { size: [10, 50, 20], seconds: 0.25, gflops: 8e-5, gbPerS: 1.36e-5 },
+    { size: [10, 50, 20], seconds: 0.25, gflops: 8e-5, gbPerS: 2.72e-5 },
+  ]);
 });
 
 test("the ceilings are measured", async ({ page }) => {
