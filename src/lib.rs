@@ -25,7 +25,9 @@
 //! | `hub` | downloads from the Hugging Face Hub |
 //! | `cli` (default) | the `brainfloat` binary, and both of the above |
 
-#[cfg_attr(not(feature = "models"), allow(dead_code, unused_imports, reason = "a part serves only models"))]
+// The core serves models too. A build without them leaves a part of it unused, and the linker drops that.
+#![cfg_attr(not(feature = "models"), allow(dead_code, unused_imports))]
+
 mod backend;
 mod base;
 pub mod bench;
@@ -37,7 +39,6 @@ mod device;
 mod engine;
 #[cfg_attr(target_arch = "wasm32", allow(dead_code, reason = "the bindings use a part"))]
 mod formats;
-#[cfg_attr(not(feature = "models"), allow(dead_code, reason = "a part serves only models"))]
 mod kernels;
 #[cfg(feature = "models")]
 mod layers;

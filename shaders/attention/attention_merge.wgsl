@@ -1,9 +1,5 @@
 // Joins attention over several ranges of keys: each range weighs by its share of the softmax's sum.
 
-#input partial   // [splits, queries, heads, head_dim], f32
-#input stats     // [splits, queries, heads, 2]: each range's maximum and sum
-#output y        // [queries, heads, head_dim]
-
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) local: u32) {
     let rows = p.queries * p.heads;

@@ -1,12 +1,6 @@
 // Rotates the queries and keys of a fused QKV projection, and appends the keys and values to the KV cache.
 // An invocation owns two neighbouring results.
 
-#input qkv       // [tokens, heads + 2 kv_heads, head_dim]
-#input table     // [tokens, head_dim]: each token's cosines, then its sines
-#input norms     // [2, head_dim]: weights that RMS-normalise each query, and each key, first
-#output q        // [tokens, heads, head_dim]
-#output keys     // [capacity, kv_heads, head_dim]
-#output values   // as keys
 #import rope
 
 @compute @workgroup_size(THREADS)

@@ -1,7 +1,5 @@
 // y = x, made contiguous and cast to y's type.
 
-#input x
-#output y
 #import walk
 
 @compute @workgroup_size(THREADS)

@@ -1,6 +1,5 @@
 // Makes a tensor from nothing. `FillOp` says what `p.a` and `p.b` mean for each op.
 
-#output y
 #import threefry
 #import special
 

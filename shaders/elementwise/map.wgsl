@@ -1,9 +1,5 @@
 // y = OP(a, b, c), value by value, with broadcasting. An absent input is a number from `p.scalars`.
 
-#input a
-#input b
-#input c
-#output y
 #import walk
 #import special
 

@@ -1,8 +1,5 @@
 // The gradient of `unfold`: each pixel sums its copies in all windows.
 
-#input x    // [planes, kernel height, kernel width, out height, out width]
-#output y   // [planes, height, width]
-
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) local: u32) {
     let len = p.planes * p.size.x * p.size.y;

@@ -1,10 +1,6 @@
 // y[outer, j, inner] = x[outer, index[outer, j, inner], inner], cast to y's type. Embeddings are looked up
 // with this. A table in several blocks takes one pass a block, each keeping what the earlier ones found.
 
-#input x         // [outer, rows, inner]: rows `first` to `first + rows` of `total`
-#input index     // strided
-#input earlier   // as y
-#output y        // [outer, count, inner]
 #import lookup
 
 @compute @workgroup_size(THREADS)

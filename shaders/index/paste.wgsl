@@ -1,8 +1,5 @@
 // y[row, start..start + len] = x[row], keeping every bit and the rest of y.
 
-#input x    // [rows, len]
-#output y   // [rows, stride], of x's type
-
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) local: u32) {
     let thread = thread_index(group, local);

@@ -2,9 +2,6 @@
 // values of j from `p.first` on. The first j with an index sums for all that share it, so there is no
 // atomic and the order of the sum is fixed.
 
-#input x       // [outer, count, inner]
-#input index   // strided
-#output y      // [outer, total, inner], f32
 #import lookup
 
 @compute @workgroup_size(THREADS)

@@ -1,8 +1,5 @@
 // Lays out every sliding window of an image as a column, for convolution and pooling.
 
-#input x    // [planes, height, width]
-#output y   // [planes, kernel height, kernel width, out height, out width]
-
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) local: u32) {
     let len = p.planes * p.kernel.x * p.kernel.y * p.out.x * p.out.y;

@@ -5,20 +5,8 @@
 // then come from `qkv` and not from the cache, which another workgroup may be writing.
 
 #if ROTATES
-#input qkv      // these three as in `rope`
-#input table
-#input norms
 #import rope
 #else
-#input q        // [queries, heads, HEAD_DIM]
-#input keys     // [capacity, kv_heads, HEAD_DIM]
-#input values   // as keys
-#end
-#output y       // [splits, queries, heads, HEAD_DIM]
-#output stats   // [splits, queries, heads, 2]: the maximum and the sum, if there are several splits
-#if ROTATES
-#output keys
-#output values
 #end
 
 // Stands for minus infinity, which WGSL cannot be trusted with.

@@ -1,11 +1,6 @@
 // The operands and the last step that every matmul variant shares:
 // y[batch, m, n] = Σ a[batch, m, k] · b[batch, n, k] + bias[n] + residual[batch, m, n], rounded once.
 
-#input a
-#input b
-#input bias
-#input residual
-#output y
 #import matrix a
 #import matrix b
 

@@ -11,7 +11,6 @@
 
 #import product
 #import activations
-#input norm   // [k]
 
 const OWNED = 4u << PAIRED;
 

@@ -1,8 +1,5 @@
 // Decides, on the device, whether an optimiser step is taken and how far its gradients are clipped.
 
-#input squares   // [1]: the sum of all squared gradients
-#output clock    // [4], f32: see `STEP_CLOCK`
-
 @compute @workgroup_size(THREADS)
 fn main() {
     let total = squares_raw_at(0u);

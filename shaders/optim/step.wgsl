@@ -1,11 +1,5 @@
 // One optimiser step on one parameter, in place: AdamW if there are second moments, otherwise SGD.
 
-#input gradient
-#input clock     // [4], f32: see `STEP_CLOCK`
-#output weight
-#output master   // the weight in f32, if it is kept
-#output first    // f32: AdamW's first moment, or SGD's momentum
-#output second   // f32: AdamW's second moment
 #import threefry
 
 // Moves each value to one of its two neighbours in the weight's type, the nearer with the greater chance,

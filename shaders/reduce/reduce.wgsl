@@ -2,12 +2,6 @@
 // Stages repeat until one part is left, so sums are blocked, loops are short and there is no barrier.
 // An invocation owns four neighbouring results.
 
-#input x         // [outer, len, inner]
-#input center    // [outer, inner], subtracted first by SumSquares and SumExp
-#input origins   // as x: where each value stood before the first stage
-#output y        // [outer, parts, inner]
-#output indices  // as y: where each extreme stood
-
 var<private> sums: vec4f;
 // A sum's terms that are not finite, which fast math may lose: the largest bits as a signed and as an unsigned
 // integer, which are those of the worst positive and the worst negative term.

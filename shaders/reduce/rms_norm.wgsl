@@ -1,9 +1,6 @@
 // y = x / sqrt(mean(x²) + eps) · weight, along each row, rounded once.
 // With SHARED a workgroup takes a row; without, for software adapters, an invocation does.
 
-#input x        // [rows, len]
-#input weight   // [len]
-#output y
 #import workgroup
 
 @compute @workgroup_size(THREADS)

@@ -2,10 +2,6 @@
 // The draw is among the fewest candidates whose probabilities reach `top_p`, less those under `min_p` of the
 // likeliest. One invocation does it all.
 
-#input values    // [k], largest first
-#input indices   // [k]
-#output y        // [3], u32: the token, then the bits of the largest and the smallest logit
-
 fn weight(rank: u32) -> f32 {
     // The bound keeps the quotient finite at any temperature.
     return exp(max(values_at(rank) - values_at(0u), -100.0 * p.temperature) / p.temperature);

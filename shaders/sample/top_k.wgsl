@@ -1,10 +1,6 @@
 // The k largest values of a vector, largest first, and where they stand. NaN counts as largest, and of equal
 // values the earlier wins. One workgroup finds the k-th key a byte at a time (radix select).
 
-#input x         // [len]
-#output values   // [k], f32
-#output indices  // [k]
-
 var<workgroup> histogram: array<atomic<u32>, 256>;
 // The byte chosen, how many keys with it are still wanted, and how many there are.
 var<workgroup> choice: vec3u;

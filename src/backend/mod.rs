@@ -47,7 +47,6 @@ pub(crate) trait Backend: Send {
     fn force(&mut self, _tile: Option<gpu::Tile>) {}
 
     /// Times every launch from now on, or stops and gives the timings.
-    #[cfg(feature = "models")]
     fn profile(&mut self, on: bool) -> Result<Timings>;
 }
 

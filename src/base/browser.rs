@@ -1,24 +1,7 @@
-//! All that the layers below `wasm` ask of JavaScript: what wgpu does not tell, and floats as text.
+//! What the layers below `wasm` ask of JavaScript, because wgpu does not tell.
 
 use wasm_bindgen::prelude::*;
 use web_sys::js_sys;
-
-#[wasm_bindgen]
-extern "C" {
-    #[wasm_bindgen(js_name = String)]
-    pub fn to_string(value: f64) -> String;
-
-    #[wasm_bindgen(js_namespace = ["Number", "prototype", "toFixed"], js_name = call)]
-    pub fn to_fixed(value: f64, digits: usize) -> String;
-
-    #[wasm_bindgen(js_namespace = ["Number", "prototype", "toExponential"], js_name = call)]
-    pub fn to_exponential(value: f64) -> String;
-}
-
-/// The value of a number that is spelled as in JSON.
-pub fn parse_number(text: &str) -> Option<f64> {
-    js_sys::JSON::parse(text).ok()?.as_f64()
-}
 
 /// Whether this is a page or one of its workers, with WebGPU.
 pub fn has_webgpu() -> bool {

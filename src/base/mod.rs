@@ -2,14 +2,10 @@
 
 #[cfg(target_arch = "wasm32")]
 pub(crate) mod browser;
-pub(crate) mod decimal;
 pub(crate) mod dtype;
 mod error;
-pub(crate) mod json;
 pub(crate) mod layout;
 pub(crate) mod options;
-pub(crate) mod poll;
-pub(crate) mod slots;
 pub(crate) mod threefry;
 
 pub use dtype::DType;

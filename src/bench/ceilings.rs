@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::time;
 use crate::base::{DType, Result};
 use crate::device::Device;
-use crate::kernels::{CEILING_BLOCK, CEILING_CHAINS, CEILING_READS, Ceiling, Kernel};
+use crate::kernels::{Call, PEAK_BLOCK, PEAK_CHAINS, PEAK_READS, Peak};
 use crate::tensor::Tensor;
 
 /// Larger than a GPU's caches, and within WebGPU's default limit.
@@ -43,11 +43,11 @@ pub async fn ceilings(device: &Device) -> Result<Ceilings> {
     let copy_gb_per_s = 8.0 * x.numel() as f64 / time(device, &|| x.copied("bench", x.dtype())).await? / 1e9;
 
     // A million results fill the largest GPU. Slower devices get fewer, so that a run stays short.
-    let (mut len, turns) = (16 * CEILING_BLOCK, 256);
+    let (mut len, turns) = (16 * PEAK_BLOCK, 256);
     let gflops = loop {
-        let seconds = time(device, &|| ceiling(device, None, len, turns)).await?;
+        let seconds = time(device, &|| peak(device, None, len, turns)).await?;
         if seconds > 0.005 || 16 * len as u64 > x.numel() as u64 || len >= 1 << 21 {
-            break (2 * len * CEILING_CHAINS) as f64 * f64::from(turns) / seconds / 1e9;
+            break (2 * len * PEAK_CHAINS) as f64 * f64::from(turns) / seconds / 1e9;
         }
         len *= 16;
     };
@@ -60,21 +60,22 @@ pub(super) async fn read_speed(device: &Device) -> Result<f64> {
     // Server processors have caches of hundreds of megabytes.
     let large_caches = !device.is_gpu() && cfg!(not(target_arch = "wasm32"));
     let x = stream(device, if large_caches { 4 * STREAM_BYTES } else { STREAM_BYTES })?;
-    let len = x.numel() / CEILING_READS;
-    Ok(4.0 * (x.numel() + len) as f64 / time(device, &|| ceiling(device, Some(&x), len, 0)).await? / 1e9)
+    let len = x.numel() / PEAK_READS;
+    Ok(4.0 * (x.numel() + len) as f64 / time(device, &|| peak(device, Some(&x), len, 0)).await? / 1e9)
 }
 
 /// Words to read: `bytes` of them, or as many as the device has room for.
 fn stream(device: &Device, bytes: u64) -> Result<Tensor> {
     let bytes =
         bytes.min(device.max_tensor_bytes()).min(device.memory_limit().map_or(bytes, |limit| limit / 4));
-    let block = CEILING_BLOCK * CEILING_READS;
+    let block = PEAK_BLOCK * PEAK_READS;
     device.with_dtype(DType::U32).ones(&[(bytes as usize / 4 / block).max(1) * block])
 }
 
 /// The kernel of that name, which reads `x` or else computes.
-pub(crate) fn ceiling(device: &Device, x: Option<&Tensor>, len: usize, turns: u32) -> Result<Tensor> {
+pub(crate) fn peak(device: &Device, x: Option<&Tensor>, len: usize, turns: u32) -> Result<Tensor> {
     let y = Tensor::empty("bench", device, &[len], x.map_or(DType::F32, Tensor::dtype))?;
-    let p = Ceiling { len: len as u32, turns, factor: 0.5, term: 1.0 };
-    y.compute("bench", Kernel::Ceiling(p), &[x], &[]).map(|()| y)
+    let p = Peak { len: len as u32, turns, factor: 0.5, term: 1.0 };
+    Tensor::launch("bench", Call::Peak { p, x, y: &y })?;
+    Ok(y)
 }

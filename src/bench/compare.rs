@@ -6,7 +6,6 @@
 use serde::Serialize;
 
 use super::time;
-use crate::base::decimal::Decimal;
 use crate::base::options::options;
 use crate::base::{DType, Error, Result};
 use crate::device::Device;
@@ -60,7 +59,7 @@ pub async fn compare(device: &Device, options: &CompareOptions) -> Result<Vec<Co
     let &CompareOptions { size, magnitude } = options;
     if !(16..=4096).contains(&size) || !(1e-12..=1e12).contains(&magnitude) {
         let expected = "a size from 16 to 4096 and a magnitude from 1e-12 to 1e12";
-        return Err(Error::argument("compare", expected, format!("{size} and {}", Decimal(magnitude))));
+        return Err(Error::argument("compare", expected, format!("{size} and {magnitude}")));
     }
     let wide = device.with_dtype(DType::F32);
     let mut rows = Vec::new();

@@ -10,7 +10,7 @@ mod model;
 mod profile;
 
 #[cfg(all(test, feature = "models"))]
-pub(crate) use ceilings::ceiling;
+pub(crate) use ceilings::peak;
 pub use ceilings::{Ceilings, ceilings};
 pub use compare::{CompareOptions, Comparison, compare};
 pub use doctor::{Diagnosis, doctor};

@@ -1,6 +1,6 @@
 //! The device: one back end, its memory, and what it has noticed.
 
-mod known;
+mod kernel_check;
 mod open;
 mod pool;
 mod self_test;
@@ -117,7 +117,6 @@ struct State {
     baseline: Status,
     status: Status,
     verdicts: Verdicts,
-    #[cfg(feature = "models")]
     work: crate::kernels::Work,
 }
 
@@ -133,7 +132,6 @@ impl Device {
     }
 
     /// The type that the user chose for this handle, if any.
-    #[cfg(feature = "models")]
     pub(crate) fn chosen_dtype(&self) -> Option<DType> {
         self.dtype
     }
@@ -244,7 +242,6 @@ impl Device {
     }
 
     /// Refuses at the start what would run out of memory on the way.
-    #[cfg(feature = "models")]
     pub(crate) fn check_room(&self, bytes: u64, purpose: &str) -> Result<()> {
         self.lock().pool.check_room(bytes, purpose)
     }
@@ -253,12 +250,10 @@ impl Device {
         self.lock().backend.counters()
     }
 
-    #[cfg(feature = "models")]
     pub(crate) fn work(&self) -> crate::kernels::Work {
         self.lock().work
     }
 
-    #[cfg(feature = "models")]
     pub(crate) fn profile(&self, on: bool) -> Result<backend::Timings> {
         self.lock().backend.profile(on)
     }
@@ -270,7 +265,6 @@ impl Device {
 
     pub(crate) fn run(&self, mut launch: Launch) -> Result<()> {
         let mut state = self.lock();
-        #[cfg(feature = "models")]
         state.work.add(&launch);
         state.verdicts.track(&mut launch);
         state.backend.run(&launch)

@@ -99,7 +99,6 @@ impl Device {
             baseline,
             status: baseline,
             verdicts: Default::default(),
-            #[cfg(feature = "models")]
             work: Default::default(),
         });
         let dtype = options.dtype.is_some().then_some(info.dtype);

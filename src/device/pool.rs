@@ -7,7 +7,6 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use crate::backend::{BUFFER_ALIGN, Backend};
-use crate::base::decimal::Decimal;
 use crate::base::{Error, Result};
 use crate::kernels::BufferId;
 
@@ -116,8 +115,7 @@ impl Pool {
     pub fn check_room(&self, bytes: u64, purpose: &str) -> Result<()> {
         match self.budget {
             Some(budget) if self.live_bytes.saturating_add(bytes) > budget => {
-                let [bytes, free] =
-                    [bytes, budget.saturating_sub(self.live_bytes)].map(|n| Decimal(n as f64 / 1e6));
+                let [bytes, free] = [bytes, budget.saturating_sub(self.live_bytes)].map(|n| n as f64 / 1e6);
                 let way_out = "use a smaller model, context or batch, or a 16-bit type";
                 let message = format!("{purpose} needs {bytes:.2} MB and {free:.2} MB is left; {way_out}");
                 Err(Error::OutOfMemory { message })

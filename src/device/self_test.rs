@@ -1,10 +1,10 @@
 //! Checks a back end against known answers before it is trusted.
 
-use super::known::{Known, Operands, PERIODS};
+use super::kernel_check::{KernelCheck, Operands, PERIODS};
 use crate::backend::Backend;
 use crate::base::layout::Layout;
 use crate::base::{DType, Result};
-use crate::kernels::{Kernel, RmsNorm, Walk};
+use crate::kernels::{Call, Norm, Walk};
 
 /// Ties each way, a carry into the exponent, the ends of both ranges, subnormals, −0, infinity and NaN.
 #[rustfmt::skip]
@@ -19,25 +19,29 @@ const SIZE: [u32; 3] = [8, 256, 8];
 /// Rounds to and multiplies in `dtype`, with the variants that the back end will use. A wrong answer is an
 /// [`Error::Gpu`](crate::Error::Gpu) that says which.
 pub(super) async fn self_test(backend: &mut dyn Backend, dtype: DType) -> Result<()> {
-    let mut known = Known::new(backend);
+    let mut checker = KernelCheck::new(backend);
     let values = HARD_TO_ROUND.map(f32::from_bits);
     let walk = Walk::new(&[values.len()], [Some(&Layout::contiguous(&[values.len()])), None, None]);
-    let x = [known.upload(DType::F32, &values, values.len())?];
+    let x = checker.upload(DType::F32, &values, values.len())?;
     let what = format!("rounding to {dtype}");
-    known.check(&what, (Kernel::Copy(walk), &x), (dtype, values.len()), &|i| values[i]).await?;
+    checker
+        .check(&what, |y| Call::Copy { p: walk, x, y }.into(), (dtype, values.len()), &|i| values[i])
+        .await?;
 
-    let operands = Operands::new(&mut known, SIZE, [DType::F32, dtype], false)?;
+    let operands = Operands::new(&mut checker, SIZE, [DType::F32, dtype], false)?;
     if dtype == DType::BF16 {
         // For its sum over a workgroup, which attention uses too. Rounding hides the inexact square root.
         let len = (SIZE[0] * SIZE[1]) as usize;
         let value = |side: usize, i: usize| PERIODS[side][i % PERIODS[side].len()];
         let rms = ((0..len).map(|i| value(0, i) * value(0, i)).sum::<f32>() / len as f32).sqrt();
-        let norm = Kernel::RmsNorm(RmsNorm { rows: 1, len: len as u32, eps: 0.0 });
+        let p = Norm { rows: 1, len: len as u32, eps: 0.0 };
+        let [x, weight] = operands.bindings;
+        let norm = |y| Call::RmsNorm { p, x, weight, y }.into();
         let right = |i| value(0, i) / rms * value(1, i);
-        known.check("the bf16 RMS norm", (norm, &operands.bindings), (dtype, len), &right).await?;
+        checker.check("the bf16 RMS norm", norm, (dtype, len), &right).await?;
     }
     for (matvec, name) in [(true, "matvec"), (false, "matmul")] {
-        operands.check(&mut known, &format!("the {dtype} {name}"), matvec, SIZE, DType::F32).await?;
+        operands.check(&mut checker, &format!("the {dtype} {name}"), matvec, SIZE, DType::F32).await?;
     }
     Ok(())
 }

@@ -50,7 +50,6 @@ impl Storage {
     }
 
     /// Submits a read of the first `bytes`, a multiple of four, ahead of all later work.
-    #[cfg(feature = "models")]
     pub fn begin_read(&self, bytes: u64) -> Result<crate::base::BoxFuture<'static, Result<Vec<u8>>>> {
         self.device.readback(Range { buffer: self.id(), offset: 0, bytes })
     }

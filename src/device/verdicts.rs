@@ -181,7 +181,7 @@ impl Verdicts {
         });
         // An equal history is shared, so that the launches that follow need only compare pointers.
         match [a, b].into_iter().find(|known| known[..] == ranges) {
-            Some(known) => Some(known.clone()),
+            Some(checker) => Some(checker.clone()),
             None if ranges.is_empty() => None,
             None => Some(ranges.into()),
         }

@@ -9,7 +9,6 @@ use super::scales::scaled_weights;
 use super::values::{Kind, PIECE_BYTES, cast, decode, file_type, is_float8, kind};
 use super::write::{Format, begin};
 use super::{Metadata, SLICE, Sink, TensorFile};
-use crate::base::decimal::Decimal;
 use crate::base::{DType, Error, Result};
 
 /// What a conversion did, and what it lost.
@@ -103,9 +102,7 @@ impl TensorFile {
             None => "keep its type".to_owned(),
         };
         let place = format!("{}: in tensor {:?}", self.name(), entry.name);
-        Error::Overflow {
-            message: format!("{place}, the value {:e} overflows {to}; {way_out}", Decimal(value)),
-        }
+        Error::Overflow { message: format!("{place}, the value {value:e} overflows {to}; {way_out}") }
     }
 
     /// Hands `put` each run of adjacent values, with the row-major index of its first.

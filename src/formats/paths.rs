@@ -7,7 +7,6 @@ use super::values::file_type;
 use super::write::{begin, save_to};
 use super::{Conversion, DiskFile, Inspection, Metadata, SLICE, Sink, TensorFile};
 use crate::base::options::options;
-use crate::base::poll::poll_once;
 use crate::base::{DType, Error, Result};
 use crate::device::Device;
 use crate::tensor::Tensor;
@@ -205,5 +204,5 @@ impl std::fmt::Debug for TensorWriter {
 
 /// Runs a future that waits for nothing but a [`DiskFile`].
 fn at_once<T>(future: impl Future<Output = T>) -> T {
-    poll_once(std::pin::pin!(future)).expect("reads from disk block")
+    futures_util::FutureExt::now_or_never(future).expect("reads from disk block")
 }

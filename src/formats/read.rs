@@ -8,7 +8,6 @@ use super::npy::{self, Order};
 use super::safetensors::Entry;
 use super::values::{Kind, cast, decode, file_type, kind, storage_type, type_name};
 use super::{File, Metadata, SLICE, read_start};
-use crate::base::decimal::Decimal;
 use crate::base::{DType, Error, Result};
 use crate::device::Device;
 use crate::tensor::Tensor;
@@ -156,12 +155,7 @@ pub(crate) fn cast_within_range(from: Dtype, bytes: &[u8], to: DType) -> Result<
     let lost = |&(old, new): &(f64, f64)| {
         if to.is_float() { old.is_finite() != new.is_finite() } else { old != new }
     };
-    match decode(from, bytes)
-        .into_iter()
-        .zip(decode(file_type(to), &result))
-        .find(lost)
-        .map(|(old, _)| Decimal(old))
-    {
+    match decode(from, bytes).into_iter().zip(decode(file_type(to), &result)).find(lost).map(|(old, _)| old) {
         None => Ok(result),
         Some(value) if to.is_float() => Err(format!("the value {value:e} overflows {to}")),
         Some(value) => Err(format!("integers load as u32, which cannot hold {value}; save it as floats")),

@@ -3,15 +3,13 @@
 //! The `safetensors` crate wants the whole file in memory and counts in `usize`, which stops at 4 GiB on
 //! the web, so only its list of types is used here.
 
-use std::cmp::Ordering;
-use std::collections::BinaryHeap;
+use std::cmp::{Ordering, Reverse};
 
 use safetensors::Dtype;
 use serde::Deserialize;
 use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
 
 use super::{File, Metadata, cut_off, placeholder, read_start};
-use crate::base::json::{self, Invalid};
 use crate::base::{Error, Result};
 
 /// The format's own limit.
@@ -33,7 +31,6 @@ pub(crate) struct Entry {
 pub(crate) type Declared<'a> = (&'a str, Dtype, &'a [usize]);
 
 /// Lists a file's tensors in the order of their data, having checked that they tile it exactly.
-#[cfg(any(test, feature = "models"))]
 pub(crate) async fn read_header(file: &dyn File) -> Result<Vec<Entry>> {
     let (mut entries, _) = read(file).await?;
     entries.sort_by_key(|entry| (entry.offset, entry.bytes));
@@ -58,10 +55,10 @@ pub(super) async fn read(file: &dyn File) -> Result<(Vec<Entry>, Metadata)> {
     }
     let mut json = vec![0; length as usize];
     file.read_at(8, &mut json).await?;
-    let Header { tensors, metadata } = json::parse(&json).map_err(|Invalid { cause, at, .. }| {
+    let Header { tensors, metadata } = serde_json::from_slice(&json).map_err(|cause| {
         // serde quotes an unknown type as it stands in the file.
-        let cause: String = cause.chars().map(|c| if c.is_control() { '\u{FFFD}' } else { c }).collect();
-        damaged(format!("invalid safetensors header: {cause} at byte {}", 8 + at))
+        let cause: String = cause.to_string().replace(char::is_control, "\u{FFFD}");
+        damaged(format!("invalid safetensors header: {cause}"))
     })?;
     Ok((place(tensors, 8 + length, file.size()).map_err(damaged)?, metadata))
 }
@@ -70,7 +67,8 @@ pub(super) async fn read(file: &dyn File) -> Result<(Vec<Entry>, Metadata)> {
 /// widest types come first in the data, which aligns every tensor for readers that map the file.
 pub(super) fn lay_out(tensors: &[Declared], metadata: &Metadata) -> Result<(Vec<u8>, Vec<u64>), String> {
     check_names(tensors.iter().map(|tensor| tensor.0))?;
-    let order = order_by(tensors.len(), &|i| (u64::MAX - tensors[i].1.bitsize() as u64, 0));
+    let mut order: Vec<usize> = (0..tensors.len()).collect();
+    order.sort_by_key(|&i| Reverse(tensors[i].1.bitsize()));
     let encoded = encode(tensors, order, metadata).ok_or("the tensors are too large for a file")?;
     if encoded.0.len() as u64 > 8 + MAX_HEADER_BYTES {
         return Err(format!(
@@ -93,10 +91,10 @@ fn encode(
     }
     let mut fields = Vec::new();
     if !metadata.is_empty() {
-        fields.push(format!(r#""{METADATA_KEY}":{}"#, json::to_string(metadata)));
+        fields.push(format!(r#""{METADATA_KEY}":{}"#, serde_json::to_string(metadata).ok()?));
     }
     for ((name, dtype, shape), (begin, end)) in tensors.iter().zip(&spans) {
-        let (name, shape) = (json::to_string(name), json::to_string(shape));
+        let (name, shape) = (serde_json::json!(name), serde_json::json!(shape));
         fields
             .push(format!(r#"{name}:{{"dtype":"{dtype}","shape":{shape},"data_offsets":[{begin},{end}]}}"#));
     }
@@ -175,7 +173,9 @@ fn place(tensors: Vec<(String, Info)>, data_start: u64, size: u64) -> Result<Vec
     };
     let entries: Vec<_> = tensors.into_iter().map(entry).collect::<Result<_, _>>()?;
     let (mut offset, mut last) = (data_start, "");
-    for i in order_by(entries.len(), &|i| (entries[i].offset, entries[i].bytes)) {
+    let mut order: Vec<usize> = (0..entries.len()).collect();
+    order.sort_by_key(|&i| (entries[i].offset, entries[i].bytes));
+    for i in order {
         let Entry { name, offset: begin, bytes, .. } = &entries[i];
         match begin.cmp(&offset) {
             Ordering::Equal => (offset, last) = (begin + bytes, name),
@@ -188,12 +188,6 @@ fn place(tensors: Vec<(String, Info)>, data_start: u64, size: u64) -> Result<Vec
         Some(extra) => Err(format!("there are trailing bytes after the last tensor ({extra})")),
         None => Err(cut_off(size, offset)),
     }
-}
-
-/// `0..len`, sorted stably by `key`. A heap takes a tenth of the code of the standard sort.
-fn order_by(len: usize, key: &dyn Fn(usize) -> (u64, u64)) -> Vec<usize> {
-    let heap: BinaryHeap<_> = (0..len).map(|i| (key(i), i)).collect();
-    heap.into_sorted_vec().iter().map(|&(_, i)| i).collect()
 }
 
 /// `None` on overflow, or if a type narrower than a byte does not fill its last one.

@@ -1,94 +1,40 @@
 //! Every kernel and its parameters: the whole language between ops and back ends.
 //!
-//! A kernel has one name here, in `shaders/` and in `backend/cpu/`. Its shader's header gives the shapes.
+//! A kernel has one name in `catalogue.rs`, in `shaders/` and in `backend/cpu/`.
 //! Kernels trust their parameters; the ops have checked them.
 
+mod catalogue;
 mod declare;
 mod draw;
 mod params;
-#[cfg(feature = "models")]
 mod work;
 
+pub(crate) use catalogue::{Call, Kernel};
 pub(crate) use declare::Params;
 pub(crate) use params::*;
-#[cfg(feature = "models")]
 pub(crate) use work::Work;
 
 use crate::base::DType;
 
-/// Each variant lists its inputs, then its outputs, in the order of [`Launch`]'s slots. `?` may be absent.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Kernel {
-    /// q, keys, values → y, stats?
-    Attention(Attention),
-    /// partial, stats → y
-    AttentionMerge(Attention),
-    /// squares → clock
-    BeginStep(Step),
-    /// x? → y
-    Ceiling(Ceiling),
-    /// x → y
-    Copy(Walk),
-    /// → y
-    Fill(FillOp, Fill),
-    /// x → y
-    Fold(Windows),
-    /// x, index, earlier? → y
-    Gather(Gather),
-    /// a?, b?, c? → y
-    Map(MapOp, Walk),
-    /// a, b, bias?, residual? → y
-    Matmul(Matmul),
-    /// a, b, bias?, residual?, norm? → y
-    Matvec(Matmul),
-    /// x → y
-    Paste(Paste),
-    /// values, indices → y
-    Pick(Pick),
-    /// x, center?, origins? → y, indices?
-    Reduce(ReduceOp, Reduce),
-    /// x, weight → y
-    RmsNorm(RmsNorm),
-    /// qkv, table, norms? → q, keys, values
-    Rope(Rope),
-    /// qkv, table, norms? → y, stats?, keys, values
-    RopeAttention(Attention),
-    /// x, index → y
-    ScatterAdd(Gather),
-    /// gradient, clock → weight, master?, first?, second?
-    Step(Step),
-    /// x → values, indices
-    TopK(TopK),
-    /// x → y
-    Unfold(Windows),
+/// The name of a kernel, and of each of its slots.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Signature {
+    pub name: &'static str,
+    pub inputs: &'static [&'static str],
+    pub outputs: &'static [&'static str],
 }
 
-impl Kernel {
-    /// Whether this build has no use for it. Asking first keeps its code out of the npm package's smaller build.
-    #[inline(always)]
-    pub fn is_left_out(&self) -> bool {
-        use Kernel::*;
-        let for_models =
-            matches!(self, Attention(_) | AttentionMerge(_) | Pick(_) | Rope(_) | RopeAttention(_) | TopK(_));
-        for_models && !cfg!(feature = "models")
+impl Signature {
+    /// Where a slot stands among the inputs and then the outputs of a [`Launch`].
+    pub fn place(&self, slot: &str) -> Option<usize> {
+        let find = |names: &[&str]| names.iter().position(|&name| name == slot);
+        find(self.inputs).or_else(|| Some(MAX_INPUTS + find(self.outputs)?))
     }
 }
 
 /// Names a back end's buffer. An id is reused only after its buffer is freed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct BufferId(u32);
-
-impl From<u32> for BufferId {
-    fn from(id: u32) -> Self {
-        Self(id)
-    }
-}
-
-impl From<BufferId> for u32 {
-    fn from(id: BufferId) -> Self {
-        id.0
-    }
-}
+pub(crate) struct BufferId(pub usize);
 
 /// A buffer, and the type to read it as.
 #[derive(Clone, Copy, Debug)]
@@ -97,29 +43,33 @@ pub(crate) struct Binding {
     pub dtype: DType,
 }
 
-pub(crate) const MAX_INPUTS: usize = 5;
+/// WebGPU promises eight storage buffers and the status takes one, so a launch binds at most seven slots in all.
+pub(crate) const MAX_INPUTS: usize = 7;
 pub(crate) const MAX_OUTPUTS: usize = 4;
+
+pub(crate) type Inputs<T> = [Option<T>; MAX_INPUTS];
+pub(crate) type Outputs<T> = [Option<T>; MAX_OUTPUTS];
 
 /// One run of a kernel. No output shares a buffer with another slot.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Launch {
     pub kernel: Kernel,
-    pub inputs: [Option<Binding>; MAX_INPUTS],
-    pub outputs: [Option<Binding>; MAX_OUTPUTS],
+    pub inputs: Inputs<Binding>,
+    pub outputs: Outputs<Binding>,
+}
+
+impl From<Call<Binding>> for Launch {
+    fn from(call: Call<Binding>) -> Self {
+        let (kernel, inputs, outputs) = call.split();
+        Self { kernel, inputs, outputs }
+    }
 }
 
 impl Launch {
-    pub fn new(
-        kernel: Kernel,
-        inputs: impl IntoIterator<Item = Option<Binding>>,
-        outputs: impl IntoIterator<Item = Option<Binding>>,
-    ) -> Self {
-        let (mut inputs, mut outputs) = (inputs.into_iter(), outputs.into_iter());
-        Self {
-            kernel,
-            inputs: std::array::from_fn(|_| inputs.next().flatten()),
-            outputs: std::array::from_fn(|_| outputs.next().flatten()),
-        }
+    /// What is bound to the slot of this name, if the kernel has one.
+    pub fn slot(&self, name: &str) -> Option<Binding> {
+        let place = self.kernel.signature().place(name)?;
+        *self.inputs.iter().chain(&self.outputs).nth(place)?
     }
 
     pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
@@ -138,10 +88,10 @@ pub(crate) const MAX_HEAD_DIM: usize = 256;
 pub(crate) const MAX_TOP_K: usize = 1024;
 pub(crate) const MAX_TOP_K_LEN: usize = 1 << 19;
 
-/// The words that `ceiling` reads for each result, the chains that it computes for each, and the results in a block.
-pub(crate) const CEILING_READS: usize = 32;
-pub(crate) const CEILING_CHAINS: usize = 24;
-pub(crate) const CEILING_BLOCK: usize = 512;
+/// The words that `peak` reads for each result, the chains that it computes for each, and the results in a block.
+pub(crate) const PEAK_READS: usize = 32;
+pub(crate) const PEAK_CHAINS: usize = 24;
+pub(crate) const PEAK_BLOCK: usize = 512;
 
 /// How many of the latest lookups with an index out of range a device can name.
 pub(crate) const LOGGED_LOOKUPS: u32 = 4096;

@@ -167,7 +167,7 @@ params! {
         eps: f32,
     }
 
-    struct RmsNorm {
+    struct Norm {
         rows: u32,
         len: u32,
         eps: f32,
@@ -216,8 +216,8 @@ params! {
         random: f32,
     }
 
-    struct Ceiling {
-        /// A multiple of [`CEILING_BLOCK`](super::CEILING_BLOCK).
+    struct Peak {
+        /// A multiple of [`PEAK_BLOCK`](super::PEAK_BLOCK).
         len: u32,
         /// A multiple of four.
         turns: u32,

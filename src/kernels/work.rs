@@ -14,13 +14,13 @@ impl Work {
     pub fn add(&mut self, launch: &Launch) {
         let (rows, values, operand) = match launch.kernel {
             Kernel::Matmul(p) | Kernel::Matvec(p) => {
-                (p.m, (u64::from(p.batch) * u64::from(p.n) * u64::from(p.k)) << p.gated, launch.inputs[1])
+                (p.m, (u64::from(p.batch) * u64::from(p.n) * u64::from(p.k)) << p.gated, launch.slot("b"))
             }
             Kernel::Attention(p) | Kernel::RopeAttention(p) => {
                 // The middle query's.
                 let keys = p.window.min(p.position + p.queries.div_ceil(2));
                 let values = 2 * u64::from(keys) * u64::from(p.kv_heads * p.head_dim);
-                (p.queries * p.heads / p.kv_heads, values, launch.outputs[2].or(launch.inputs[1]))
+                (p.queries * p.heads / p.kv_heads, values, launch.slot("keys"))
             }
             _ => return,
         };
@@ -36,29 +36,10 @@ impl Work {
 impl Kernel {
     /// Its name, with a product's M×K×N.
     pub fn label(&self) -> String {
-        let name = match self {
-            Self::Attention(_) => "attention",
-            Self::AttentionMerge(_) => "attention_merge",
-            Self::BeginStep(_) => "begin_step",
-            Self::Ceiling(_) => "ceiling",
-            Self::Copy(_) => "copy",
-            Self::Fill(..) => "fill",
-            Self::Fold(_) => "fold",
-            Self::Gather(_) => "gather",
-            Self::Map(..) => "map",
-            Self::Matmul(p) => return format!("matmul {}×{}×{}", p.m, p.k, p.n),
-            Self::Matvec(p) => return format!("matvec {}×{}×{}", p.m, p.k, p.n << p.gated),
-            Self::Paste(_) => "paste",
-            Self::Pick(_) => "pick",
-            Self::Reduce(..) => "reduce",
-            Self::RmsNorm(_) => "rms_norm",
-            Self::Rope(_) => "rope",
-            Self::RopeAttention(_) => "rope_attention",
-            Self::ScatterAdd(_) => "scatter_add",
-            Self::Step(_) => "step",
-            Self::TopK(_) => "top_k",
-            Self::Unfold(_) => "unfold",
-        };
-        name.to_owned()
+        let name = self.signature().name;
+        match self {
+            Self::Matmul(p) | Self::Matvec(p) => format!("{name} {}×{}×{}", p.m, p.k, p.n << p.gated),
+            _ => name.to_owned(),
+        }
     }
 }

@@ -1,7 +1,6 @@
 //! Activation functions and dropout.
 
 use super::map::map;
-use crate::base::decimal::Decimal;
 use crate::base::{DType, Error, Result};
 use crate::kernels::MapOp;
 use crate::tensor::{Rules, Tensor};
@@ -69,7 +68,6 @@ impl Tensor {
     }
 
     /// `swiglu` of the two halves of each row.
-    #[cfg(feature = "models")]
     pub(crate) fn swiglu_halves(&self) -> Result<Self> {
         let half = self.shape()[1] / 2;
         let [gate, up] = [0, half].map(|start| self.detach().narrow(1, start, half));
@@ -83,7 +81,7 @@ impl Tensor {
     pub fn dropout(&self, p: f64, seed: u64) -> Result<Self> {
         self.expect_float("dropout")?;
         if !(0.0..=1.0).contains(&p) {
-            return Err(Error::argument("dropout", "a probability from 0 to 1", Decimal(p)));
+            return Err(Error::argument("dropout", "a probability from 0 to 1", p));
         }
         let kept = self.home().with_dtype(DType::F32).uniform(self.shape(), 0.0, 1.0, seed)?.ge(p)?;
         self.where_(&kept, 0)?.mul(if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 })

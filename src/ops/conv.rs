@@ -2,7 +2,7 @@
 
 use crate::base::options::options;
 use crate::base::{DType, Error, Result};
-use crate::kernels::{Kernel, MAX_DEPTH, Windows};
+use crate::kernels::{Call, MAX_DEPTH, Windows};
 use crate::tensor::Tensor;
 
 options! {
@@ -132,12 +132,13 @@ impl Tensor {
             [size, kernel, stride, padding, dilation, [height, width]].map(|pair| pair.map(|n| n as u32));
         let (planes, fill) = ((batch * channels) as u32, self.dtype().encode(fill));
         let p = Windows { size, kernel, stride, padding, dilation, out, planes, fill };
-        y.compute(op, Kernel::Unfold(p), &[Some(&self.compact(op)?)], &[])?;
+        Self::launch(op, Call::Unfold { p, x: &self.compact(op)?, y: &y })?;
 
         let shape = self.shape().to_vec();
         Ok(y.with_rule(self, move |g| {
             let sums = Self::empty(op, g.home(), &shape, DType::F32)?;
-            sums.compute(op, Kernel::Fold(p), &[Some(&g.compact(op)?)], &[]).map(|()| sums)
+            Self::launch(op, Call::Fold { p, x: &g.compact(op)?, y: &sums })?;
+            Ok(sums)
         }))
     }
 }

@@ -1,9 +1,8 @@
 //! Tensors that are made on the device.
 
-use crate::base::decimal::Decimal;
 use crate::base::{DType, Error, Result};
 use crate::device::Device;
-use crate::kernels::{Fill, FillOp, Kernel};
+use crate::kernels::{Call, Fill, FillOp};
 use crate::tensor::Tensor;
 
 /// Tensors made on the device, in this handle's [`dtype`](Device::dtype). A seed gives the same random numbers
@@ -33,7 +32,7 @@ impl Device {
     /// tenths, may be off by up to a tenth of the step.
     pub fn arange(&self, start: f64, end: f64, step: f64) -> Result<Tensor> {
         let count = ((end - start) / step).ceil();
-        let got = || format!("{} to {} by {}", Decimal(start), Decimal(end), Decimal(step));
+        let got = || format!("{start} to {end} by {step}");
         if !(count >= 0.0 && count.is_finite() && step.is_finite()) {
             return Err(Error::argument(
                 "arange",
@@ -61,7 +60,7 @@ impl Device {
             return Err(Error::argument(
                 "uniform",
                 "finite bounds with low < high",
-                format!("{} and {}", Decimal(low), Decimal(high)),
+                format!("{low} and {high}"),
             ));
         }
         let p = Fill {
@@ -74,7 +73,7 @@ impl Device {
     /// Normal random numbers.
     pub fn normal(&self, shape: &[usize], mean: f64, std: f64, seed: u64) -> Result<Tensor> {
         if !(std >= 0.0 && fits_f32(std) && fits_f32(mean)) {
-            let got = format!("{} and {}", Decimal(mean), Decimal(std));
+            let got = format!("{mean} and {std}");
             return Err(Error::argument("normal", "a finite mean, and a finite deviation from 0 on", got));
         }
         self.fill("normal", shape, FillOp::Normal, self.seeded("normal", mean, std, seed)?)
@@ -88,7 +87,9 @@ impl Device {
 
     fn fill(&self, op: &'static str, shape: &[usize], function: FillOp, p: Fill) -> Result<Tensor> {
         let y = Tensor::empty(op, self, shape, self.dtype())?;
-        y.compute(op, Kernel::Fill(function, Fill { len: y.numel() as u32, ..p }), &[], &[]).map(|()| y)
+        let p = Fill { len: y.numel() as u32, ..p };
+        Tensor::launch(op, Call::Fill { op: function, p, y: &y })?;
+        Ok(y)
     }
 }
 
@@ -116,11 +117,7 @@ fn fits_f32(value: f64) -> bool {
 
 fn whole(op: &'static str, value: f64) -> Result<u32> {
     let fits = f64::from(value as u32) == value;
-    if fits {
-        Ok(value as u32)
-    } else {
-        Err(Error::argument(op, "a whole number that fits u32", Decimal(value)))
-    }
+    if fits { Ok(value as u32) } else { Err(Error::argument(op, "a whole number that fits u32", value)) }
 }
 
 /// The largest value of `dtype` that is below `limit`.

@@ -2,7 +2,7 @@
 
 use crate::base::{DType, Result};
 use crate::device::{Device, Lifetime};
-use crate::kernels::{Attention, Kernel};
+use crate::kernels::{Attention, Call};
 use crate::tensor::Tensor;
 
 /// How one layer attends, whether over a cache or over a whole text.
@@ -93,14 +93,17 @@ impl LayerCache {
             }
         };
 
-        let (given, keys, values) = ([Some(qkv), Some(table), norms], Some(&self.keys), Some(&self.values));
+        let Self { keys, values, .. } = &*self;
         let attend = |y: &Tensor, stats: Option<&Tensor>| {
             if tokens == 1 {
-                return y.compute(OP, Kernel::RopeAttention(p), &given, &[stats, keys, values]);
+                return Tensor::launch(
+                    OP,
+                    Call::RopeAttention { p, qkv, table, norms, y, stats, keys, values },
+                );
             }
             let q = result()?;
-            q.compute(OP, Kernel::Rope(p.rope()), &given, &[keys, values])?;
-            y.compute(OP, Kernel::Attention(p), &[Some(&q), keys, values], &[stats])
+            Tensor::launch(OP, Call::Rope { p: p.rope(), qkv, table, norms, q: &q, keys, values })?;
+            Tensor::launch(OP, Call::Attention { p, q: &q, keys, values, y, stats })
         };
         let y = result()?;
         if splits == 1 {
@@ -111,6 +114,7 @@ impl LayerCache {
         let partial = Tensor::empty(OP, device, &[room, tokens, heads, head_dim], DType::F32)?;
         let stats = Tensor::empty(OP, device, &[room, tokens, heads, 2], DType::F32)?;
         attend(&partial, Some(&stats))?;
-        y.compute(OP, Kernel::AttentionMerge(p), &[Some(&partial), Some(&stats)], &[]).map(|()| y)
+        Tensor::launch(OP, Call::AttentionMerge { p, partial: &partial, stats: &stats, y: &y })?;
+        Ok(y)
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::base::layout::{around, resolve_axis};
 use crate::base::{DType, Result};
-use crate::kernels::{Gather, Kernel};
+use crate::kernels::{Call, Gather};
 use crate::tensor::Tensor;
 
 /// How many indices one pass of `scatter_add` compares with each other.
@@ -45,7 +45,6 @@ impl Tensor {
     }
 
     /// `embedding` in a frozen table that is split into blocks of rows, rounded to `dtype`.
-    #[cfg(feature = "models")]
     pub(crate) fn embedding_in(blocks: &[Self], ids: &Self, dtype: DType) -> Result<Self> {
         let (total, width) = (blocks.iter().map(|block| block.shape()[0] as u32).sum(), blocks[0].shape()[1]);
         let (count, inner) = (ids.numel() as u32, width as u32);
@@ -54,7 +53,10 @@ impl Tensor {
         for block in blocks {
             (p.first, p.rows) = (p.first + p.rows, block.shape()[0] as u32);
             let y = Self::empty("embedding", block.home(), &[ids.numel(), width], dtype)?;
-            y.compute("embedding", Kernel::Gather(p), &[Some(block), Some(&ids), found.as_ref()], &[])?;
+            Self::launch(
+                "embedding",
+                Call::Gather { p, x: block, index: &ids, earlier: found.as_ref(), y: &y },
+            )?;
             found = Some(y);
         }
         Ok(found.expect("a table has a block"))
@@ -87,12 +89,12 @@ impl Tensor {
             ..Gather::default()
         };
         let (indices, source) = (indices.compact(op)?, self.shape().to_vec());
-        y.compute(op, Kernel::Gather(p), &[Some(&self.compact(op)?), Some(&indices)], &[])?;
+        Self::launch(op, Call::Gather { p, x: &self.compact(op)?, index: &indices, earlier: None, y: &y })?;
         Ok(y.with_rule(self, move |g| {
             let (sums, g) = (g.home().with_dtype(DType::F32).zeros(&source)?, g.compact(op)?);
             for first in (0..count).step_by(SCATTER_PASS as usize) {
                 let pass = Gather { first, rows: SCATTER_PASS.min(count - first), ..p };
-                sums.compute(op, Kernel::ScatterAdd(pass), &[Some(&g), Some(&indices)], &[])?;
+                Self::launch(op, Call::ScatterAdd { p: pass, x: &g, index: &indices, y: &sums })?;
             }
             Ok(sums)
         }))

@@ -2,7 +2,7 @@
 
 use crate::base::layout::broadcast;
 use crate::base::{DType, Error, Result};
-use crate::kernels::{Kernel, MapOp, Walk};
+use crate::kernels::{Call, MapOp, Walk};
 use crate::tensor::{Rules, Tensor};
 
 /// An op's other side: a tensor, which broadcasts, or a plain number, which never promotes.
@@ -104,7 +104,9 @@ pub(super) fn map(
             Operand::Tensor(_) => 0,
         };
     }
-    y.compute(op, Kernel::Map(function, walk), &inputs, &[]).map(|()| y)
+    let [a, b, c] = inputs;
+    Tensor::launch(op, Call::Map { op: function, p: walk, a, b, c, y: &y })?;
+    Ok(y)
 }
 
 /// The rule of an op that passes its gradient on as it is.

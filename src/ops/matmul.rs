@@ -3,7 +3,7 @@
 use super::map::unchanged;
 use crate::base::layout::broadcast;
 use crate::base::{DType, Error, Result};
-use crate::kernels::{Kernel, MAX_DEPTH, Matmul};
+use crate::kernels::{Call, MAX_DEPTH, Matmul};
 use crate::tensor::{Rules, Tensor};
 
 /// What a product does besides multiplying, in this order. Each tensor is contiguous.
@@ -144,9 +144,13 @@ pub(super) fn product(
         let [batch, m, n, k, y_stride] = [batch, m, columns(block), k, width].map(|len| len as u32);
         let gated = fusion.gated.into();
         let p = Matmul { a: a_strides, b: b_strides, batch, m, n, k, y_offset, y_stride, gated, eps };
-        let kernel =
-            if m as usize <= device.tuning().matvec_rows { Kernel::Matvec(p) } else { Kernel::Matmul(p) };
-        y.compute(op, kernel, &[Some(&a), Some(&b), fusion.bias, fusion.residual, norm], &[])?;
+        let Fusion { bias, residual, .. } = fusion;
+        let call = if m as usize <= device.tuning().matvec_rows {
+            Call::Matvec { p, a: &a, b: &b, bias, residual, norm, y: &y }
+        } else {
+            Call::Matmul { p, a: &a, b: &b, bias, residual, y: &y }
+        };
+        Tensor::launch(op, call)?;
         y_offset += n;
     }
     Ok(y)

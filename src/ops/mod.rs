@@ -17,22 +17,15 @@ mod rope;
 mod softmax;
 mod view;
 
-#[cfg(feature = "models")]
 mod decode;
-#[cfg(feature = "models")]
 mod pick;
-#[cfg(feature = "models")]
 mod project;
 
 pub use activation::Gelu;
 pub use attention::AttentionOptions;
 pub use conv::{Conv2dOptions, Pool2dOptions};
-#[cfg(feature = "models")]
 pub(crate) use decode::{Heads, LayerCache};
 pub use map::Operand;
-#[cfg(feature = "models")]
 pub(crate) use matmul::Fusion;
-#[cfg(feature = "models")]
 pub(crate) use pick::{Picked, TokenReading};
-#[cfg(feature = "models")]
 pub(crate) use rope::{rope_frequencies, rope_table};

@@ -2,7 +2,7 @@
 
 use super::reduce::Reduction;
 use crate::base::{BoxFuture, DType, Result};
-use crate::kernels::{Kernel, MAX_TOP_K, MAX_TOP_K_LEN, Pick, ReduceOp, TopK};
+use crate::kernels::{Call, MAX_TOP_K, MAX_TOP_K_LEN, Pick, ReduceOp, TopK};
 use crate::tensor::Tensor;
 
 const OP: &str = "pick";
@@ -46,7 +46,8 @@ impl Tensor {
         }
         let [values, indices] = self.top_k(p.k as usize)?;
         let y = Self::empty(OP, self.home(), &[3], DType::U32)?;
-        y.compute(OP, Kernel::Pick(p), &[Some(&values), Some(&indices)], &[]).map(|()| Picked(y))
+        Self::launch(OP, Call::Pick { p, values: &values, indices: &indices, y: &y })?;
+        Ok(Picked(y))
     }
 
     /// The `k` largest of these contiguous values and their indices, largest first. NaN counts as largest, and of
@@ -59,6 +60,7 @@ impl Tensor {
         let [values, indices] =
             [DType::F32, DType::U32].map(|dtype| Self::empty(OP, self.home(), &[k], dtype));
         let (values, indices, p) = (values?, indices?, TopK { len: self.numel() as u32, k: k as u32 });
-        values.compute(OP, Kernel::TopK(p), &[Some(self)], &[Some(&indices)]).map(|()| [values, indices])
+        Self::launch(OP, Call::TopK { p, x: self, values: &values, indices: &indices })?;
+        Ok([values, indices])
     }
 }

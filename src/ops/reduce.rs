@@ -2,7 +2,7 @@
 
 use crate::base::layout::{Layout, around, resolve_axis};
 use crate::base::{DType, Result};
-use crate::kernels::{Kernel, Reduce, ReduceOp};
+use crate::kernels::{Call, Reduce, ReduceOp};
 use crate::tensor::Tensor;
 
 /// How many neighbouring parts of a long row interleave their loads: a GPU's worth of lanes.
@@ -65,8 +65,16 @@ impl Reduction<'_> {
                     [outer, len, inner, span, parts, lanes].map(|n| n as u32);
                 Reduce { outer, len, inner, span, parts, lanes, scale }
             };
-            let inputs = [Some(&values), self.center.take(), origins.as_ref()];
-            y.compute(op, Kernel::Reduce(self.function, p), &inputs, &[indices.as_ref()])?;
+            let call = Call::Reduce {
+                op: self.function,
+                p,
+                x: &values,
+                center: self.center.take(),
+                origins: origins.as_ref(),
+                y: &y,
+                indices: indices.as_ref(),
+            };
+            Tensor::launch(op, call)?;
             if parts == 1 {
                 let shaped = |tensor: Tensor| tensor.view(Layout::contiguous(&shape));
                 return Ok((shaped(y), indices.map(shaped)));

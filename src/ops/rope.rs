@@ -1,6 +1,5 @@
 //! Rotary positions, with gradients. Decoding has its own fused form.
 
-use crate::base::decimal::Decimal;
 use crate::base::layout::broadcast;
 use crate::base::{DType, Error, Result};
 use crate::device::Device;
@@ -53,7 +52,7 @@ impl Device {
     /// The cosines and sines for [`Tensor::rope`], each f32 `[positions, head_dim / 2]`, with base `theta`.
     pub fn rope_tables(&self, positions: &[u32], head_dim: usize, theta: f64) -> Result<(Tensor, Tensor)> {
         if head_dim % 2 == 1 || !(theta > 0.0 && theta.is_finite()) {
-            let got = format!("{head_dim} and {}", Decimal(theta));
+            let got = format!("{head_dim} and {theta}");
             return Err(Error::argument("rope_tables", "an even head size and a positive base", got));
         }
         let both = Tensor::empty("rope_tables", self, &[positions.len(), head_dim], DType::F32)?;

@@ -4,7 +4,7 @@ use super::map::map;
 use super::reduce::Reduction;
 use crate::base::layout::resolve_axis;
 use crate::base::{DType, Result};
-use crate::kernels::{Gather, Kernel, MapOp, ReduceOp};
+use crate::kernels::{Call, Gather, MapOp, ReduceOp};
 use crate::tensor::Tensor;
 
 /// A tensor with the maximum along an axis and Σ exp(x − maximum), both in f32.
@@ -86,7 +86,7 @@ impl Tensor {
             let minus_ones = slopes.device().full(&[examples], -1.0)?;
             let (outer, total) = (examples as u32, classes as u32);
             let p = Gather { outer, count: 1, inner: 1, index_outer: 1, rows: 1, total, ..Gather::default() };
-            slopes.compute(OP, Kernel::ScatterAdd(p), &[Some(&minus_ones), Some(&labels)], &[])?;
+            Self::launch(OP, Call::ScatterAdd { p, x: &minus_ones, index: &labels, y: &slopes })?;
             slopes.mul(g)
         };
         y.with_rule(self, rule).squeeze(1)

@@ -3,7 +3,7 @@
 use super::map::unchanged;
 use crate::base::layout::{Layout, around, broadcast, checked_len, resolve_axis};
 use crate::base::{DType, Error, Result};
-use crate::kernels::{Kernel, Paste};
+use crate::kernels::{Call, Paste};
 use crate::tensor::{Rules, Tensor};
 
 /// Casts and shapes. A view shares its tensor's buffer and costs no work.
@@ -163,6 +163,7 @@ impl Tensor {
         let [rows, stride, inner] = around(self.shape(), axis);
         let [rows, len, start, stride] =
             [rows, part.shape()[axis] * inner, start * inner, stride * inner].map(|n| n as u32);
-        self.compute(op, Kernel::Paste(Paste { rows, len, start, stride }), &[Some(&part.compact(op)?)], &[])
+        let p = Paste { rows, len, start, stride };
+        Self::launch(op, Call::Paste { p, x: &part.compact(op)?, y: self })
     }
 }

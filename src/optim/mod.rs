@@ -8,9 +8,8 @@ pub use options::{AdamWOptions, Rounding, SgdOptions};
 pub use schedule::Schedule;
 use watch::Watch;
 
-use crate::base::decimal::Decimal;
 use crate::base::{DType, Error, Result};
-use crate::kernels::{Kernel, STEP_CLOCK, Step};
+use crate::kernels::{Call, STEP_CLOCK, Step};
 use crate::tensor::{Gradients, Tensor};
 
 /// The layout of [`Optimizer::state`]. Its u32 tensor `optimizer` holds this and the steps; since version 2, the
@@ -84,7 +83,7 @@ impl Optimizer {
             return Err(Error::argument(
                 "optimizer",
                 "betas from 0 up to but without 1",
-                format!("{:?}", betas.map(Decimal)),
+                format!("{betas:?}"),
             ));
         }
         let [rate1, rate2] = betas.map(|beta| (1.0 - beta) as f32);
@@ -139,13 +138,16 @@ impl Optimizer {
         let squares: Vec<_> =
             gradients.iter().map(|g| g.sum_of_squares()?.unsqueeze(0)).collect::<Result<_>>()?;
         let mut p = Step { learning_rate: self.learning_rate() as f32, ..self.settings };
-        self.clock.compute(OP, Kernel::BeginStep(p), &[Some(&Tensor::join(&squares, 0)?.sum(None)?)], &[])?;
+        let squares = Tensor::join(&squares, 0)?.sum(None)?;
+        let clock = &self.clock;
+        Tensor::launch(OP, Call::BeginStep { p, squares: &squares, clock })?;
         // Every parameter of every step draws its own random stream.
         p.stream = self.steps.wrapping_mul(self.parameters.len() as u32);
         for (Parameter { weight, state }, gradient) in self.parameters.iter().zip(gradients) {
-            (p.len, p.stream) = (weight.numel() as u32, p.stream.wrapping_add(1));
-            let state = state.each_ref().map(Option::as_ref);
-            weight.compute(OP, Kernel::Step(p), &[Some(gradient), Some(&self.clock)], &state)?;
+            p.len = weight.numel() as u32;
+            p.stream = p.stream.wrapping_add(1);
+            let [master, first, second] = state.each_ref().map(Option::as_ref);
+            Tensor::launch(OP, Call::Step { p, gradient, clock, weight, master, first, second })?;
             weight.mark_changed();
         }
         self.steps = self.steps.saturating_add(1);
@@ -288,6 +290,6 @@ fn amount(what: &str, value: f64) -> Result<f32> {
     if fits {
         Ok(value as f32)
     } else {
-        Err(Error::argument("optimizer", format!("a finite {what} from 0 on"), Decimal(value)))
+        Err(Error::argument("optimizer", format!("a finite {what} from 0 on"), value))
     }
 }

@@ -2,7 +2,8 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use crate::base::poll::poll_once;
+use futures_util::FutureExt;
+
 use crate::base::{BoxFuture, Result};
 use crate::kernels::MAX_SKIPS_IN_A_ROW;
 use crate::tensor::Tensor;
@@ -42,7 +43,7 @@ impl Watch {
     }
 
     fn collect(&mut self) -> Result<()> {
-        let Some(outcome) = self.look().as_mut().and_then(|look| poll_once(look.as_mut())) else {
+        let Some(outcome) = self.look().as_mut().and_then(FutureExt::now_or_never) else {
             return Ok(());
         };
         *self.look() = None;

@@ -182,7 +182,6 @@ impl Gradients {
     }
 
     /// The gradients of the sum of two losses.
-    #[cfg(feature = "models")]
     pub(crate) fn add(mut self, other: Self) -> Result<Self> {
         for reached in other.0 {
             match place(&self.0, &reached.node) {

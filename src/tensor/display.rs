@@ -2,9 +2,9 @@
 
 use std::fmt::{self, Write};
 
+use futures_util::FutureExt;
+
 use super::Tensor;
-use crate::base::decimal::{self, Decimal};
-use crate::base::poll::poll_once;
 use crate::base::{DType, Result};
 
 /// A tensor with more values than this shows only `EDGE` at each end of an axis.
@@ -44,12 +44,12 @@ fn cell(dtype: DType, bits: u32) -> String {
         return bits.to_string();
     }
     if !value.is_finite() || value == 0.0 {
-        return format!("{:?}", Decimal(value.into()));
+        return format!("{value:?}");
     }
     // Every digit before the point is shown, so that 262144 does not print as 262000.
     let fewest = if (1.0..1e9).contains(&value.abs()) { value.abs().log10() as i32 } else { 0 };
     let short = shorten(value, dtype, fewest, f64::round_ties_even) as f32;
-    format!("{:?}", Decimal(shorten(short, DType::F32, 0, f64::round)))
+    format!("{:?}", shorten(short, DType::F32, 0, f64::round))
 }
 
 /// `value` with as few digits after its first as `dtype` needs to tell it from others, but at least `fewest`.
@@ -58,7 +58,7 @@ fn shorten(value: f32, dtype: DType, fewest: i32, round: fn(f64) -> f64) -> f64 
         let place = value.abs().log10().floor() as i32 - digits;
         let (value, unit) = (f64::from(value), 10_f64.powi(place.abs()));
         let count = round(if place < 0 { value * unit } else { value / unit });
-        decimal::parse(&format!("{}e{place}", count as i64))
+        format!("{count}e{place}").parse().ok()
     };
     let same = |short: &f64| dtype.encode(*short as f32) == dtype.encode(value);
     (fewest..10).filter_map(rounded).find(same).unwrap_or(value.into())
@@ -92,7 +92,7 @@ impl fmt::Display for Tensor {
         let mut text = std::pin::pin!(self.format());
         loop {
             // Natively a readback waits inside its first poll, so this does not spin.
-            match poll_once(text.as_mut()) {
+            match text.as_mut().now_or_never() {
                 Some(Ok(text)) => return f.write_str(&text),
                 Some(Err(error)) => return write!(f, "{self:?} <{error}>"),
                 None if cfg!(target_arch = "wasm32") => return write!(f, "{self:?}"),

@@ -14,7 +14,7 @@ pub use transfer::Bits;
 use crate::base::layout::{Layout, checked_len};
 use crate::base::{DType, Error, Result};
 use crate::device::{Device, Lifetime, Storage};
-use crate::kernels::{Binding, Kernel, Launch};
+use crate::kernels::{Binding, Call, Launch};
 
 /// An array of up to eight axes on a [`Device`]. Clones and views are cheap, and share their buffer.
 ///
@@ -131,27 +131,22 @@ impl Tensor {
         Error::shape(op, expected, format_args!("{:?}", self.shape()))
     }
 
-    /// Queues `kernel`, whose first output is this tensor. An empty output needs no work.
-    pub(crate) fn compute(
-        &self,
-        op: &'static str,
-        kernel: Kernel,
-        inputs: &[Option<&Self>],
-        more_outputs: &[Option<&Self>],
-    ) -> Result<()> {
-        if inputs.iter().chain(more_outputs).flatten().any(|tensor| !tensor.home().is(self.home())) {
+    /// Queues a kernel. If all its outputs are empty there is nothing to do.
+    pub(crate) fn launch(op: &'static str, call: Call<&Self>) -> Result<()> {
+        let (kernel, inputs, outputs) = call.split();
+        let device = outputs.iter().flatten().next().expect("a kernel has an output").home();
+        if inputs.iter().chain(&outputs).flatten().any(|tensor| !tensor.home().is(device)) {
             return Err(Error::argument(op, "tensors on one device", "tensors on two"));
         }
         for input in inputs.iter().flatten() {
             input.check_unchanged()?;
         }
-        if self.numel() == 0 {
+        if outputs.iter().flatten().all(|output| output.numel() == 0) {
             return Ok(());
         }
-        let bind = |slot: &Option<&Self>| {
+        let bind = |slot: Option<&Self>| {
             slot.map(|tensor| Binding { buffer: tensor.0.storage.id(), dtype: tensor.dtype() })
         };
-        let outputs = std::iter::once(bind(&Some(self))).chain(more_outputs.iter().map(bind));
-        self.home().run(Launch::new(kernel, inputs.iter().map(bind), outputs))
+        device.run(Launch { kernel, inputs: inputs.map(bind), outputs: outputs.map(bind) })
     }
 }

@@ -4,7 +4,7 @@ use super::Tensor;
 use crate::base::layout::checked_len;
 use crate::base::{DType, Error, Result};
 use crate::device::Device;
-use crate::kernels::{Kernel, Walk};
+use crate::kernels::{Call, Walk};
 
 /// The integer that holds a stored value: `u16` for bf16 and f16, `u32` for f32 and u32.
 pub trait Bits: sealed::Sealed {}
@@ -91,7 +91,6 @@ impl Tensor {
     }
 
     /// As `to_bytes` for a contiguous tensor of whole words, but submitted at once, ahead of all later work.
-    #[cfg(feature = "models")]
     pub(crate) fn begin_read(&self) -> Result<crate::base::BoxFuture<'static, Result<Vec<u8>>>> {
         self.0.storage.begin_read((self.numel() * self.dtype().size()) as u64)
     }
@@ -120,7 +119,7 @@ impl Tensor {
     /// Overwrites this contiguous tensor with `source`, which has its shape and another buffer.
     pub(crate) fn assign(&self, op: &'static str, source: &Self) -> Result<()> {
         let walk = Walk::new(source.shape(), [Some(source.layout()), None, None]);
-        self.compute(op, Kernel::Copy(walk), &[Some(source)], &[])
+        Self::launch(op, Call::Copy { p: walk, x: source, y: self })
     }
 
     /// This tensor if it is contiguous, otherwise such a copy; either way outside the graph.

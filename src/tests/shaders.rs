@@ -12,8 +12,10 @@ fn launches(dtype: DType, wide: bool) -> Vec<Launch> {
     let (n, float, f32, u32) = (if wide { 64 } else { 6 }, Some(dtype), Some(DType::F32), Some(DType::U32));
     let mut all = Vec::new();
     let mut add = |kernel, inputs: &[Option<DType>], outputs: &[Option<DType>]| {
-        let bind = |dtype: &Option<DType>| dtype.map(|dtype| Binding { buffer: 0.into(), dtype });
-        all.push(Launch::new(kernel, inputs.iter().map(bind), outputs.iter().map(bind)));
+        let bind = |dtype: &Option<DType>| dtype.map(|dtype| Binding { buffer: BufferId(0), dtype });
+        let inputs = std::array::from_fn(|i| inputs.get(i).and_then(bind));
+        let outputs = std::array::from_fn(|i| outputs.get(i).and_then(bind));
+        all.push(Launch { kernel, inputs, outputs });
     };
     // Optional operands are bound in one of the two rounds.
     let maybe = |dtype: Option<DType>| dtype.filter(|_| wide);
@@ -27,7 +29,9 @@ fn launches(dtype: DType, wide: bool) -> Vec<Launch> {
     add(Kernel::Paste(Paste::default()), &[float], &[float]);
     let gather = Gather { inner: n, ..Gather::default() };
     add(Kernel::Gather(gather), &[float, u32, maybe(f32)], &[f32]);
-    add(Kernel::RmsNorm(RmsNorm { rows: 1, len: n, eps: 0.0 }), &[float, float], &[float]);
+    let norm = Norm { rows: 1, len: n, eps: 0.0 };
+    add(Kernel::RmsNorm(norm), &[float, float], &[float]);
+    add(Kernel::LayerNorm(norm), &[float, maybe(float), maybe(f32)], &[float]);
     add(Kernel::Rope(Rope::default()), &[float, f32, maybe(float)], &[float; 3]);
     add(
         Kernel::Step(Step { stochastic: wide.into(), ..Step::default() }),
@@ -72,7 +76,7 @@ fn launches(dtype: DType, wide: bool) -> Vec<Launch> {
     add(Kernel::BeginStep(Step::default()), &[f32], &[f32]);
     add(Kernel::Fold(Windows::default()), &[f32], &[f32]);
     add(Kernel::ScatterAdd(gather), &[f32, u32], &[f32]);
-    add(Kernel::Ceiling(Ceiling::default()), &[maybe(u32)], &[if wide { u32 } else { f32 }]);
+    add(Kernel::Peak(Peak::default()), &[maybe(u32)], &[if wide { u32 } else { f32 }]);
     add(Kernel::Pick(Pick::default()), &[f32, u32], &[u32]);
     add(Kernel::TopK(TopK::default()), &[f32], &[f32, u32]);
 
@@ -125,8 +129,10 @@ fn every_variant_translates_to_metal() {
     let optional = Capabilities::SUBGROUP | Capabilities::COOPERATIVE_MATRIX | Capabilities::SHADER_FLOAT16;
     let mut for_browser = Vec::new();
     for shader in catalogue() {
-        let (name, source) =
-            (format!("{} {:?} {:?}", shader.file, shader.constants, shader.inputs), shader.source(false));
+        let (name, source) = (
+            format!("{} {:?} {:?}", shader.file, shader.constants, shader.slots),
+            shader.source(false).unwrap(),
+        );
         let module = naga::front::wgsl::parse_str(&source)
             .unwrap_or_else(|e| panic!("{name}: {}", e.emit_to_string(&source)));
         let info =
@@ -146,7 +152,7 @@ fn every_variant_translates_to_metal() {
             "{name}"
         );
         if !cooperative {
-            for_browser.push(serde_json::json!({ "name": name, "source": shader.source(true) }));
+            for_browser.push(serde_json::json!({ "name": name, "source": shader.source(true).unwrap() }));
         }
     }
     let target = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("target");

@@ -111,17 +111,17 @@ fn matrix_units_do_the_work_where_f16_is_exact() {
 #[test]
 fn the_ceilings_do_the_work_that_they_count() {
     use crate::bench::ceiling;
-    use crate::kernels::{CEILING_BLOCK, CEILING_CHAINS, CEILING_READS};
-    let len = 17 * CEILING_BLOCK;
+    use crate::kernels::{PEAK_BLOCK, PEAK_CHAINS, PEAK_READS};
+    let len = 17 * PEAK_BLOCK;
     for device in variants("software") {
-        let words: Vec<_> = (0..(len * CEILING_READS) as u32).map(|i| random_bits([1, 0], 0, i)[0]).collect();
+        let words: Vec<_> = (0..(len * PEAK_READS) as u32).map(|i| random_bits([1, 0], 0, i)[0]).collect();
         let x = device.indices(&words, &[words.len()]).unwrap();
-        let read: Vec<u32> = block_on(ceiling(&device, Some(&x), len, 0).unwrap().to_bits()).unwrap();
+        let read: Vec<u32> = block_on(peak(&device, Some(&x), len, 0).unwrap().to_bits()).unwrap();
         assert_eq!(read.iter().fold(0, |a, b| a ^ b), words.iter().fold(0, |a, b| a ^ b), "{device:?}");
 
         // v ← v / 2 + 1 halves the distance to two.
         let chain = |start: usize| 2.0 + (start as f64 - 2.0) / 256.0;
-        let expected: Vec<f64> = (0..len).map(|i| (i..i + CEILING_CHAINS).map(chain).sum()).collect();
-        assert_close(&ceiling(&device, None, len, 8).unwrap(), &expected, 0.0, "eight turns");
+        let expected: Vec<f64> = (0..len).map(|i| (i..i + PEAK_CHAINS).map(chain).sum()).collect();
+        assert_close(&peak(&device, None, len, 8).unwrap(), &expected, 0.0, "eight turns");
     }
 }

@@ -16,12 +16,13 @@ mod tensors;
 
 use std::cell::Cell;
 
+use futures_util::FutureExt;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_path_to_error::Segment;
 use wasm_bindgen::prelude::*;
 use web_sys::js_sys::{self, Function, Promise, Reflect};
 
-use crate::base::json::{self, Invalid, to_string as to_json};
-use crate::base::poll::poll_once;
 use crate::{Error, Result};
 
 thread_local! {
@@ -59,24 +60,32 @@ pub fn on_panic(report: Function) {
 
 /// Starts `work` now and not in a microtask, so that it sees the device as it is at the call.
 fn promise<T: Into<JsValue>>(work: impl Future<Output = Result<T>> + 'static) -> Promise {
-    fn start(mut work: crate::base::BoxFuture<'static, Result<JsValue>>) -> Promise {
-        match poll_once(work.as_mut()) {
-            Some(Ok(value)) => Promise::resolve(&value),
-            Some(Err(error)) => Promise::reject(&error.into()),
-            None => wasm_bindgen_futures::future_to_promise(async { Ok(work.await?) }),
-        }
-    }
     let mut work = Box::pin(work);
-    start(Box::pin(std::future::poll_fn(move |context| work.as_mut().poll(context).map_ok(T::into))))
+    match work.as_mut().now_or_never() {
+        Some(Ok(value)) => Promise::resolve(&value.into()),
+        Some(Err(error)) => Promise::reject(&error.into()),
+        None => wasm_bindgen_futures::future_to_promise(async { Ok(work.await?.into()) }),
+    }
+}
+
+fn to_json(value: &(impl Serialize + ?Sized)) -> String {
+    serde_json::to_string(value).expect("every key is a string")
 }
 
 /// Parses an option struct or an enum, and names the option that is wrong.
 fn from_json<T: DeserializeOwned>(op: &'static str, json: &str) -> Result<T> {
-    fn refuse(op: &'static str, Invalid { cause, key, .. }: Invalid) -> Error {
-        let names_a_key = ["unknown field", "missing field"].iter().any(|start| cause.starts_with(start));
-        let expected =
-            if names_a_key || key.is_empty() { "valid options".into() } else { format!("a valid `{key}`") };
-        Error::argument(op, expected, cause)
+    // Read from a value, an error names no place in a text that the user never saw.
+    let value: serde_json::Value =
+        serde_json::from_str(json).map_err(|cause| Error::argument(op, "valid options", cause))?;
+    serde_path_to_error::deserialize(value).map_err(|error| refuse(op, &error))
+}
+
+fn refuse(op: &'static str, error: &serde_path_to_error::Error<serde_json::Error>) -> Error {
+    let cause = error.inner().to_string();
+    let names_a_key = cause.starts_with("unknown field") || cause.starts_with("missing field");
+    let key = error.path().iter().rev().find(|part| matches!(part, Segment::Map { .. }));
+    match key {
+        Some(key) if !names_a_key => Error::argument(op, format!("a valid `{key}`"), cause),
+        _ => Error::argument(op, "valid options", cause),
     }
-    json::parse(json.as_bytes()).map_err(|invalid| refuse(op, invalid))
 }

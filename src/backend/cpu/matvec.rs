@@ -9,7 +9,7 @@ use super::f16;
 use super::math::{dot, silu};
 use super::matmul::add_from;
 use super::memory::{LOOKAHEAD, STREAMS, prefetch};
-use super::rms_norm::normalize;
+use super::norm::normalize;
 use super::threads::{self, grain};
 use super::view::{BLOCK, Direct, Input, Output};
 use crate::base::DType;

@@ -4,7 +4,6 @@
 //! awake between kernels; waking them for each would cost more than a small kernel does.
 
 mod attention;
-mod ceiling;
 mod f16;
 mod fill;
 mod gather;
@@ -14,9 +13,10 @@ mod matmul;
 mod matvec;
 mod memory;
 mod moves;
+mod norm;
+mod peak;
 mod pick;
 mod reduce;
-mod rms_norm;
 mod rope;
 mod step;
 mod threads;
@@ -27,18 +27,18 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use fearless_simd::Level;
 use memory::Memory;
+use slab::Slab;
 use view::{Input, Output};
 
 use super::{Backend, Counters, Range, Reading, Tuning};
-use crate::base::slots::Slots;
 use crate::base::{Error, Result};
-use crate::kernels::{BadLookup, BufferId, Kernel, LOGGED_LOOKUPS, Launch, MAX_INPUTS, MAX_OUTPUTS, Status};
+use crate::kernels::{BadLookup, BufferId, Call, Kernel, LOGGED_LOOKUPS, Launch, Status};
 
 const BATCH_LAUNCHES: usize = 256;
 
 pub(crate) struct Cpu {
     level: (&'static str, Level),
-    buffers: Slots<BufferId, Memory>,
+    buffers: Slab<Memory>,
     queue: Vec<Launch>,
     status: Status,
     log: Vec<BadLookup>,
@@ -77,7 +77,7 @@ impl Cpu {
         let (status, counters) = Default::default();
         Ok(Self {
             level,
-            buffers: Slots::new(),
+            buffers: Slab::new(),
             queue: Vec::new(),
             status,
             log: vec![BadLookup::default(); LOGGED_LOOKUPS as usize],
@@ -115,20 +115,20 @@ impl Cpu {
 
     fn execute(&mut self, launch: &Launch) {
         let level = self.level.1;
-        let start = (cfg!(feature = "models") && self.timings.is_some()).then(web_time::Instant::now);
+        let start = self.timings.is_some().then(web_time::Instant::now);
         let overflows = AtomicU32::new(0);
         // Outputs leave their slots for the while, so that inputs can be borrowed beside them.
         let mut taken =
-            launch.outputs.map(|slot| slot.map(|y| (y, std::mem::take(&mut self.buffers[y.buffer]))));
+            launch.outputs.map(|slot| slot.map(|y| (y, std::mem::take(&mut self.buffers[y.buffer.0]))));
         let inputs = launch
             .inputs
-            .map(|slot| slot.map(|x| Input::new(self.buffers[x.buffer].bytes(), x.dtype, level)));
+            .map(|slot| slot.map(|x| Input::new(self.buffers[x.buffer.0].bytes(), x.dtype, level)));
         let outputs = taken.each_mut().map(|slot| {
             slot.as_mut().map(|(y, memory)| Output::new(memory.bytes_mut(), y.dtype, level, &overflows))
         });
-        call(&launch.kernel, inputs, outputs, &mut self.status, &mut self.log);
+        call(Call::join(launch.kernel, inputs, outputs), &mut self.status, &mut self.log);
         for (y, memory) in taken.into_iter().flatten() {
-            self.buffers[y.buffer] = memory;
+            self.buffers[y.buffer.0] = memory;
         }
         self.status.overflows = self.status.overflows.wrapping_add(overflows.load(Ordering::Relaxed));
         self.counters.dispatches += 1;
@@ -138,42 +138,42 @@ impl Cpu {
     }
 }
 
-fn call(
-    kernel: &Kernel,
-    [a, b, c, d, e]: [Option<Input>; MAX_INPUTS],
-    [y, y2, y3, y4]: [Option<Output>; MAX_OUTPUTS],
-    status: &mut Status,
-    log: &mut [BadLookup],
-) {
-    fn need<T>(slot: Option<T>) -> T {
-        slot.expect("ops bind every slot that a kernel needs")
-    }
-    let y = need(y);
-    match kernel {
-        kernel if kernel.is_left_out() => unreachable!("only models launch this kernel"),
-        Kernel::Attention(p) => attention::attention(p, need(a), need(b), need(c), y, y2),
-        Kernel::AttentionMerge(p) => attention::attention_merge(p, need(a), need(b), y),
-        Kernel::BeginStep(p) => step::begin_step(p, need(a), y, status),
-        Kernel::Ceiling(p) => ceiling::ceiling(p, a, y),
-        Kernel::Copy(p) => moves::copy(p, need(a), y),
-        Kernel::Fill(op, p) => fill::fill(*op, p, y),
-        Kernel::Fold(p) => moves::fold(p, need(a), y),
-        Kernel::Gather(p) => gather::gather(p, need(a), need(b), c, y, status, log),
-        Kernel::Map(op, p) => map::map(*op, p, [a, b, c], y),
-        Kernel::Matmul(p) => matmul::matmul(p, need(a), need(b), c, d, y),
-        Kernel::Matvec(p) => matvec::matvec(p, need(a), need(b), [c, d, e], y),
-        Kernel::Paste(p) => moves::paste(p, need(a), y),
-        Kernel::Pick(p) => pick::pick(p, need(a), need(b), y),
-        Kernel::Reduce(op, p) => reduce::reduce(*op, p, need(a), b, c, y, y2),
-        Kernel::RmsNorm(p) => rms_norm::rms_norm(p, need(a), need(b), y),
-        Kernel::Rope(p) => rope::rope(p, need(a), need(b), c, [y, need(y2), need(y3)]),
-        Kernel::RopeAttention(p) => {
-            attention::rope_attention(p, need(a), need(b), c, y, y2, [need(y3), need(y4)]);
+fn call(call: Call<Input, Output>, status: &mut Status, log: &mut [BadLookup]) {
+    match call {
+        Call::Attention { p, q, keys, values, y, stats } => {
+            attention::attention(&p, q, keys, values, y, stats)
         }
-        Kernel::ScatterAdd(p) => gather::scatter_add(p, need(a), need(b), y, status, log),
-        Kernel::Step(p) => step::step(p, need(a), need(b), y, [y2, y3, y4]),
-        Kernel::TopK(p) => top_k::top_k(p, need(a), y, need(y2)),
-        Kernel::Unfold(p) => moves::unfold(p, need(a), y),
+        Call::AttentionMerge { p, partial, stats, y } => attention::attention_merge(&p, partial, stats, y),
+        Call::BeginStep { p, squares, clock } => step::begin_step(&p, squares, clock, status),
+        Call::Copy { p, x, y } => moves::copy(&p, x, y),
+        Call::Fill { op, p, y } => fill::fill(op, &p, y),
+        Call::Fold { p, x, y } => moves::fold(&p, x, y),
+        Call::Gather { p, x, index, earlier, y } => gather::gather(&p, x, index, earlier, y, status, log),
+        Call::LayerNorm { p, x, weight, bias, y } => norm::layer_norm(&p, x, weight, bias, y),
+        Call::Map { op, p, a, b, c, y } => map::map(op, &p, [a, b, c], y),
+        Call::Matmul { p, a, b, bias, residual, y } => matmul::matmul(&p, a, b, bias, residual, y),
+        Call::Matvec { p, a, b, bias, residual, norm, y } => {
+            matvec::matvec(&p, a, b, [bias, residual, norm], y)
+        }
+        Call::Paste { p, x, y } => moves::paste(&p, x, y),
+        Call::Peak { p, x, y } => peak::peak(&p, x, y),
+        Call::Pick { p, values, indices, y } => pick::pick(&p, values, indices, y),
+        Call::Reduce { op, p, x, center, origins, y, indices } => {
+            reduce::reduce(op, &p, x, center, origins, y, indices)
+        }
+        Call::RmsNorm { p, x, weight, y } => norm::rms_norm(&p, x, weight, y),
+        Call::Rope { p, qkv, table, norms, q, keys, values } => {
+            rope::rope(&p, qkv, table, norms, [q, keys, values])
+        }
+        Call::RopeAttention { p, qkv, table, norms, y, stats, keys, values } => {
+            attention::rope_attention(&p, qkv, table, norms, y, stats, [keys, values]);
+        }
+        Call::ScatterAdd { p, x, index, y } => gather::scatter_add(&p, x, index, y, status, log),
+        Call::Step { p, gradient, clock, weight, master, first, second } => {
+            step::step(&p, gradient, clock, weight, [master, first, second])
+        }
+        Call::TopK { p, x, values, indices } => top_k::top_k(&p, x, values, indices),
+        Call::Unfold { p, x, y } => moves::unfold(&p, x, y),
     }
 }
 
@@ -181,17 +181,17 @@ impl Backend for Cpu {
     fn allocate(&mut self, bytes: u64) -> Result<BufferId> {
         self.check()?;
         self.counters.allocations += 1;
-        Ok(self.buffers.insert(Memory::new(bytes)?))
+        Ok(BufferId(self.buffers.insert(Memory::new(bytes)?)))
     }
 
     fn free(&mut self, buffer: BufferId) {
         self.drain();
-        self.buffers.remove(buffer);
+        self.buffers.remove(buffer.0);
     }
 
     fn write(&mut self, buffer: BufferId, offset: u64, data: &[u8]) -> Result<()> {
         self.flush()?;
-        self.buffers[buffer].bytes_mut()[offset as usize..][..data.len()].copy_from_slice(data);
+        self.buffers[buffer.0].bytes_mut()[offset as usize..][..data.len()].copy_from_slice(data);
         Ok(())
     }
 
@@ -210,13 +210,15 @@ impl Backend for Cpu {
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.check().map(|()| self.drain())
+        self.check()?;
+        self.drain();
+        Ok(())
     }
 
     fn read(&mut self, range: Option<Range>) -> Result<Reading> {
         self.flush()?;
         let data = range.map_or_else(Vec::new, |Range { buffer, offset, bytes }| {
-            self.buffers[buffer].bytes()[offset as usize..][..bytes as usize].to_vec()
+            self.buffers[buffer.0].bytes()[offset as usize..][..bytes as usize].to_vec()
         });
         Ok(Box::pin(std::future::ready(Ok((self.status, data)))))
     }
@@ -235,7 +237,6 @@ impl Backend for Cpu {
         self.counters
     }
 
-    #[cfg(feature = "models")]
     fn profile(&mut self, on: bool) -> Result<super::Timings> {
         self.flush()?;
         let done = std::mem::replace(&mut self.timings, on.then(Vec::new));

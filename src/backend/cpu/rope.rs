@@ -1,6 +1,6 @@
 //! Rotates the queries and keys of a fused QKV projection, and appends the keys and values to the KV cache.
 
-use super::rms_norm::normalize;
+use super::norm::normalize;
 use super::view::{Input, Output};
 use crate::kernels::Rope;
 

@@ -28,9 +28,10 @@ use variants::Variants;
 #[cfg(test)]
 pub(crate) use {pipelines::PATCH, shader::Shader};
 
+use slab::Slab;
+
 use super::{Backend, Counters, Range, Reading, Tuning};
 use crate::base::Result;
-use crate::base::slots::Slots;
 use crate::kernels::{BadLookup, BufferId, Kernel, LOGGED_LOOKUPS, Launch};
 
 /// A batch ends at this many dispatches, so that the GPU starts while the host still records. A decoded token
@@ -92,7 +93,7 @@ pub(crate) struct Gpu {
     timestamps: Option<Timestamps>,
     pipelines: Pipelines,
     readback: Readback,
-    buffers: Slots<BufferId, Buffer>,
+    buffers: Slab<Buffer>,
     params: wgpu::Buffer,
     status: wgpu::Buffer,
     batch: Batch,
@@ -121,7 +122,7 @@ impl Gpu {
             readback: Readback::new(&device, &faults),
             choices: Choices::default(),
             timestamps: None,
-            buffers: Slots::new(),
+            buffers: Slab::new(),
             batch: Batch::default(),
             batch_cost: match adapter.info.kind {
                 "discrete" => 1 << 36,
@@ -166,7 +167,7 @@ impl Gpu {
         // Before the batch is taken, so that a refusal loses no work.
         let staged = source.map(|source| self.readback.stage(source)).transpose()?;
         let mark = self.pipelines.pipeline(&plan::mark())?;
-        let no_buffers = self.pipelines.bind_group(&Buffers::default(), |id| &self.buffers[id].inner);
+        let no_buffers = self.pipelines.bind_group(&Buffers::default(), |id| &self.buffers[id.0].inner);
         let next = self.batch.next();
         let batch = std::mem::replace(&mut self.batch, next);
         if !batch.params.is_empty() {
@@ -239,12 +240,12 @@ impl Backend for Gpu {
         let inner =
             self.faults.attempt(|| create_buffer(&self.device, bytes, wgpu::BufferUsages::STORAGE))?;
         self.counters.allocations += 1;
-        Ok(self.buffers.insert(Buffer { inner, last_batch: 0 }))
+        Ok(BufferId(self.buffers.insert(Buffer { inner, last_batch: 0 })))
     }
 
     fn free(&mut self, id: BufferId) {
         self.pipelines.forget(id);
-        let buffer = self.buffers.remove(id);
+        let buffer = self.buffers.remove(id.0);
         if buffer.last_batch == self.current_batch() || self.batch.uploaded > 0 {
             self.batch.freed.push(buffer.inner);
         } else {
@@ -255,10 +256,10 @@ impl Backend for Gpu {
     fn write(&mut self, id: BufferId, offset: u64, data: &[u8]) -> Result<()> {
         for (i, piece) in (0..).zip(data.chunks(BATCH_UPLOAD as usize)) {
             // A write lands before the batch that it is submitted with, so earlier uses must go first.
-            if self.buffers[id].last_batch == self.current_batch() || self.batch.uploaded >= BATCH_UPLOAD {
+            if self.buffers[id.0].last_batch == self.current_batch() || self.batch.uploaded >= BATCH_UPLOAD {
                 self.flush()?;
             }
-            self.queue.write_buffer(&self.buffers[id].inner, offset + i * BATCH_UPLOAD, piece);
+            self.queue.write_buffer(&self.buffers[id.0].inner, offset + i * BATCH_UPLOAD, piece);
             self.batch.uploaded += piece.len() as u64;
         }
         self.faults.check()
@@ -275,7 +276,7 @@ impl Backend for Gpu {
         for (id, binding) in buffers.ids.iter_mut().zip(launch.bindings()) {
             *id = Some(binding.buffer);
         }
-        let bind_group = self.pipelines.bind_group(&buffers, |id| &self.buffers[id].inner);
+        let bind_group = self.pipelines.bind_group(&buffers, |id| &self.buffers[id.0].inner);
 
         // One cut keeps a dispatch within both the limit on workgroups and the bound on a batch's work.
         let most = (self.batch_cost / plan.group_cost.max(1)).clamp(1, MAX_GROUPS);
@@ -286,7 +287,7 @@ impl Backend for Gpu {
                 self.flush()?;
             }
             for binding in launch.bindings() {
-                self.buffers[binding.buffer].last_batch = self.current_batch();
+                self.buffers[binding.buffer.0].last_batch = self.current_batch();
             }
             let (pipeline, bind_group) = (pipeline.clone(), bind_group.clone());
             let batch = &mut self.batch;
@@ -309,7 +310,7 @@ impl Backend for Gpu {
 
     fn read(&mut self, range: Option<Range>) -> Result<Reading> {
         let source = match range {
-            Some(Range { buffer, offset, bytes }) => (self.buffers[buffer].inner.clone(), offset, bytes),
+            Some(Range { buffer, offset, bytes }) => (self.buffers[buffer.0].inner.clone(), offset, bytes),
             None => (self.status.clone(), 0, 0),
         };
         Ok(self.submit(Some(source))?.expect("it was given a source"))
@@ -333,7 +334,6 @@ impl Backend for Gpu {
         self.variants.forced_tile = tile;
     }
 
-    #[cfg(feature = "models")]
     fn profile(&mut self, on: bool) -> Result<super::Timings> {
         if !self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
             let expected = "a GPU with timestamp queries, opened without default limits";

@@ -2,7 +2,7 @@
 
 use super::faults::Faults;
 use super::shader::Shader;
-use crate::base::Result;
+use crate::base::{Error, Result};
 use crate::kernels::{BufferId, MAX_INPUTS, MAX_OUTPUTS};
 
 /// Every dispatch looks in two of these, and their keys are ours, so the hash is a fast one.
@@ -58,9 +58,11 @@ impl Pipelines {
         if let Some(pipeline) = self.pipelines.get(shader) {
             return Ok(pipeline.clone());
         }
-        let layout =
-            self.layout(shader.inputs.iter().flatten().count(), shader.outputs.iter().flatten().count());
-        let pipeline = self.faults.attempt(|| self.compile(shader, &layout))?;
+        let source = shader.source(cfg!(target_arch = "wasm32"));
+        let source = source.map_err(|error| Error::Gpu { message: error.to_string() })?;
+        let (inputs, outputs) = shader.slots.split_at(MAX_INPUTS);
+        let layout = self.layout(inputs.iter().flatten().count(), outputs.iter().flatten().count());
+        let pipeline = self.faults.attempt(|| self.compile(shader, source, &layout))?;
         self.pipelines.insert(shader.clone(), pipeline.clone());
         Ok(pipeline)
     }
@@ -126,14 +128,18 @@ impl Pipelines {
         self.layouts[inputs][outputs].get_or_insert_with(create).clone()
     }
 
-    fn compile(&self, shader: &Shader, layout: &wgpu::BindGroupLayout) -> wgpu::ComputePipeline {
+    fn compile(
+        &self,
+        shader: &Shader,
+        source: String,
+        layout: &wgpu::BindGroupLayout,
+    ) -> wgpu::ComputePipeline {
         let label = Some(shader.file);
-        let source = shader.source(cfg!(target_arch = "wasm32"));
         #[cfg(test)]
         let source = PATCH.get().iter().fold(source, |source, (from, to)| source.replace(from, to));
         let descriptor =
             wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) };
-        let guarded = !shader.stays_in_bounds();
+        let guarded = !shader.unchecked;
         let checks = wgpu::ShaderRuntimeChecks {
             force_loop_bounding: false,
             bounds_checks: guarded,
@@ -141,7 +147,7 @@ impl Pipelines {
             ..wgpu::ShaderRuntimeChecks::checked()
         };
         // SAFETY: the source is ours. Each of its loops steps a counter to a bound that is fixed before it starts,
-        // and `stays_in_bounds` says why the other guards can go. A browser keeps them all.
+        // and a plan says why the other guards can go where it asks for that. A browser keeps them all.
         let module = unsafe { self.device.create_shader_module_trusted(descriptor, checks) };
         let layout = self.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
             label,

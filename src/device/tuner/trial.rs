@@ -5,7 +5,7 @@ use web_time::Instant;
 use crate::backend::Backend;
 use crate::backend::gpu::{Class, Tile};
 use crate::base::{DType, Error, Result};
-use crate::device::known::{Known, Operands};
+use crate::device::kernel_check::{KernelCheck, Operands};
 use crate::kernels::Launch;
 
 /// The most multiply-adds in one product, and the most weights. Depth gives way, as it matters least to a tile.
@@ -43,32 +43,32 @@ pub(super) async fn trial(
     seconds: f64,
 ) -> Result<Verdict> {
     let clock = Clock { start: Instant::now(), seconds };
-    let mut known = Known::new(gpu);
+    let mut checker = KernelCheck::new(gpu);
     let [m, k, n] = class.size;
     let k = k.min(MAX_WORK / (m * n)).min(MAX_WEIGHTS / n);
-    let operands = Operands::new(&mut known, [m, k, n], class.dtypes, class.along_rows)?;
+    let operands = Operands::new(&mut checker, [m, k, n], class.dtypes, class.along_rows)?;
     let dtype = class.dtypes[0].promote(class.dtypes[1]);
     // Off the edges of every tile, and yet in whole quads, so that this is the very shader that is timed.
     let ragged = [(m - 1).max(1), k - 4, n - 4];
-    known.backend.force(tiles[1]);
-    operands.check(&mut known, "a tile", m == 1, ragged, dtype).await?;
-    check_same_bits(&mut known, class, [m, k, n], dtype, tiles).await?;
+    checker.backend.force(tiles[1]);
+    operands.check(&mut checker, "a tile", m == 1, ragged, dtype).await?;
+    check_same_bits(&mut checker, class, [m, k, n], dtype, tiles).await?;
 
-    let y = known.upload(dtype, &[0.0], (m * n) as usize)?;
-    let launch = Launch::new(operands.kernel(m == 1, [m, k, n]), operands.bindings.map(Some), [Some(y)]);
+    let y = checker.upload(dtype, &[0.0], (m * n) as usize)?;
+    let launch = operands.product(m == 1, [m, k, n], y);
     let (mut runs, mut best) = ([1; 2], [f64::INFINITY; 2]);
-    let shortest = BATCH_SECONDS.max(4.0 * clock.time(known.backend, &launch, 0).await?);
+    let shortest = BATCH_SECONDS.max(4.0 * clock.time(checker.backend, &launch, 0).await?);
     // The first rounds lengthen the batches.
     let mut rounds = 0;
     while rounds < ROUNDS {
         rounds += 1;
         for side in 0..2 {
-            known.backend.force(tiles[side]);
+            checker.backend.force(tiles[side]);
             let expected = if best[side].is_finite() { best[side] * f64::from(runs[side]) } else { shortest };
             if !clock.has(expected) {
                 return Ok(Verdict::OutOfTime);
             }
-            let taken = clock.time(known.backend, &launch, runs[side]).await?;
+            let taken = clock.time(checker.backend, &launch, runs[side]).await?;
             best[side] = best[side].min(taken / f64::from(runs[side]));
             if taken < shortest && runs[side] < 1 << 12 {
                 (runs[side], rounds) = (runs[side] * 4, 0);
@@ -80,18 +80,18 @@ pub(super) async fn trial(
 
 /// Fails unless the two tiles round alike, whatever a compiler or a matrix unit has made of their sums.
 async fn check_same_bits(
-    known: &mut Known<'_>,
+    checker: &mut KernelCheck<'_>,
     class: Class,
     [m, k, n]: [u32; 3],
     dtype: DType,
     tiles: [Option<Tile>; 2],
 ) -> Result<()> {
-    let operands = Operands::repeating(known, NOISY, [m, k, n], class.dtypes, class.along_rows)?;
-    let kernel = operands.kernel(m == 1, [m, k / NOISY_DEPTH * NOISY_DEPTH, n]);
+    let operands = Operands::repeating(checker, NOISY, [m, k, n], class.dtypes, class.along_rows)?;
+    let product = |y| operands.product(m == 1, [m, k / NOISY_DEPTH * NOISY_DEPTH, n], y);
     let mut results = Vec::new();
     for tile in tiles {
-        known.backend.force(tile);
-        results.push(known.run((kernel, &operands.bindings), (dtype, (m * n) as usize)).await?);
+        checker.backend.force(tile);
+        results.push(checker.run(product, (dtype, (m * n) as usize)).await?);
     }
     if results[0] != results[1] {
         return Err(Error::Gpu { message: "a tile sums in another order".to_owned() });

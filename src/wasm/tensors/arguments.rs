@@ -4,7 +4,6 @@ use serde::de::DeserializeOwned;
 use wasm_bindgen::prelude::*;
 use web_sys::js_sys::{Array, ArrayIntoIter, Reflect};
 
-use crate::base::decimal::Decimal;
 use crate::wasm::{from_json, handles};
 use crate::{DType, Device, Error, Gelu, Operand, Result, Tensor};
 
@@ -83,7 +82,7 @@ fn held<T: Clone + 'static>(value: &JsValue) -> Option<T> {
 
 fn describe(value: &JsValue) -> String {
     if let Some(number) = value.as_f64() {
-        Decimal(number).to_string()
+        number.to_string()
     } else if let Some(flag) = value.as_bool() {
         flag.to_string()
     } else if let Some(text) = value.as_string() {

@@ -26,57 +26,56 @@ pub(super) struct Plan<'a> {
 pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants, choices: &Choices) -> Plan<'a> {
     let quads = |len: u32| u64::from(len.div_ceil(4));
     match &launch.kernel {
-        kernel if kernel.is_left_out() => unreachable!("only models launch this kernel"),
         Kernel::Attention(p) => attention(launch, p, variants.prompt_attention, false),
-        Kernel::AttentionMerge(p) => Plan::new("attention_merge", launch, p)
-            .aligned(if p.head_dim.is_multiple_of(4) { &[0] } else { &[] }, &[])
+        Kernel::AttentionMerge(p) => Plan::new(launch, p)
+            .aligned_if(p.head_dim.is_multiple_of(4), &["partial"])
+            .unchecked()
             .invocations(u64::from(p.queries * p.heads) * quads(p.head_dim), p.splits),
-        Kernel::BeginStep(p) => Plan::new("begin_step", launch, p)
-            .with("MAX_SKIPS", MAX_SKIPS_IN_A_ROW)
-            .aligned(&[], &[0])
-            .groups(1, 1, 1),
-        Kernel::Ceiling(p) => ceiling(launch, p, variants),
-        Kernel::Copy(p) => walk(Plan::new("copy", launch, p), p),
-        Kernel::Fill(op, p) => Plan::new("fill", launch, p)
-            .op(*op as u32, FillOp::NAMES)
-            .aligned(&[], &[0])
-            .invocations(quads(p.len), 16),
-        Kernel::Fold(p) => Plan::new("fold", launch, p)
-            .aligned(&[], &[0])
+        Kernel::BeginStep(p) => {
+            Plan::new(launch, p).with("MAX_SKIPS", MAX_SKIPS_IN_A_ROW).aligned(&["clock"]).groups(1, 1, 1)
+        }
+        Kernel::Peak(p) => peak(launch, p, variants),
+        Kernel::Copy(p) => walk(Plan::new(launch, p), p),
+        Kernel::Fill(op, p) => {
+            Plan::new(launch, p).op(*op as u32, FillOp::NAMES).aligned(&["y"]).invocations(quads(p.len), 16)
+        }
+        Kernel::Fold(p) => Plan::new(launch, p)
+            .aligned(&["y"])
             .invocations(quads(p.planes * p.size[0] * p.size[1]), p.kernel[0] * p.kernel[1]),
-        Kernel::Gather(p) => Plan::new("gather", launch, p)
-            .aligned(if p.index_inner == 0 && p.inner.is_multiple_of(4) { &[0, 2] } else { &[2] }, &[0])
+        Kernel::Gather(p) => Plan::new(launch, p)
+            .aligned(&["earlier", "y"])
+            .aligned_if(p.index_inner == 0 && p.inner.is_multiple_of(4), &["x"])
             .invocations(quads(p.outer * p.count * p.inner), 1),
+        Kernel::LayerNorm(p) => norm(launch, p, variants, &["x", "weight", "bias", "y"]),
         Kernel::Map(op, p) => {
-            walk(Plan::new("map", launch, p), p).op(*op as u32, MapOp::NAMES).with("INTEGERS", p.integers)
+            walk(Plan::new(launch, p), p).op(*op as u32, MapOp::NAMES).with("INTEGERS", p.integers)
         }
         Kernel::Matmul(p) => product(launch, p, variants.matmul, variants, choices),
         Kernel::Matvec(p) => product(launch, p, variants.matvec, variants, choices),
         Kernel::Paste(p) => {
             let packed = launch.bindings().all(|binding| binding.dtype.is_packed());
             let per_row = if packed { p.len / 2 + 1 } else { p.len };
-            Plan::new("paste", launch, p).invocations(u64::from(p.rows) * u64::from(per_row), 1)
+            Plan::new(launch, p).invocations(u64::from(p.rows) * u64::from(per_row), 1)
         }
-        Kernel::Pick(p) => Plan::new("pick", launch, p).groups(1, 1, u64::from(p.k) * 4096),
+        Kernel::Pick(p) => Plan::new(launch, p).groups(1, 1, u64::from(p.k) * 4096),
         Kernel::Reduce(op, p) => reduce(launch, *op, p),
-        Kernel::RmsNorm(p) => rms_norm(launch, p, variants),
-        Kernel::Rope(p) => Plan::new("rope", launch, p)
+        Kernel::RmsNorm(p) => norm(launch, p, variants, &["x", "weight", "y"]),
+        Kernel::Rope(p) => Plan::new(launch, p)
+            .unchecked()
             .invocations(u64::from(p.tokens * (p.heads + 2 * p.kv_heads) * p.head_dim / 2), 1),
         Kernel::RopeAttention(p) => attention(launch, p, variants.decode_attention, true),
         Kernel::ScatterAdd(p) => {
-            Plan::new("scatter_add", launch, p).invocations(u64::from(p.outer * p.rows * p.inner), p.rows)
+            Plan::new(launch, p).invocations(u64::from(p.outer * p.rows * p.inner), p.rows)
         }
-        Kernel::Step(p) => Plan::new("step", launch, p)
+        Kernel::Step(p) => Plan::new(launch, p)
             .with("STOCHASTIC", p.stochastic)
-            .aligned(&[0, 1], &[0, 1, 2, 3])
+            .aligned(&["gradient", "clock", "weight", "master", "first", "second"])
             .invocations(quads(p.len), 16),
-        Kernel::TopK(p) => Plan::new("top_k", launch, p).with("MAX_K", MAX_TOP_K as u32).groups(
-            256,
-            1,
-            u64::from(p.len) * 64,
-        ),
-        Kernel::Unfold(p) => Plan::new("unfold", launch, p)
-            .aligned(&[], &[0])
+        Kernel::TopK(p) => {
+            Plan::new(launch, p).with("MAX_K", MAX_TOP_K as u32).groups(256, 1, u64::from(p.len) * 64)
+        }
+        Kernel::Unfold(p) => Plan::new(launch, p)
+            .aligned(&["y"])
             .invocations(quads(p.planes * p.kernel[0] * p.kernel[1] * p.out[0] * p.out[1]), 1),
     }
 }
@@ -86,75 +85,81 @@ pub(super) fn mark() -> Shader {
     Shader {
         file: "mark",
         constants: vec![("THREADS", 1)],
-        inputs: [None; MAX_INPUTS],
-        outputs: [None; MAX_OUTPUTS],
-        declarations: Declarations { params: &[], ops: &[] },
+        slots: Default::default(),
+        unchecked: false,
+        declarations: Declarations {
+            signature: &Signature { name: "mark", inputs: &[], outputs: &[] },
+            params: &[],
+            ops: &[],
+        },
     }
 }
 
-fn ceiling<'a>(launch: &'a Launch, p: &'a Ceiling, variants: &Variants) -> Plan<'a> {
+fn ceiling<'a>(launch: &'a Launch, p: &'a Peak, variants: &Variants) -> Plan<'a> {
     // A software adapter runs a few invocations at a time to their end, so those should read neighbouring memory.
     let threads = if variants.barriers { THREADS } else { 8 };
-    let cost = 4 * threads * (4 * CEILING_READS as u32).max(p.turns * CEILING_CHAINS as u32);
-    Plan::new("ceiling", launch, p)
-        .with("READS", CEILING_READS as u32)
-        .with("CHAINS", CEILING_CHAINS as u32)
-        .aligned(&[0], &[0])
+    let cost = 4 * threads * (4 * PEAK_READS as u32).max(p.turns * PEAK_CHAINS as u32);
+    Plan::new(launch, p)
+        .with("READS", PEAK_READS as u32)
+        .with("CHAINS", PEAK_CHAINS as u32)
+        .aligned(&["x", "y"])
         .groups(threads, (p.len / 4 / threads).into(), cost.into())
 }
 
 fn walk<'a>(mut plan: Plan<'a>, p: &Walk) -> Plan<'a> {
     let (innermost, outer) = (p.axes[0], &p.axes()[1..]);
     let whole_quads = outer.is_empty() || innermost[3] % 4 == 0;
-    for input in 0..3 {
+    let inputs = plan.shader.declarations.signature.inputs;
+    for (input, name) in inputs.iter().enumerate() {
         let on_quads =
             p.offsets[input].is_multiple_of(4) && outer.iter().all(|axis| axis[input].is_multiple_of(4));
-        if whole_quads && innermost[input] == 1 && on_quads {
-            plan = plan.aligned(&[input], &[]);
-        }
+        plan = plan.aligned_if(whole_quads && innermost[input] == 1 && on_quads, &[name]);
     }
     let advancing: u32 = (0..3).map(|input| u32::from(innermost[input] != 0) << input).sum();
     plan.with("ADVANCING", advancing)
         .with("INNER_AXES", p.rank - 1)
         .with("WHOLE_QUADS", whole_quads)
-        .aligned(&[], &[0])
+        .aligned(&["y"])
         .invocations(p.len.div_ceil(4).into(), 4)
 }
 
 fn reduce<'a>(launch: &'a Launch, op: ReduceOp, p: &'a Reduce) -> Plan<'a> {
     let across = p.inner.is_multiple_of(4);
     let along = p.inner == 1 && p.len.is_multiple_of(4);
-    Plan::new("reduce", launch, p)
+    Plan::new(launch, p)
         .op(op as u32, ReduceOp::NAMES)
         .with("ACROSS", across)
         .with("ALONG", along)
         .with("LANES", p.lanes)
         .with("INNER_IS_ONE", p.inner == 1)
         .with("ONE_PART", p.parts == 1)
-        .aligned(if across { &[0, 1, 2] } else { &[] }, &[0, 1])
-        .aligned(if along { &[0] } else { &[] }, &[])
+        .aligned(&["y", "indices"])
+        .aligned_if(across, &["x", "center", "origins"])
+        .aligned_if(along, &["x"])
         .invocations((p.outer * p.parts * p.inner).div_ceil(4).into(), p.span)
 }
 
-fn rms_norm<'a>(launch: &'a Launch, p: &'a RmsNorm, variants: &Variants) -> Plan<'a> {
-    let mut plan = Plan::new("rms_norm", launch, p)
-        .with("SHARED", variants.barriers)
-        .with("SUBGROUPS", variants.barriers && variants.traits.subgroups);
-    if p.len.is_multiple_of(4) {
-        plan = plan.aligned(&[0, 1], &[0]);
-    }
+/// Plans a norm of rows, whose tensors are `slots`.
+fn norm<'a>(launch: &'a Launch, p: &'a Norm, variants: &Variants, slots: &[&str]) -> Plan<'a> {
     let (threads, rows) = if variants.barriers { (THREADS, 1) } else { (16, 16) };
-    plan.groups(threads, p.rows.div_ceil(rows).into(), u64::from(rows * p.len) * 4)
+    Plan::new(launch, p)
+        .with("SHARED", variants.barriers)
+        .with("SUBGROUPS", variants.barriers && variants.traits.subgroups)
+        .aligned_if(p.len.is_multiple_of(4), slots)
+        // Every index is below `rows · len`.
+        .unchecked()
+        .groups(threads, p.rows.div_ceil(rows).into(), u64::from(rows * p.len) * 4)
 }
 
 fn attention<'a>(launch: &'a Launch, p: &'a Attention, variant: AttentionVariant, rotates: bool) -> Plan<'a> {
     let (mut plan, threads, rows) = match variant {
-        AttentionVariant::Rows => (Plan::new("attention_rows", launch, p), 8, 8),
+        AttentionVariant::Rows => (Plan::new(launch, p).variant("attention_rows"), 8, 8),
         AttentionVariant::Tiled => {
             // The largest tiles that fit in 16 KiB of workgroup memory.
             let rows = 1024 / p.head_dim.next_power_of_two().max(64);
             (
-                Plan::new("attention_tiled", launch, p)
+                Plan::new(launch, p)
+                    .variant("attention_tiled")
                     .with("ROWS", rows)
                     .with("OWNED", p.head_dim.div_ceil(4).div_ceil(128 / rows))
                     .with("KEYS", 2 * rows),
@@ -164,16 +169,17 @@ fn attention<'a>(launch: &'a Launch, p: &'a Attention, variant: AttentionVariant
         }
         AttentionVariant::Workgroup | AttentionVariant::Subgroup => {
             let subgroups = variant == AttentionVariant::Subgroup;
-            (Plan::new("attention_workgroup", launch, p).with("SUBGROUPS", subgroups), 128, 1)
+            (Plan::new(launch, p).variant("attention_workgroup").with("SUBGROUPS", subgroups), 128, 1)
         }
     };
     if p.head_dim.is_multiple_of(4) {
-        plan = plan.aligned(if rotates { &[] } else { &[0, 1, 2] }, &[0, 2, 3]);
+        plan = plan.aligned(if rotates { &["y", "keys", "values"] } else { &["q", "y", "keys", "values"] });
     }
     let tiles = (p.queries * (p.heads / p.kv_heads)).div_ceil(rows);
     let keys = p.span.min(p.position + p.queries);
     let cost = u64::from(rows.max(8) * p.head_dim * 4) * u64::from(keys);
-    plan.with("HEAD_DIM", p.head_dim)
+    plan.unchecked()
+        .with("HEAD_DIM", p.head_dim)
         .with("ROTATES", rotates)
         .with("QUADS", p.head_dim.div_ceil(4))
         .with("WRAPS", p.position + p.queries > p.capacity)
@@ -181,17 +187,35 @@ fn attention<'a>(launch: &'a Launch, p: &'a Attention, variant: AttentionVariant
 }
 
 impl<'a> Plan<'a> {
-    fn new<P: Params>(file: &'static str, launch: &Launch, params: &'a P) -> Self {
-        let slot =
-            |binding: Option<Binding>| binding.map(|Binding { dtype, .. }| Slot { dtype, aligned: false });
-        let shader = Shader {
-            file,
+    /// A plan for the shader that has the kernel's name.
+    fn new<P: Params>(launch: &Launch, params: &'a P) -> Self {
+        let signature = launch.kernel.signature();
+        let mut shader = Shader {
+            file: signature.name,
             constants: Vec::with_capacity(12),
-            inputs: launch.inputs.map(slot),
-            outputs: launch.outputs.map(slot),
-            declarations: Declarations { params: P::FIELDS, ops: &[] },
+            slots: Default::default(),
+            unchecked: false,
+            declarations: Declarations { signature, params: P::FIELDS, ops: &[] },
         };
+        for (slot, binding) in shader.slots.iter_mut().zip(launch.inputs.iter().chain(&launch.outputs)) {
+            *slot = binding.map(|Binding { dtype, .. }| Slot { dtype, aligned: false });
+        }
         Self { shader, params: bytemuck::bytes_of(params), groups: 0, group_cost: 0, tile: None }
+    }
+
+    /// Takes one of the shaders of a kernel that has several.
+    fn variant(mut self, file: &'static str) -> Self {
+        self.shader.file = file;
+        self
+    }
+
+    /// Lets a native driver drop its guards on indices and divisions, which cost the hot kernels much of their speed.
+    ///
+    /// The caller vouches that the shader stays within its buffers, and never divides by zero, whatever values
+    /// users have put in tensors. The crate's own tests count every access of such a shader that strays.
+    fn unchecked(mut self) -> Self {
+        self.shader.unchecked = true;
+        self
     }
 
     fn with(mut self, name: &'static str, value: impl Into<u32>) -> Self {
@@ -205,15 +229,19 @@ impl<'a> Plan<'a> {
     }
 
     /// Marks these slots, where bound, for vector loads and stores.
-    fn aligned(mut self, inputs: &[usize], outputs: &[usize]) -> Self {
-        for (slots, chosen) in [(&mut self.shader.inputs[..], inputs), (&mut self.shader.outputs, outputs)] {
-            for &index in chosen {
-                if let Some(slot) = &mut slots[index] {
-                    slot.aligned = true;
-                }
+    fn aligned(mut self, slots: &[&str]) -> Self {
+        for name in slots {
+            let place =
+                self.shader.declarations.signature.place(name).expect("a plan names its kernel's slots");
+            if let Some(slot) = &mut self.shader.slots[place] {
+                slot.aligned = true;
             }
         }
         self
+    }
+
+    fn aligned_if(self, condition: bool, slots: &[&str]) -> Self {
+        if condition { self.aligned(slots) } else { self }
     }
 
     fn groups(self, threads: u32, groups: u64, group_cost: u64) -> Self {

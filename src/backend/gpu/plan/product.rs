@@ -22,7 +22,7 @@ pub(super) fn product<'a>(
     let along_rows = plan.shader.constants.contains(&("b_ALONG_ROWS", 1));
     let result_cost = u64::from(p.k << p.gated) * if matvec { WEIGHT_COST } else { 1 };
 
-    let dtypes = [0, 1].map(|slot| launch.inputs[slot].expect("a product has two operands").dtype);
+    let dtypes = ["a", "b"].map(|name| launch.slot(name).expect("a product has two operands").dtype);
     let cost = u64::from(p.batch * p.m) * u64::from(p.n) * result_cost;
     let winner = choices.meet(Class::new(p, matvec, dtypes, along_rows), cost).map(|index| TILES[index]);
     let tile = (variants.forced_tile.filter(|tile| tile.product.is_matvec() == matvec).or(winner))
@@ -45,6 +45,7 @@ pub(super) fn product<'a>(
             let depth = if units.half { rows / 2 } else { 16 };
             threads = 4 * units.lanes;
             staged(plan, depth)
+                .with("COOPERATIVE", true)
                 .with("HALF", units.half)
                 .with("WIDE", units.side == 16)
                 .with("SPAN", rows / 2 / units.side)
@@ -58,7 +59,7 @@ pub(super) fn product<'a>(
             .with("SHARED", tile.product == Product::Workgroup),
     };
     if !matvec {
-        plan.shader.file = tile.product.name();
+        plan = plan.variant(tile.product.name());
     }
     plan.tile = Some(tile);
     let columns = columns << u32::from(paired);
@@ -68,21 +69,22 @@ pub(super) fn product<'a>(
 
 /// Finds the widest loads that each operand's strides allow.
 fn loads<'a>(launch: &'a Launch, p: &'a Matmul, matvec: bool) -> Plan<'a> {
-    let mut plan = Plan::new("matvec", launch, p);
-    let operands = [("a_ALONG_ROWS", p.a, p.m, !matvec), ("b_ALONG_ROWS", p.b, p.n, p.gated == 0)];
-    for (slot, (name, [offset, batch, row, depth], rows, by_rows)) in operands.into_iter().enumerate() {
+    // Each index follows from `p`, and is clamped or tested where a tile passes an edge. No product is empty.
+    let mut plan = Plan::new(launch, p).unchecked();
+    let operands = [("a", "a_ALONG_ROWS", p.a, p.m, !matvec), ("b", "b_ALONG_ROWS", p.b, p.n, p.gated == 0)];
+    for (slot, name, [offset, batch, row, depth], rows, by_rows) in operands {
         let on_quads =
             |others: [u32; 2]| [offset, batch].iter().chain(&others).all(|value| value.is_multiple_of(4));
         let along_depth = depth == 1 && on_quads([row, p.k]);
         let along_rows = by_rows && !along_depth && row == 1 && on_quads([depth, rows]);
         plan = plan.with(name, along_rows);
         if along_depth || along_rows {
-            plan = plan.aligned(&[slot], &[]);
+            plan = plan.aligned(&[slot]);
         }
     }
     if [p.n, p.y_offset, p.y_stride].iter().all(|value| value.is_multiple_of(4)) {
-        plan = plan.aligned(&[2, 3], &[0]);
+        plan = plan.aligned(&["bias", "residual", "y"]);
     }
     let ragged = !p.k.is_multiple_of(4);
-    plan.with("RAGGED", ragged).aligned(if ragged { &[] } else { &[4] }, &[])
+    plan.with("RAGGED", ragged).aligned_if(matvec && !ragged, &["norm"])
 }

@@ -2,15 +2,15 @@
 
 use crate::backend::{Backend, Range};
 use crate::base::{DType, Error, Result};
-use crate::kernels::{Binding, Kernel, Launch, Matmul};
+use crate::kernels::{Binding, Call, Launch, Matmul};
 
 /// A back end, and the buffers to free afterwards.
-pub(super) struct Known<'a> {
+pub(super) struct KernelCheck<'a> {
     pub backend: &'a mut dyn Backend,
     buffers: Vec<Binding>,
 }
 
-impl<'a> Known<'a> {
+impl<'a> KernelCheck<'a> {
     pub fn new(backend: &'a mut dyn Backend) -> Self {
         Self { backend, buffers: Vec::new() }
     }
@@ -20,17 +20,18 @@ impl<'a> Known<'a> {
         let bytes = &dtype.encode_all(period).repeat(len.div_ceil(period.len()))[..len * dtype.size()];
         let binding = Binding { buffer: self.backend.allocate(bytes.len() as u64)?, dtype };
         self.buffers.push(binding);
-        self.backend.write(binding.buffer, 0, bytes).map(|()| binding)
+        self.backend.write(binding.buffer, 0, bytes)?;
+        Ok(binding)
     }
 
-    /// Runs `kernel` with a new output of `len` values, and gives their bytes.
+    /// Runs the launch that `with_output` makes for a new output of `len` values, and gives their bytes.
     pub async fn run(
         &mut self,
-        (kernel, inputs): (Kernel, &[Binding]),
+        with_output: impl FnOnce(Binding) -> Launch,
         (dtype, len): (DType, usize),
     ) -> Result<Vec<u8>> {
         let y = self.upload(dtype, &[0.0], len.next_multiple_of(8))?;
-        self.backend.run(&Launch::new(kernel, inputs.iter().copied().map(Some), [Some(y)]))?;
+        self.backend.run(&with_output(y))?;
         let range = Range { buffer: y.buffer, offset: 0, bytes: (len * dtype.size()) as u64 };
         let (_, bytes) = self.backend.read(Some(range))?.await?;
         Ok(bytes)
@@ -40,11 +41,11 @@ impl<'a> Known<'a> {
     pub async fn check(
         &mut self,
         what: &str,
-        launch: (Kernel, &[Binding]),
+        with_output: impl FnOnce(Binding) -> Launch,
         (dtype, len): (DType, usize),
         right: &(dyn Fn(usize) -> f32 + Sync),
     ) -> Result<()> {
-        let bytes = self.run(launch, (dtype, len)).await?;
+        let bytes = self.run(with_output, (dtype, len)).await?;
         for (i, got) in dtype.unpack(&bytes).into_iter().enumerate() {
             let right = dtype.encode(right(i));
             // WGSL lets arithmetic lose the sign of a zero.
@@ -56,7 +57,7 @@ impl<'a> Known<'a> {
     }
 }
 
-impl Drop for Known<'_> {
+impl Drop for KernelCheck<'_> {
     fn drop(&mut self) {
         self.buffers.iter().for_each(|binding| self.backend.free(binding.buffer));
     }
@@ -76,37 +77,49 @@ pub(super) struct Operands {
 
 impl Operands {
     /// Sides that `check` knows the product of. `b` lies as [k, n] if `along_rows`, and otherwise as [n, k].
-    pub fn new(known: &mut Known, size: [u32; 3], dtypes: [DType; 2], along_rows: bool) -> Result<Self> {
+    pub fn new(
+        checker: &mut KernelCheck,
+        size: [u32; 3],
+        dtypes: [DType; 2],
+        along_rows: bool,
+    ) -> Result<Self> {
         // Past f16's range, wherever the operand and the result can be.
         let scale = if dtypes[0] == DType::F16 { 1.0 } else { (1 << 20) as f32 };
         let scaled: Vec<_> = PERIODS[0].iter().map(|value| value * scale).collect();
-        Ok(Self { scale, ..Self::repeating(known, [&scaled, PERIODS[1]], size, dtypes, along_rows)? })
+        Ok(Self { scale, ..Self::repeating(checker, [&scaled, PERIODS[1]], size, dtypes, along_rows)? })
     }
 
     /// Sides that each repeat one of `periods`.
     pub fn repeating(
-        known: &mut Known,
+        checker: &mut KernelCheck,
         periods: [&[f32]; 2],
         [m, k, n]: [u32; 3],
         [a, b]: [DType; 2],
         along_rows: bool,
     ) -> Result<Self> {
-        let bindings =
-            [known.upload(a, periods[0], (m * k) as usize)?, known.upload(b, periods[1], (n * k) as usize)?];
+        let bindings = [
+            checker.upload(a, periods[0], (m * k) as usize)?,
+            checker.upload(b, periods[1], (n * k) as usize)?,
+        ];
         let strides = [[0, 0, k, 1], if along_rows { [0, 0, 1, n] } else { [0, 0, k, 1] }];
         Ok(Self { bindings, strides, scale: 1.0 })
     }
 
     /// The product of a corner of each side.
-    pub fn kernel(&self, matvec: bool, [m, k, n]: [u32; 3]) -> Kernel {
+    pub fn product(&self, matvec: bool, [m, k, n]: [u32; 3], y: Binding) -> Launch {
         let [a, b] = self.strides;
         let p = Matmul { a, b, batch: 1, m, n, k, y_stride: n, ..Matmul::default() };
-        if matvec { Kernel::Matvec(p) } else { Kernel::Matmul(p) }
+        let [a, b] = self.bindings;
+        if matvec {
+            Call::Matvec { p, a, b, bias: None, residual: None, norm: None, y }.into()
+        } else {
+            Call::Matmul { p, a, b, bias: None, residual: None, y }.into()
+        }
     }
 
     pub async fn check(
         &self,
-        known: &mut Known<'_>,
+        checker: &mut KernelCheck<'_>,
         what: &str,
         matvec: bool,
         size: [u32; 3],
@@ -121,6 +134,6 @@ impl Operands {
         let sum = |pair: usize| (0..k).map(|d| value(0, pair / b, d) * value(1, pair % b, d)).sum::<f32>();
         let sums: Vec<_> = (0..a * b).map(sum).collect();
         let right = |i: usize| sums[i / n % a * b + i % n % b] * self.scale;
-        known.check(what, (self.kernel(matvec, size), &self.bindings), (dtype, m * n), &right).await
+        checker.check(what, |y| self.product(matvec, size, y), (dtype, m * n), &right).await
     }
 }

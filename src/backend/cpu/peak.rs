@@ -6,13 +6,13 @@ use fearless_simd::{dispatch, u32x16};
 
 use super::memory::{LOOKAHEAD, STREAMS, prefetch};
 use super::view::{Input, Output};
-use crate::kernels::{CEILING_BLOCK, CEILING_CHAINS, CEILING_READS, Ceiling};
+use crate::kernels::{PEAK_BLOCK, PEAK_CHAINS, PEAK_READS, Peak};
 
-pub(super) fn ceiling(p: &Ceiling, x: Option<Input>, mut y: Output) {
+pub(super) fn peak(p: &Peak, x: Option<Input>, mut y: Output) {
     let level = y.level;
-    y.for_chunks(p.len as usize, 16 * CEILING_BLOCK, |start, mut y| match x {
+    y.for_chunks(p.len as usize, 16 * PEAK_BLOCK, |start, mut y| match x {
         Some(x) => {
-            let words = &cast_slice(x.bytes)[start * CEILING_READS..][..y.len() * CEILING_READS];
+            let words = &cast_slice(x.bytes)[start * PEAK_READS..][..y.len() * PEAK_READS];
             dispatch!(level, simd => read(simd, words, bytemuck::cast_slice_mut(y.bytes)));
         }
         None => dispatch!(level, simd => multiply_add(simd, p, start, &mut y)),
@@ -22,7 +22,7 @@ pub(super) fn ceiling(p: &Ceiling, x: Option<Input>, mut y: Output) {
 #[inline(always)]
 fn read<S: Simd>(simd: S, words: &[u32], y: &mut [u32]) {
     let (lines, y) = (words.as_chunks::<16>().0, y.as_chunks_mut::<16>().0);
-    let (share, turns) = (lines.len() / STREAMS, CEILING_READS / STREAMS);
+    let (share, turns) = (lines.len() / STREAMS, PEAK_READS / STREAMS);
     for (i, y) in y.iter_mut().enumerate() {
         let mut all = u32x16::splat(simd, 0);
         for line in i * turns..(i + 1) * turns {
@@ -37,14 +37,14 @@ fn read<S: Simd>(simd: S, words: &[u32], y: &mut [u32]) {
 }
 
 #[inline(always)]
-fn multiply_add<S: Simd>(simd: S, p: &Ceiling, start: usize, y: &mut Output) {
+fn multiply_add<S: Simd>(simd: S, p: &Peak, start: usize, y: &mut Output) {
     // Enough chains to keep every pipe busy, and few enough for the registers.
     const AT_ONCE: usize = if cfg!(target_arch = "aarch64") { 24 } else { 12 };
     let [factor, term] = [p.factor, p.term].map(|value| S::f32s::splat(simd, value));
     for at in (0..y.len()).step_by(S::f32s::LEN) {
         let index = S::f32s::from_fn(simd, |lane| (start + at + lane) as f32);
         let mut total = S::f32s::splat(simd, 0.0);
-        for first in (0..CEILING_CHAINS).step_by(AT_ONCE) {
+        for first in (0..PEAK_CHAINS).step_by(AT_ONCE) {
             let mut chains: [_; AT_ONCE] = std::array::from_fn(|chain| index + (first + chain) as f32);
             for _ in 0..p.turns {
                 for chain in &mut chains {

@@ -2,9 +2,6 @@
 //   with x   y = the XOR of READS words of x each, dealt out in any way
 //   without  y[i] = Σ over CHAINS chains of `turns` steps v ← v · factor + term, from v = i + chain
 
-#input x    // [len · READS], u32
-#output y   // [len], in whole workgroups
-
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) local: u32) {
     let i = thread_index(group, local) * 4u;

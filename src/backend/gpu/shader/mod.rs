@@ -1,0 +1,132 @@
+//! One variant of a shader: a file of `shaders/` with a choice of constants and storage types.
+
+mod files;
+mod preprocess;
+
+use std::fmt::Write;
+
+use preprocess::{Malformed, Preprocessor};
+
+use crate::base::DType;
+use crate::kernels::{BadLookup, LOGGED_LOOKUPS, MAX_INPUTS, MAX_OUTPUTS, Params, Signature, Status};
+
+/// How a shader sees one tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Slot {
+    pub dtype: DType,
+    /// Whether every access is to four neighbours from a multiple of four; see `lib/load.wgsl`.
+    pub aligned: bool,
+}
+
+/// Everything that a pipeline's source depends on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Shader {
+    pub file: &'static str,
+    pub constants: Vec<(&'static str, u32)>,
+    /// The inputs and then the outputs, as [`Signature::place`] counts them.
+    pub slots: [Option<Slot>; MAX_INPUTS + MAX_OUTPUTS],
+    /// Whether a native driver may leave out the guards on indices and divisions; see `Plan::unchecked`.
+    pub unchecked: bool,
+    pub declarations: Declarations,
+}
+
+/// What Rust declares for a shader: its slots, the fields of `Params`, and the names of `OP`'s values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Declarations {
+    pub signature: &'static Signature,
+    pub params: &'static [(&'static str, &'static str)],
+    pub ops: &'static [&'static str],
+}
+
+// Every dispatch hashes one. The declarations and the constants' names follow from the rest, and are left out.
+impl std::hash::Hash for Shader {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        let mut slots = 0;
+        for slot in &self.slots {
+            slots =
+                slots << 4 | slot.map_or(0, |slot| 8 | (slot.dtype as u64) << 1 | u64::from(slot.aligned));
+        }
+        hasher.write(self.file.as_bytes());
+        hasher.write_u64(slots);
+        for &(_, value) in &self.constants {
+            hasher.write_u32(value);
+        }
+    }
+}
+
+impl Shader {
+    /// The WGSL. Browsers want subgroups enabled by a directive that naga rejects.
+    pub fn source(&self, for_browser: bool) -> Result<String, Malformed> {
+        let mut out = Preprocessor::default();
+        self.enable_extensions(&mut out.wgsl, for_browser);
+        self.declare_structs(&mut out.wgsl);
+        for dtype in DType::ALL {
+            out.define(&format!("{dtype:?}"), dtype as u32);
+        }
+        for (value, name) in (0..).zip(self.declarations.ops) {
+            out.define(name, value);
+        }
+        for &(name, value) in &self.constants {
+            out.define(name, value);
+        }
+        out.define("LOGGED_LOOKUPS", LOGGED_LOOKUPS);
+        out.set("AUDITED", cfg!(test) && !for_browser && self.unchecked);
+        out.paste("lib/prelude", library("prelude"), &[])?;
+        self.bind_slots(&mut out)?;
+        out.paste(self.file, files::kernel(self.file).expect("a plan names a listed file"), &[])?;
+        Ok(out.wgsl)
+    }
+
+    fn enable_extensions(&self, wgsl: &mut String, for_browser: bool) {
+        let is_on = |name| self.constants.contains(&(name, 1));
+        if for_browser && is_on("SUBGROUPS") {
+            *wgsl += "enable subgroups;\ndiagnostic(off, subgroup_uniformity);\n";
+        }
+        if is_on("HALF") {
+            *wgsl += "enable f16;\n";
+        }
+        if is_on("COOPERATIVE") {
+            *wgsl += "enable wgpu_cooperative_matrix;\n";
+        }
+    }
+
+    fn declare_structs(&self, wgsl: &mut String) {
+        let members = |fields: &[(&str, &str)]| -> String {
+            fields.iter().map(|(name, kind)| format!("{name}: {kind}, ")).collect()
+        };
+        let params = members(self.declarations.params);
+        let counters: String =
+            Status::FIELDS.iter().map(|(name, kind)| format!("{name}: atomic<{kind}>, ")).collect();
+        _ = writeln!(wgsl, "struct Params {{ @size(16) first_group: u32, {params}}}");
+        _ = writeln!(wgsl, "struct BadLookup {{ {}}}", members(BadLookup::FIELDS));
+        _ = writeln!(wgsl, "struct Status {{ {counters}log: array<BadLookup, LOGGED_LOOKUPS> }}");
+    }
+
+    /// Declares each bound slot under its name, with its loads and, for an output, its stores.
+    fn bind_slots(&self, out: &mut Preprocessor) -> Result<(), Malformed> {
+        let Signature { inputs, outputs, .. } = self.declarations.signature;
+        let inputs = inputs.iter().zip(&self.slots).map(|slot| (slot, false));
+        let outputs = outputs.iter().zip(&self.slots[MAX_INPUTS..]).map(|slot| (slot, true));
+        // Bound slots follow the parameters and the status, without gaps.
+        let mut binding = 2;
+        for ((&name, slot), is_output) in inputs.chain(outputs) {
+            out.set(name, slot.is_some());
+            let Some(slot) = slot else { continue };
+            out.define(&format!("{name}_TYPE"), slot.dtype as u32);
+            out.set(&format!("{name}_PACKED"), slot.dtype.is_packed());
+            out.set(&format!("{name}_ALIGNED"), slot.aligned);
+            let access = if is_output { "read_write" } else { "read" };
+            let names = [("$_ACCESS", access), ("$_BINDING", &binding.to_string()), ("$", name)];
+            out.paste("lib/load", library("load"), &names)?;
+            if is_output {
+                out.paste("lib/store", library("store"), &names)?;
+            }
+            binding += 1;
+        }
+        Ok(())
+    }
+}
+
+fn library(name: &str) -> &'static str {
+    files::library(name).expect("the files that every shader needs are listed")
+}

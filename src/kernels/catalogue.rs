@@ -1,0 +1,241 @@
+//! Every kernel, with its parameters and its slots. `I` is an input and `O` an output.
+//!
+//! This is the only place that lists a kernel's slots. Ops fill them by name, the CPU twin takes them by name, and
+//! the shader finds each bound under that name. Tensors are contiguous unless the parameters give strides.
+
+use super::declare::kernels;
+use super::params::*;
+
+kernels! {
+    /// Attends from `q` to the keys and values in a cache, in `splits` ranges of keys.
+    "attention" Attention(p: Attention) {
+        q: I,
+        keys: I,
+        values: I,
+    } -> {
+        y: O,
+        stats: Option<O>,
+    }
+
+    /// Joins the results that attention gave for several ranges of keys.
+    "attention_merge" AttentionMerge(p: Attention) {
+        partial: I,
+        stats: I,
+    } -> {
+        y: O,
+    }
+
+    /// Decides whether an optimiser step is taken, and how far its gradients are clipped.
+    "begin_step" BeginStep(p: Step) {
+        /// [1], the sum of all squared gradients.
+        squares: I,
+    } -> {
+        /// [4], f32; see [`STEP_CLOCK`](super::STEP_CLOCK).
+        clock: O,
+    }
+
+    /// Copies values, and casts them to the type of `y`.
+    "copy" Copy(p: Walk) {
+        x: I,
+    } -> {
+        y: O,
+    }
+
+    /// Makes values from nothing.
+    "fill" Fill(op: FillOp, p: Fill) {} -> {
+        y: O,
+    }
+
+    /// The gradient of `unfold`: each pixel sums its copies in all windows.
+    "fold" Fold(p: Windows) {
+        /// [planes, kernel height, kernel width, out height, out width]
+        x: I,
+    } -> {
+        /// [planes, height, width]
+        y: O,
+    }
+
+    /// Looks rows up by index. A table in several blocks takes one launch for each.
+    "gather" Gather(p: Gather) {
+        /// [outer, rows, inner]: the rows from `first` to `first + rows` of a table of `total`.
+        x: I,
+        /// Strided, u32.
+        index: I,
+        /// What the launches for earlier blocks found, shaped as `y`.
+        earlier: Option<I>,
+    } -> {
+        /// [outer, count, inner]
+        y: O,
+    }
+
+    /// Normalises each row to a mean of zero and a variance of one, then scales and shifts it.
+    "layer_norm" LayerNorm(p: Norm) {
+        /// [rows, len]
+        x: I,
+        /// [len]
+        weight: Option<I>,
+        /// [len]
+        bias: Option<I>,
+    } -> {
+        y: O,
+    }
+
+    /// Computes value by value, with broadcasting. A number from the parameters stands in for an absent input.
+    "map" Map(op: MapOp, p: Walk) {
+        a: Option<I>,
+        b: Option<I>,
+        c: Option<I>,
+    } -> {
+        y: O,
+    }
+
+    /// Multiplies matrices, adds the bias and the residual, and rounds once.
+    "matmul" Matmul(p: Matmul) {
+        /// [batch, m, k], strided.
+        a: I,
+        /// [batch, n, k], strided.
+        b: I,
+        /// [y_stride]
+        bias: Option<I>,
+        /// Shaped as `y`.
+        residual: Option<I>,
+    } -> {
+        /// [batch, m, y_stride]
+        y: O,
+    }
+
+    /// As `matmul`, for so few rows of `a` that reading `b` is the cost.
+    "matvec" Matvec(p: Matmul) {
+        a: I,
+        b: I,
+        bias: Option<I>,
+        residual: Option<I>,
+        /// [k], the weight of an RMS norm that `a` goes through first.
+        norm: Option<I>,
+    } -> {
+        y: O,
+    }
+
+    /// Overwrites a range of columns, keeping every bit and the rest of `y`.
+    "paste" Paste(p: Paste) {
+        /// [rows, len]
+        x: I,
+    } -> {
+        /// [rows, stride], of the type of `x`.
+        y: O,
+    }
+
+    /// Work that only the hardware limits, for benchmarks to measure against.
+    "peak" Peak(p: Peak) {
+        /// [len · PEAK_READS], u32. Without it the kernel computes and reads nothing.
+        x: Option<I>,
+    } -> {
+        /// [len]
+        y: O,
+    }
+
+    /// Draws a token from the largest logits.
+    "pick" Pick(p: Pick) {
+        /// [k], largest first.
+        values: I,
+        /// [k], u32.
+        indices: I,
+    } -> {
+        /// [3], u32: the token, then the bits of the largest and the smallest logit.
+        y: O,
+    }
+
+    /// One stage of a reduction along the middle axis.
+    "reduce" Reduce(op: ReduceOp, p: Reduce) {
+        /// [outer, len, inner]
+        x: I,
+        /// [outer, inner], which `SumSquares` and `SumExp` subtract first.
+        center: Option<I>,
+        /// Where each value of `x` stood before the first stage.
+        origins: Option<I>,
+    } -> {
+        /// [outer, parts, inner]
+        y: O,
+        /// Where each extreme in `y` stood.
+        indices: Option<O>,
+    }
+
+    /// Divides each row by its root mean square, then scales it.
+    "rms_norm" RmsNorm(p: Norm) {
+        /// [rows, len]
+        x: I,
+        /// [len]
+        weight: I,
+    } -> {
+        y: O,
+    }
+
+    /// Rotates queries and keys by their positions, and stores keys and values.
+    "rope" Rope(p: Rope) {
+        qkv: I,
+        table: I,
+        norms: Option<I>,
+    } -> {
+        q: O,
+        keys: O,
+        values: O,
+    }
+
+    /// `rope` and `attention` in one launch, for one new token.
+    "rope_attention" RopeAttention(p: Attention) {
+        qkv: I,
+        table: I,
+        norms: Option<I>,
+    } -> {
+        y: O,
+        stats: Option<O>,
+        keys: O,
+        values: O,
+    }
+
+    /// The gradient of `gather`: adds each value to the row that its index names.
+    "scatter_add" ScatterAdd(p: Gather) {
+        /// [outer, count, inner]
+        x: I,
+        /// Strided, u32.
+        index: I,
+    } -> {
+        /// [outer, total, inner], f32.
+        y: O,
+    }
+
+    /// One optimiser step on one parameter, in place.
+    "step" Step(p: Step) {
+        gradient: I,
+        /// As `begin_step` left it.
+        clock: I,
+    } -> {
+        weight: O,
+        /// The weight in f32, if that is kept.
+        master: Option<O>,
+        /// AdamW's first moment or SGD's momentum, in f32.
+        first: Option<O>,
+        /// AdamW's second moment, in f32.
+        second: Option<O>,
+    }
+
+    /// Finds the largest values of a vector.
+    "top_k" TopK(p: TopK) {
+        /// [len]
+        x: I,
+    } -> {
+        /// [k], f32, largest first.
+        values: O,
+        /// [k], u32.
+        indices: O,
+    }
+
+    /// Lays out every sliding window of an image as a column.
+    "unfold" Unfold(p: Windows) {
+        /// [planes, height, width]
+        x: I,
+    } -> {
+        /// [planes, kernel height, kernel width, out height, out width]
+        y: O,
+    }
+}
