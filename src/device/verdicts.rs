@@ -154,11 +154,11 @@ impl Verdicts {
     }
 
     fn history(&self, buffer: BufferId) -> Option<&History> {
-        self.histories.get(u32::from(buffer) as usize)?.as_ref()
+        self.histories.get(buffer.0)?.as_ref()
     }
 
     fn set_history(&mut self, buffer: BufferId, history: Option<History>) {
-        let at = u32::from(buffer) as usize;
+        let at = buffer.0;
         if at >= self.histories.len() {
             self.histories.resize(at + 1, None);
         }

@@ -110,7 +110,7 @@ fn matrix_units_do_the_work_where_f16_is_exact() {
 
 #[test]
 fn the_ceilings_do_the_work_that_they_count() {
-    use crate::bench::ceiling;
+    use crate::bench::peak;
     use crate::kernels::{PEAK_BLOCK, PEAK_CHAINS, PEAK_READS};
     let len = 17 * PEAK_BLOCK;
     for device in variants("software") {

@@ -95,7 +95,7 @@ pub(super) fn mark() -> Shader {
     }
 }
 
-fn ceiling<'a>(launch: &'a Launch, p: &'a Peak, variants: &Variants) -> Plan<'a> {
+fn peak<'a>(launch: &'a Launch, p: &'a Peak, variants: &Variants) -> Plan<'a> {
     // A software adapter runs a few invocations at a time to their end, so those should read neighbouring memory.
     let threads = if variants.barriers { THREADS } else { 8 };
     let cost = 4 * threads * (4 * PEAK_READS as u32).max(p.turns * PEAK_CHAINS as u32);
