@@ -140,7 +140,7 @@ need_vulkan() {
   fi
 }
 
-# The tool's version must equal the library's.
+# The tool's version must equal the library's. Its default features add TLS, which is slow to build and not used here.
 need_wasm_bindgen() {
   local version prefix
   version=$(sed -n '/^name = "wasm-bindgen"$/{n;s/^version = "\(.*\)"$/\1/p;}' "$ROOT/Cargo.lock")
@@ -149,7 +149,7 @@ need_wasm_bindgen() {
   export PATH=$prefix/bin:$PATH
   [ -x "$prefix/bin/wasm-bindgen" ] ||
     CARGO_PROFILE_DEV_DEBUG=false cargo install wasm-bindgen-cli --version "$version" \
-      --bin wasm-bindgen --debug --root "$prefix"
+      --bin wasm-bindgen --no-default-features --debug --root "$prefix"
 }
 
 # need_node_modules [FOLDER], which by default is web.

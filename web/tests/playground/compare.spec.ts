@@ -1,6 +1,6 @@
 import type { Locator } from "@playwright/test";
 import { exact, inputs } from "../../playground/src/views/compare/inputs";
-import { expect, fact, numberIn, test } from "./site";
+import { expect, fact, numberIn, PATH, test } from "./site";
 
 const SIZE = 64;
 

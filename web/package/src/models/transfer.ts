@@ -5,7 +5,6 @@ import { HtmlPage, isPage, SNIFFED_BYTES } from "../io/html.js";
 import { type Access, chunksOf, discard, paced, refusal, request, sizeOf, versionOf } from "../io/request.js";
 import { persist } from "../io/retry.js";
 import { shown } from "../runtime/environment.js";
-import { FileError } from "../runtime/errors.js";
 import type { ModelCache } from "./browser/cache.js";
 import { type Entry, PART_BYTES } from "./browser/layout.js";
 import { Checksum } from "./checksum.js";
