@@ -8,7 +8,7 @@ test("compare shows fp16 overflowing where bf16 does not", async ({ page }) => {
   expect(overflowed).toEqual({ bf16: false, f16: true, f32: false });
 });
 
-test("a matmul that takes a quarter of a second has the known rates", async ({ page }) => {
+test("a matmul of 250 ms has the known rates", { tag: "@no-webgpu" }, async ({ page }) => {
   const speeds = await page.evaluate(async () => {
     const narrow = await openDevice();
     const wide = await openDevice({ dtype: "f32" });
@@ -22,6 +22,20 @@ test("a matmul that takes a quarter of a second has the known rates", async ({ p
     { size: [10, 50, 20], seconds: 0.25, gflops: 8e-5, gbPerS: 1.36e-5 },
     { size: [10, 50, 20], seconds: 0.25, gflops: 8e-5, gbPerS: 2.72e-5 },
   ]);
+});
+
+test("a matmul's time is that of one run, and grows with its size", async ({ page }) => {
+  const { small, large, elapsed } = await page.evaluate(async () => {
+    const device = await openDevice();
+    const small = await bf.benchMatmul(device, [8, 32, 16]);
+    const start = performance.now();
+    const large = await bf.benchMatmul(device, [256, 256, 256]);
+    return { small, large, elapsed: (performance.now() - start) / 1000 };
+  });
+  expect(small.seconds).toBeGreaterThan(0);
+  expect(large.seconds).toBeGreaterThan(small.seconds);
+  // It is the best of at least three runs.
+  expect(large.seconds).toBeLessThan(elapsed / 3);
 });
 
 test("the ceilings are measured", async ({ page }) => {

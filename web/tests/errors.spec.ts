@@ -132,6 +132,8 @@ test("an optimiser that skips twenty steps in a row fails, however the loop wait
         // A loop that lets the page run needs no read.
         if (!wait) await w.item();
       });
+      // A busy GPU may be twenty more steps behind when the error comes, and those are an error of their own.
+      if (steps > 20) await caught(() => device.synchronize());
       return [failure, await w.item()];
     };
     return [

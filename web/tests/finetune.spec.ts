@@ -142,45 +142,50 @@ test("a run that is cancelled or fails frees its memory, and a long one keeps it
   });
 });
 
-test("a cancelled run gives its reason, with the adapter of its last step", async ({ page }) => {
-  const got = await page.evaluate(
-    async ({ source, examples }) => {
-      const model = await openModel(`${source}?signature=secret`);
-      const settings = { schedule: "constant", learningRate: 0.01, targets: ["v_proj"] } as const;
-      const contents = (files: File[] = []) =>
-        Promise.all(files.map(async (file) => (await file.bytes()).join()));
-      const cancel = async (at: number, reason?: unknown) => {
-        const controller = new AbortController();
-        const { signal } = controller;
-        const onStep = ({ step }: { step: number }) => step === at && controller.abort(reason);
-        const run = model.finetune(examples, { ...settings, steps: 50, signal, onStep });
-        if (at === 0) controller.abort(reason);
-        const thrown = await run.catch((error: unknown) => error);
-        const { files } = Object(thrown) as { files?: File[] };
-        return {
-          isReason: thrown === signal.reason,
-          files: await contents(files),
-          last: await contents(model.lastAdapter),
+test(
+  "a cancelled run gives its reason, with the adapter of its last step",
+  { tag: "@once" },
+  async ({ page }) => {
+    const got = await page.evaluate(
+      async ({ source, examples }) => {
+        const model = await openModel(`${source}?signature=secret`);
+        const settings = { schedule: "constant", learningRate: 0.01, targets: ["v_proj"] } as const;
+        const contents = (files: File[] = []) =>
+          Promise.all(files.map(async (file) => (await file.bytes()).join()));
+        const cancel = async (at: number, reason?: unknown) => {
+          const controller = new AbortController();
+          const { signal } = controller;
+          const onStep = ({ step }: { step: number }) => step === at && controller.abort(reason);
+          const run = model.finetune(examples, { ...settings, steps: 50, signal, onStep });
+          if (at === 0) controller.abort(reason);
+          const thrown = await run.catch((error: unknown) => error);
+          const { files } = Object(thrown) as { files?: File[] };
+          return {
+            isReason: thrown === signal.reason,
+            files: await contents(files),
+            last: await contents(model.lastAdapter),
+          };
         };
-      };
-      const early = await cancel(0);
-      const [plain, text] = [await cancel(2), await cancel(3, "enough")];
-      const finish = async (steps: number) => (await model.finetune(examples, { ...settings, steps })).files;
-      const [two, three] = [await finish(2), await finish(3)];
-      return {
-        early,
-        plain,
-        text,
-        two: await contents(two),
-        three: await contents(three),
-        config: await two[0]?.text(),
-      };
-    },
-    { source: TINY, examples: EXAMPLES },
-  );
-  expect(got.two).not.toEqual(got.three);
-  expect(got.early).toEqual({ isReason: true, files: [], last: [] });
-  expect(got.plain).toEqual({ isReason: true, files: got.two, last: got.two });
-  expect(got.text).toEqual({ isReason: true, files: [], last: got.three });
-  expect(got.config).not.toContain("secret");
-});
+        const early = await cancel(0);
+        const [plain, text] = [await cancel(2), await cancel(3, "enough")];
+        const finish = async (steps: number) =>
+          (await model.finetune(examples, { ...settings, steps })).files;
+        const [two, three] = [await finish(2), await finish(3)];
+        return {
+          early,
+          plain,
+          text,
+          two: await contents(two),
+          three: await contents(three),
+          config: await two[0]?.text(),
+        };
+      },
+      { source: TINY, examples: EXAMPLES },
+    );
+    expect(got.two).not.toEqual(got.three);
+    expect(got.early).toEqual({ isReason: true, files: [], last: [] });
+    expect(got.plain).toEqual({ isReason: true, files: got.two, last: got.two });
+    expect(got.text).toEqual({ isReason: true, files: [], last: got.three });
+    expect(got.config).not.toContain("secret");
+  },
+);

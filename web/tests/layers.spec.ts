@@ -55,7 +55,7 @@ test.describe("imports", { tag: "@no-webgpu" }, () => {
     const imports = importsUnder("web/playground/src");
     const entries = ["npm:brainfloat", "npm:brainfloat/models", "npm:brainfloat/package.json"];
     const leadsToPackage = (target: string) =>
-      target.startsWith("npm:brainfloat") || target.startsWith("../");
+      target.startsWith("npm:brainfloat") || target.startsWith("../../package/");
     const used = new Set([...imports.values()].flat().filter(leadsToPackage));
     expect([...used].sort()).toEqual(entries);
   });

@@ -75,68 +75,83 @@ test(
   },
 );
 
-test("an evaluation shows what an adapter has learnt, and can be cancelled", async ({ page }) => {
-  const got = await page.evaluate(async (source) => {
-    const model = await openModel(source);
-    const data = [{ prompt: "Is it?", completion: "Yes." }];
-    const { files } = await model.finetune(data, { steps: 40, learningRate: 0.02 });
-    const before = await model.evaluate(data, { maxTokens: 6 });
-    await model.setLora(files);
-    const heard: object[] = [];
-    const after = await model.evaluate(data, { maxTokens: 6, onAnswer: (progress) => heard.push(progress) });
-    const idle = (await model.memory()).liveBytes;
-    const controller = new AbortController();
-    const options = { maxTokens: 6, signal: controller.signal, onAnswer: () => controller.abort("enough") };
-    const cancelled = await caught(() => model.evaluate(data, options));
-    return { before, after, heard, cancelled, left: (await model.memory()).liveBytes - idle };
-  }, TINY);
-  expect(got.after).toMatchObject({
-    exactMatch: 1,
-    examples: [{ expected: "Yes.", answer: "Yes.", stopReason: "eos" }],
-  });
-  expect(got.after.base).toEqual(got.before);
-  expect(got.before.exactMatch).toBe(0);
-  expect(got).toMatchObject({
-    heard: [1, 2].map((done) => ({ done, total: 2 })),
-    cancelled: { name: "enough" },
-    left: 0,
-  });
-});
-
-test("adapters of other trainers load, and bring their template along", async ({ page }) => {
-  const cases = ["head", "new_tokens", "vision", "mlx_embedding"].map((name) => ({
-    lora: `/fixtures/adapters/${name}`,
-    ...(fixture(`adapters/${name}/expected.json`) as { model: string; ids: number[]; logits: number[] }),
-  }));
-  const got = await page.evaluate(async (cases) => {
-    const losses = [];
-    for (const { lora, model: name, ids } of cases) {
-      const model = await openModel(`/fixtures/${name}`, { dtype: "f32" });
-      await model.setLora(lora);
-      const total = async (ids: number[]) =>
-        Math.log(Number((await model.score(ids)).perplexity)) * (ids.length - 1);
-      losses.push([(await total([...ids, 5])) - (await total(ids)), model.vocabularySize]);
-      model.dispose();
-    }
-    const file = async (name: string) =>
-      new File([await (await fetch(`/fixtures/adapters/mlx/${name}`)).blob()], name);
-    const lora = await Promise.all(["adapter_config.json", "adapters.safetensors"].map(file));
-    const model = await openModel(await tiny({}), {
-      lora: [...lora, new File(["own"], "chat_template.jinja")],
+test(
+  "an evaluation shows what an adapter has learnt, and can be cancelled",
+  { tag: "@once" },
+  async ({ page }) => {
+    const got = await page.evaluate(async (source) => {
+      const model = await openModel(source);
+      const data = [{ prompt: "Is it?", completion: "Yes." }];
+      const { files } = await model.finetune(data, { steps: 40, learningRate: 0.02 });
+      const before = await model.evaluate(data, { maxTokens: 6 });
+      await model.setLora(files);
+      const heard: object[] = [];
+      const after = await model.evaluate(data, {
+        maxTokens: 6,
+        onAnswer: (progress) => heard.push(progress),
+      });
+      const idle = (await model.memory()).liveBytes;
+      const controller = new AbortController();
+      const options = { maxTokens: 6, signal: controller.signal, onAnswer: () => controller.abort("enough") };
+      const cancelled = await caught(() => model.evaluate(data, options));
+      return { before, after, heard, cancelled, left: (await model.memory()).liveBytes - idle };
+    }, TINY);
+    expect(got.after).toMatchObject({
+      exactMatch: 1,
+      examples: [{ expected: "Yes.", answer: "Yes.", stopReason: "eos" }],
     });
-    const { files } = await model.finetune([{ text: "a" }], { steps: 1 });
-    const answer = model.generate("Hi", { maxTokens: 1 });
-    await answer.finish();
-    return { losses, prompt: await model.decode(answer.promptTokens), files: files.map(({ name }) => name) };
-  }, cases);
-  const lossOf5 = (logits: number[]) =>
-    Math.log(logits.reduce((sum, x) => sum + Math.exp(x), 0)) - Number(logits[5]);
-  expect(got).toEqual({
-    losses: cases.map(({ logits }) => [expect.closeTo(lossOf5(logits), 3), logits.length]),
-    prompt: "own",
-    files: ["adapter_config.json", "adapter_model.safetensors", "chat_template.jinja"],
-  });
-});
+    expect(got.after.base).toEqual(got.before);
+    expect(got.before.exactMatch).toBe(0);
+    expect(got).toMatchObject({
+      heard: [1, 2].map((done) => ({ done, total: 2 })),
+      cancelled: { name: "enough" },
+      left: 0,
+    });
+  },
+);
+
+test(
+  "adapters of other trainers load, and bring their template along",
+  { tag: "@once" },
+  async ({ page }) => {
+    const cases = ["head", "new_tokens", "vision", "mlx_embedding"].map((name) => ({
+      lora: `/fixtures/adapters/${name}`,
+      ...(fixture(`adapters/${name}/expected.json`) as { model: string; ids: number[]; logits: number[] }),
+    }));
+    const got = await page.evaluate(async (cases) => {
+      const losses = [];
+      for (const { lora, model: name, ids } of cases) {
+        const model = await openModel(`/fixtures/${name}`, { dtype: "f32" });
+        await model.setLora(lora);
+        const total = async (ids: number[]) =>
+          Math.log(Number((await model.score(ids)).perplexity)) * (ids.length - 1);
+        losses.push([(await total([...ids, 5])) - (await total(ids)), model.vocabularySize]);
+        model.dispose();
+      }
+      const file = async (name: string) =>
+        new File([await (await fetch(`/fixtures/adapters/mlx/${name}`)).blob()], name);
+      const lora = await Promise.all(["adapter_config.json", "adapters.safetensors"].map(file));
+      const model = await openModel(await tiny({}), {
+        lora: [...lora, new File(["own"], "chat_template.jinja")],
+      });
+      const { files } = await model.finetune([{ text: "a" }], { steps: 1 });
+      const answer = model.generate("Hi", { maxTokens: 1 });
+      await answer.finish();
+      return {
+        losses,
+        prompt: await model.decode(answer.promptTokens),
+        files: files.map(({ name }) => name),
+      };
+    }, cases);
+    const lossOf5 = (logits: number[]) =>
+      Math.log(logits.reduce((sum, x) => sum + Math.exp(x), 0)) - Number(logits[5]);
+    expect(got).toEqual({
+      losses: cases.map(({ logits }) => [expect.closeTo(lossOf5(logits), 3), logits.length]),
+      prompt: "own",
+      files: ["adapter_config.json", "adapter_model.safetensors", "chat_template.jinja"],
+    });
+  },
+);
 
 test(
   "a run that is cancelled just after a ruinous step gives the adapter before it",

@@ -1,29 +1,29 @@
 import { expect, fact, numberIn, test } from "./site";
 
-test("the benchmark shows results as they come, stops, and gives a report", async ({
-  site,
-  page,
-  context,
-}) => {
-  await context.grantPermissions(["clipboard-read", "clipboard-write"]);
-  await site.open({ view: "benchmark" });
-  await expect(site.button("Copy the report")).toBeDisabled();
-  await site.button("Run the benchmark").click();
-  await expect(page.locator(".bars dt").first()).toHaveText("copy");
-  await site.button("Stop").click();
-  await expect(page.getByText("What was measured is kept")).toBeVisible();
-  await expect.poll(() => page.workers().length).toBe(1); // the badge's
-  await site.expectUsable();
+test(
+  "the benchmark shows results as they come, stops, and gives a report",
+  { tag: "@once" },
+  async ({ site, page, context }) => {
+    await context.grantPermissions(["clipboard-read", "clipboard-write"]);
+    await site.open({ view: "benchmark" });
+    await expect(site.button("Copy the report")).toBeDisabled();
+    await site.button("Run the benchmark").click();
+    await expect(page.locator(".bars dt").first()).toHaveText("copy");
+    await site.button("Stop").click();
+    await expect(page.getByText("What was measured is kept")).toBeVisible();
+    await expect.poll(() => page.workers().length).toBe(1); // the badge's
+    await site.expectUsable();
 
-  await site.button("Copy the report").click();
-  const report = await page.evaluate(() => navigator.clipboard.readText());
-  expect(report).toContain("an unfinished run");
-  expect(report).toMatch(new RegExp(`adapter: .* on ${site.backend.toLowerCase()}\n`));
-  const row = (start: RegExp) =>
-    (report.split("\n").find((line) => start.test(line)) ?? "").split("|").slice(1).map(Number);
-  const [copyCeiling = NaN] = row(/^\| \d/);
-  expect((await numberIn(fact(page, "Copying memory"))) / copyCeiling).toBeCloseTo(1, 1);
-  // A copy reads and writes 4096² values of two bytes.
-  const [, , milliseconds = NaN, gbPerS = NaN] = row(/^\| copy +\| bf16/);
-  expect((milliseconds * gbPerS * 1e6) / (4 * 4096 ** 2)).toBeCloseTo(1, 2);
-});
+    await site.button("Copy the report").click();
+    const report = await page.evaluate(() => navigator.clipboard.readText());
+    expect(report).toContain("an unfinished run");
+    expect(report).toMatch(new RegExp(`adapter: .* on ${site.backend.toLowerCase()}\n`));
+    const row = (start: RegExp) =>
+      (report.split("\n").find((line) => start.test(line)) ?? "").split("|").slice(1).map(Number);
+    const [copyCeiling = NaN] = row(/^\| \d/);
+    expect((await numberIn(fact(page, "Copying memory"))) / copyCeiling).toBeCloseTo(1, 1);
+    // A copy reads and writes 4096² values of two bytes.
+    const [, , milliseconds = NaN, gbPerS = NaN] = row(/^\| copy +\| bf16/);
+    expect((milliseconds * gbPerS * 1e6) / (4 * 4096 ** 2)).toBeCloseTo(1, 2);
+  },
+);

@@ -31,44 +31,48 @@ test(
   },
 );
 
-test("LoRA learns pasted examples, and its adapter downloads and chats", async ({ site, page }) => {
-  await site.loadModel({ format: "f32", steps: 100, "lora-steps": 10, "lora-rate": 0.01, rank: 4 });
-  // Leaving the view ends its race, which would only slow this down.
-  for (const view of ["Train", "Models", "Train"]) await site.goTo(view);
-  await page.getByLabel("Examples").fill(
-    JSON.stringify({
-      messages: [
-        { role: "user", content: chat.prompt },
-        { role: "assistant", content: "zzzzzzzzzzzzzzzz" },
-      ],
-    }),
-  );
-  await site.button("Fine-tune").click();
-  await expect(page.getByRole("link", { name: "Chat with it" })).toBeVisible();
-  const [first = NaN, last = NaN] = (await fact(page, "Loss").last().innerText()).split(" to ").map(Number);
-  expect(last).toBeLessThan(first / 2);
+test(
+  "LoRA learns pasted examples, and its adapter downloads and chats",
+  { tag: "@once" },
+  async ({ site, page }) => {
+    await site.loadModel({ format: "f32", steps: 100, "lora-steps": 10, "lora-rate": 0.01, rank: 4 });
+    // Leaving the view ends its race, which would only slow this down.
+    for (const view of ["Train", "Models", "Train"]) await site.goTo(view);
+    await page.getByLabel("Examples").fill(
+      JSON.stringify({
+        messages: [
+          { role: "user", content: chat.prompt },
+          { role: "assistant", content: "zzzzzzzzzzzzzzzz" },
+        ],
+      }),
+    );
+    await site.button("Fine-tune").click();
+    await expect(page.getByRole("link", { name: "Chat with it" })).toBeVisible();
+    const [first = NaN, last = NaN] = (await fact(page, "Loss").last().innerText()).split(" to ").map(Number);
+    expect(last).toBeLessThan(first / 2);
 
-  const download = async (name: string) => {
-    const [file] = await Promise.all([
-      page.waitForEvent("download"),
-      page.getByRole("link", { name }).click(),
-    ]);
-    return readFileSync(await file.path());
-  };
-  expect(JSON.parse((await download("adapter_config.json")).toString())).toMatchObject({
-    peft_type: "LORA",
-    r: 4,
-  });
-  expect((await download("adapter_model.safetensors")).includes("lora_B.weight")).toBe(true);
-  await site.expectUsable();
+    const download = async (name: string) => {
+      const [file] = await Promise.all([
+        page.waitForEvent("download"),
+        page.getByRole("link", { name }).click(),
+      ]);
+      return readFileSync(await file.path());
+    };
+    expect(JSON.parse((await download("adapter_config.json")).toString())).toMatchObject({
+      peft_type: "LORA",
+      r: 4,
+    });
+    expect((await download("adapter_model.safetensors")).includes("lora_B.weight")).toBe(true);
+    await site.expectUsable();
 
-  await page.getByRole("link", { name: "Chat with it" }).click();
-  await expect((await site.ask(chat.prompt)).locator(".bubble")).toContainText("zzzz");
-  await site.button("Remove").click();
-  await expect(site.button("Remove")).toHaveCount(0);
-  await site.button("New chat").click();
-  expect(await (await site.ask(chat.prompt)).locator(".bubble").textContent()).toBe(chat.text);
-});
+    await page.getByRole("link", { name: "Chat with it" }).click();
+    await expect((await site.ask(chat.prompt)).locator(".bubble")).toContainText("zzzz");
+    await site.button("Remove").click();
+    await expect(site.button("Remove")).toHaveCount(0);
+    await site.button("New chat").click();
+    expect(await (await site.ask(chat.prompt)).locator(".bubble").textContent()).toBe(chat.text);
+  },
+);
 
 test(
   "dropped examples train, a wrong line is named, and a run stops",
