@@ -86,3 +86,12 @@ pub use {
     models::{Merge, MergeOptions, base_of_adapter, merge},
     train::SavedRun,
 };
+
+// The Rust blocks of these pages run as doctests.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
+#[cfg(all(doctest, feature = "hub"))]
+#[doc = include_str!("../docs/guides/rust.md")]
+struct RustGuide;
