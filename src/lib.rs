@@ -31,6 +31,8 @@
 mod backend;
 mod base;
 pub mod bench;
+#[doc(hidden)]
+pub mod bindings;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -69,7 +71,10 @@ pub use optim::{AdamWOptions, Optimizer, Rounding, Schedule, SgdOptions};
 pub use tensor::{Bits, Gradients, Tensor, checkpoint, no_grad};
 #[cfg(feature = "models")]
 pub use {
-    engine::{Audit, Chat, Chunk, GenerateOptions, Generation, LayerAudit, Prompt, Reply, Score, StopReason},
+    engine::{
+        Answer, Audit, Chat, Chunk, Engine, EngineOptions, Event, GenerateOptions, Generation, LayerAudit,
+        Prompt, PromptProgress, Reply, RequestId, Score, StopReason,
+    },
     formats::decode_text,
     models::{LoadOptions, Model},
     sources::Progress,

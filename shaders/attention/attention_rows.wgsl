@@ -1,30 +1,31 @@
-// Causal attention for software adapters: an invocation takes one head of one query, all in registers.
+// Attention for software adapters: an invocation takes one head of one query, all in registers.
 // A workgroup walks the keys in step, so their loads are uniform.
 
 #import attention
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) local: u32) {
-    let tiles = ceil_div(row_count(), THREADS);
-    let tile = group_index(group) % tiles;
-    let kv_head = group_index(group) / tiles % p.kv_heads;
-    let split = group_index(group) / (tiles * p.kv_heads);
-    let row = find_row(kv_head, tile * THREADS + local);
-    let range = key_range(split, find_row(kv_head, tile * THREADS), find_row(kv_head, (tile + 1u) * THREADS - 1u));
+    let job = find_job(group, THREADS);
+    let span = job.span;
+    if job.first_row >= row_count(span) {
+        return;
+    }
+    let row = find_row(span, job.kv_head, job.first_row + local);
+    let range = key_range(job, THREADS);
 
     // Loops fill copies, so that only constants ever index `query` and `weighted` and they can stay in registers.
     var loaded: array<vec4f, QUADS>;
     for (var quad = 0u; quad < QUADS; quad++) {
-        loaded[quad] = scaled_query(row, quad);
+        loaded[quad] = scaled_query(span, row, quad);
     }
-    var results: array<vec4f, QUADS>;
-    var peak = MASKED;
+    var results: array<vec4f, VALUE_QUADS>;
+    var peak = LOWEST;
     var total = 0.0;
 #if ROTATES
-    if split == p.splits - 1u {
+    if job.split == 0u {
         var products = vec4f();
         for (var quad = 0u; quad < QUADS; quad++) {
-            let token = new_token(kv_head, quad, tile == 0u && local == 0u);
+            let token = new_token(job, quad, job.first_row + local == 0u);
             products = fma(loaded[quad], token[0], products);
             results[quad] = token[1];
         }
@@ -35,24 +36,25 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
     let query = loaded;
     var weighted = results;
     for (var key = range.x; key < range.y; key++) {
+        let at = key_place(span, job.kv_head, key);
         var products = vec4f();
 #unroll quad QUADS
-        products = fma(query[quad], key_quad(key, kv_head, quad), products);
+        products = fma(query[quad], key_quad(at.x, quad), products);
 #end
-        let score = select(MASKED, sum4(products), sees(row, key));
-        let new_peak = max(peak, score);
+        let score = score_of(span, row, key, sum4(products));
+        let new_peak = max(peak, score.value);
         let fade = exp_of(peak - new_peak);
-        let weight = select(0.0, exp_of(score - new_peak), sees(row, key));
+        let weight = weight_of(score, new_peak);
         peak = new_peak;
         total = total * fade + weight;
-#unroll quad QUADS
-        weighted[quad] = weighted[quad] * fade + weight * value_quad(key, kv_head, quad);
+#unroll quad VALUE_QUADS
+        weighted[quad] = weighted[quad] * fade + weight * value_quad(at.y, quad);
 #end
     }
-    if tile * THREADS + local < row_count() {
+    if job.first_row + local < row_count(span) {
         results = weighted;
-        for (var quad = 0u; quad < QUADS; quad++) {
-            finish(split, row, quad, results[quad], peak, total);
+        for (var quad = 0u; quad < VALUE_QUADS; quad++) {
+            finish(job, row, quad, results[quad], peak, total);
         }
     }
 }

@@ -1,4 +1,4 @@
-// Rotates a head of `qkv`. Value d pairs with value d + head_dim / 2.
+// Rotates a head of `qkv`. Value d pairs with value d + head_dim / 2. BACKWARDS turns the other way.
 
 // What RMS-normalises the head that starts at `start`, before its weights.
 fn head_scale(start: u32) -> f32 {
@@ -27,5 +27,5 @@ fn rotated(start: u32, scale: f32, kind: u32, token: u32, d: u32) -> vec2f {
     x *= scale * bitcast<vec4f>(norms_bits(kind * p.head_dim + at));
 #end
     let turn = bitcast<vec4f>(table_bits(vec4u(angle, angle + pairs)));
-    return x.xy * turn.xy + select(-x.zw, x.zw, upper) * turn.zw;
+    return x.xy * turn.xy + select(-x.zw, x.zw, upper != vec2(BACKWARDS == 1u)) * turn.zw;
 }

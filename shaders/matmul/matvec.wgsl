@@ -1,13 +1,14 @@
-// A matmul for few rows of `a`, as in decoding, where reading `b` is all the cost. A team of invocations
-// owns four results and shares out the depth:
+// A matmul for up to ROWS rows of `a`, as in decoding, where reading `b` is all the cost. A team of invocations
+// owns four results of every row, so each weight is read once, and shares out the depth:
 //   matvec_rows       a team of one: no barrier, for software adapters
 //   matvec_workgroup  a team of LANES, summed through workgroup memory
 //   matvec_subgroup   a subgroup, summed without a barrier
 //
 // With PAIRED, where `b` lies as [k, n], a team owns eight, so that it reads more of each cache line.
 //
-// Two fusions save dispatches. With `norm`, `a` is RMS-normalised first: the scale is one number, so it is
-// applied to the sums. With GATED, `b` has 2n rows and the result is silu(first half) · second half.
+// Three fusions save dispatches. With `norm`, `a` is RMS-normalised first: the scale is one number, so it is
+// applied to the sums. With `up`, an adapter's second product is added. With GATED, `b` has 2n rows and the result
+// is silu(first half) · second half.
 
 #import product
 #import activations
@@ -20,9 +21,13 @@ struct Sums {
     squares: f32,
 }
 
-fn partial_sums(batch: u32, row: u32, column: u32, lane: u32, lanes: u32) -> Sums {
-    var sums = Sums();
-    let start = p.a.x + batch * p.a.y + row * p.a.z;
+fn partial_sums(batch: u32, row: u32, column: u32, lane: u32, lanes: u32) -> array<Sums, ROWS> {
+    var sums: array<Sums, ROWS>;
+    var starts: array<u32, ROWS>;
+#unroll r ROWS
+    // Rows past the last repeat it, and are never stored.
+    starts[r] = p.a.x + batch * p.a.y + min(row + r, p.m - 1u) * p.a.z;
+#end
     let first = b_starts(batch, column, p.n);
 #if GATED
     let second = b_starts(batch, p.n + column, 2u * p.n);
@@ -31,38 +36,61 @@ fn partial_sums(batch: u32, row: u32, column: u32, lane: u32, lanes: u32) -> Sum
     let second = b_starts(batch, column + 4u, p.n);
 #end
     for (var k = lane * 4u; k < p.k; k += lanes * 4u) {
-        var x = a_run(start, k);
+        let weights = b_block(first, k);
+#if TWO_BLOCKS
+        let other_weights = b_block(second, k);
+#end
 #if norm
-        sums.squares += dot(x, x);
-        x *= norm_head(k, p.k - k);
+        let factors = norm_head(k, p.k - k);
 #end
-        sums.values += x * b_block(first, k);
-#if GATED
-        sums.others += x * b_block(second, k);
+#unroll r ROWS
+        var x = a_run(starts[r], k);
+#if norm
+        sums[r].squares += dot(x, x);
+        x *= factors;
 #end
-#if PAIRED
-        sums.others += x * b_block(second, k);
+        sums[r].values += x * weights;
+#if TWO_BLOCKS
+        sums[r].others += x * other_weights;
+#end
 #end
     }
     return sums;
 }
 
+// Four neighbouring results before the gate, from their sums. `b` has `limit` rows.
+fn completed(row: u32, column: u32, limit: u32, sums: vec4f) -> vec4f {
+#if up
+    var update = vec4f();
+    let starts = (p.y_offset + min(column + IOTA, vec4u(limit - 1u))) * p.rank;
+    for (var i = 0u; i < p.rank; i += 4u) {
+        let left = p.rank - i;
+        let at = starts + i;
+        let block = mat4x4f(up_head(at.x, left), up_head(at.y, left), up_head(at.z, left), up_head(at.w, left));
+        update += low_head(row * p.rank + i, left) * block;
+    }
+    return with_bias(sums + update, column);
+#else
+    return with_bias(sums, column);
+#end
+}
+
 fn finish_sums(batch: u32, row: u32, column: u32, sums: Sums) {
-    if column >= p.n {
+    if column >= p.n || row >= p.m {
         return;
     }
     var scale = 1.0;
 #if norm
     scale = rsqrt_of(sums.squares / f32(p.k) + p.eps);
 #end
-    var values = with_bias(sums.values * scale, column);
+    var values = completed(row, column, p.n, sums.values * scale);
 #if GATED
-    values = silu(values) * with_bias(sums.others * scale, p.n + column);
+    values = silu(values) * completed(row, p.n + column, 2u * p.n, sums.others * scale);
 #end
     finish(batch, row, column, values);
 #if PAIRED
     if column + 4u < p.n {
-        finish(batch, row, column + 4u, with_bias(sums.others * scale, column + 4u));
+        finish(batch, row, column + 4u, completed(row, column + 4u, p.n, sums.others * scale));
     }
 #end
 }
@@ -80,20 +108,23 @@ fn main(
     @builtin(subgroup_size) lanes: u32,
 #end
 ) {
-    let tiles = ceil_div(p.n, TEAMS * OWNED);
+    let column_tiles = ceil_div(p.n, TEAMS * OWNED);
+    let row_tiles = ceil_div(p.m, ROWS);
     let tile = group_index(group);
-    let first = tile % tiles * TEAMS * OWNED;
-    let row = tile / tiles % p.m;
-    let batch = tile / (tiles * p.m);
+    let first = tile % column_tiles * TEAMS * OWNED;
+    let row = tile / column_tiles % row_tiles * ROWS;
+    let batch = tile / (column_tiles * row_tiles);
 
 #if SUBGROUPS
     // Whatever their size, the subgroups share out the workgroup's teams. The self-test checks that they are
     // runs of neighbouring invocations.
     for (var team = local / lanes; team < TEAMS; team += THREADS / lanes) {
-        let mine = partial_sums(batch, row, first + team * OWNED, lane, lanes);
-        let sums = Sums(subgroupAdd(mine.values), subgroupAdd(mine.others), subgroupAdd(mine.squares));
-        if lane == 0u {
-            finish_sums(batch, row, first + team * OWNED, sums);
+        var rows = partial_sums(batch, row, first + team * OWNED, lane, lanes);
+        for (var r = 0u; r < ROWS; r++) {
+            let sums = Sums(subgroupAdd(rows[r].values), subgroupAdd(rows[r].others), subgroupAdd(rows[r].squares));
+            if lane == 0u {
+                finish_sums(batch, row + r, first + team * OWNED, sums);
+            }
         }
     }
 #else
@@ -101,22 +132,29 @@ fn main(
     const LANES = THREADS / TEAMS;
     let team = select(local / LANES, local % TEAMS, b_ALONG_ROWS != 0u);
     let lane = select(local % LANES, local / TEAMS, b_ALONG_ROWS != 0u);
-    var sums = partial_sums(batch, row, first + team * OWNED, lane, LANES);
+    // The loop over rows has its own copy, so that only constants index the sums above and they stay in registers.
+    var rows = partial_sums(batch, row, first + team * OWNED, lane, LANES);
+    for (var r = 0u; r < ROWS; r++) {
+        var sums = rows[r];
 #if SHARED
-    let slot = team * LANES + lane;
-    for (var reach = LANES / 2u; reach > 0u; reach /= 2u) {
-        if lane >= reach && lane < 2u * reach {
-            partials[slot] = sums;
+        let slot = team * LANES + lane;
+        for (var reach = LANES / 2u; reach > 0u; reach /= 2u) {
+            if lane >= reach && lane < 2u * reach {
+                partials[slot] = sums;
+            }
+            workgroupBarrier();
+            if lane < reach {
+                let other = partials[slot + reach];
+                sums = Sums(sums.values + other.values, sums.others + other.others, sums.squares + other.squares);
+            }
         }
-        workgroupBarrier();
-        if lane < reach {
-            let other = partials[slot + reach];
-            sums = Sums(sums.values + other.values, sums.others + other.others, sums.squares + other.squares);
+        if ROWS > 1u {
+            workgroupBarrier();
         }
-    }
 #end
-    if lane == 0u {
-        finish_sums(batch, row, first + team * OWNED, sums);
+        if lane == 0u {
+            finish_sums(batch, row + r, first + team * OWNED, sums);
+        }
     }
 #end
 }

@@ -4,7 +4,7 @@
 
 fn weight(rank: u32) -> f32 {
     // The bound keeps the quotient finite at any temperature.
-    return exp(max(values_at(rank) - values_at(0u), -100.0 * p.temperature) / p.temperature);
+    return exp(max(values_at(p.first + rank) - values_at(p.first), -100.0 * p.temperature) / p.temperature);
 }
 
 @compute @workgroup_size(THREADS)
@@ -23,5 +23,6 @@ fn main() {
     for (; rank + 1u < kept && below <= p.random * mass; rank++) {
         below += weight(rank + 1u);
     }
-    y_put(0u, vec4u(indices_raw_at(rank), values_raw_at(0u), values_raw_at(p.k - 1u), 0u), 3u);
+    let ends = values_raw(p.first + vec4u(0u, p.k - 1u, 0u, 0u));
+    y_put(3u * p.row, vec4u(indices_raw_at(p.first + rank), ends.xyz), 3u);
 }

@@ -1,5 +1,5 @@
-// The k largest values of a vector, largest first, and where they stand. NaN counts as largest, and of equal
-// values the earlier wins. One workgroup finds the k-th key a byte at a time (radix select).
+// The k largest values of each row, largest first, and where they stand. NaN counts as largest, and of equal
+// values the earlier wins. A workgroup finds its row's k-th key a byte at a time (radix select).
 
 var<workgroup> histogram: array<atomic<u32>, 256>;
 // The byte chosen, how many keys with it are still wanted, and how many there are.
@@ -8,8 +8,8 @@ var<workgroup> found: array<vec2u, MAX_K>;
 var<workgroup> found_count: atomic<u32>;
 
 // 64 bits, high word first, and different for every index.
-fn key_of(i: u32) -> vec2u {
-    return vec2u(ordered(widen(x_TYPE, vec4u(x_raw_at(i)))).x, ~i);
+fn key_of(row: u32, i: u32) -> vec2u {
+    return vec2u(ordered(widen(x_TYPE, vec4u(x_raw_at(row * p.len + i)))).x, ~i);
 }
 
 fn below(a: vec2u, b: vec2u) -> bool {
@@ -17,7 +17,8 @@ fn below(a: vec2u, b: vec2u) -> bool {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(local_invocation_index) local: u32) {
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) local: u32) {
+    let row = group_index(group);
     var threshold = vec2u();
     var known = vec2u();
     var wanted = p.k;
@@ -30,7 +31,7 @@ fn main(@builtin(local_invocation_index) local: u32) {
         atomicStore(&histogram[local], 0u);
         workgroupBarrier();
         for (var i = local; i < p.len; i += THREADS) {
-            let key = key_of(i);
+            let key = key_of(row, i);
             if all((key & known) == threshold) {
                 atomicAdd(&histogram[(dot(key, word) >> shift) & 255u], 1u);
             }
@@ -55,8 +56,8 @@ fn main(@builtin(local_invocation_index) local: u32) {
     }
 
     for (var i = local; i < p.len; i += THREADS) {
-        if !below(key_of(i), threshold) {
-            found[atomicAdd(&found_count, 1u)] = key_of(i);
+        if !below(key_of(row, i), threshold) {
+            found[atomicAdd(&found_count, 1u)] = key_of(row, i);
         }
     }
     workgroupBarrier();
@@ -66,7 +67,7 @@ fn main(@builtin(local_invocation_index) local: u32) {
             rank += u32(below(found[i], found[other]));
         }
         let index = ~found[i].y;
-        values_put(rank, widen(x_TYPE, vec4u(x_raw_at(index))), 1u);
-        indices_put(rank, vec4u(index), 1u);
+        values_put(row * p.k + rank, widen(x_TYPE, vec4u(x_raw_at(row * p.len + index))), 1u);
+        indices_put(row * p.k + rank, vec4u(index), 1u);
     }
 }

@@ -17,8 +17,8 @@ pub(crate) type Reading = Pin<Box<dyn Future<Output = Result<(Status, Vec<u8>)>>
 /// Each launch that was profiled, with its time in seconds.
 pub(crate) type Timings = BoxFuture<'static, Result<Vec<(Kernel, f64)>>>;
 
-/// Calls take effect in the order they are made, but may wait in a queue until `flush` or `read`.
-pub(crate) trait Backend: Send {
+/// What a back end does. Calls take effect in the order they are made, but may wait in a queue until `flush` or `read`.
+pub(crate) trait Executor: Send {
     /// A buffer with unspecified contents.
     fn allocate(&mut self, bytes: u64) -> Result<BufferId>;
 
@@ -43,8 +43,9 @@ pub(crate) trait Backend: Send {
 
     fn counters(&self) -> Counters;
 
-    /// Runs every product of this tile's kind with it, or with `None` as before. Only a GPU has tiles.
-    fn force(&mut self, _tile: Option<gpu::Tile>) {}
+    /// Uses one of the candidates that a tuner chooses among wherever it applies, or with `None` goes back to the
+    /// usual choices. A back end without a tuner has none.
+    fn force(&mut self, _candidate: Option<usize>) {}
 
     /// Times every launch from now on, or stops and gives the timings.
     fn profile(&mut self, on: bool) -> Result<Timings>;
@@ -60,12 +61,14 @@ pub(crate) struct Range {
 
 /// How a back end wants ops to cut up their work.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Tuning {
-    /// Products with at most this many rows use `matvec`.
+pub(crate) struct Cuts {
+    /// Products with a weight `[n, k]` and at most this many rows use `matvec`.
     pub matvec_rows: usize,
+    /// Where `b` lies as [k, n], and not as a weight does, products with at most this many rows use `matvec`.
+    pub transposed_matvec_rows: usize,
     /// The most keys that attention takes in one range, for one query and for several.
-    pub decode_span: usize,
-    pub prompt_span: usize,
+    pub decode_keys: usize,
+    pub prompt_keys: usize,
     /// The most values that one stage of a reduction folds into one; a multiple of four.
     pub reduce_span: usize,
 }

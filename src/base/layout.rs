@@ -8,11 +8,7 @@ use crate::base::{Error, Result};
 pub(crate) const MAX_RANK: usize = 8;
 
 /// A number for each axis. Decoding makes a tensor for every dispatch, so a few axes take no allocation.
-#[cfg(not(target_arch = "wasm32"))]
 type Axes = smallvec::SmallVec<[usize; 4]>;
-/// That would cost the npm package 3 KB.
-#[cfg(target_arch = "wasm32")]
-type Axes = Vec<usize>;
 
 /// A view of a buffer. Offset and strides count values, not bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -52,7 +52,8 @@ pub async fn ceilings(device: &Device) -> Result<Ceilings> {
         len *= 16;
     };
     drop(x);
-    device.empty_cache().map(|()| Ceilings { copy_gb_per_s, read_gb_per_s, gflops, dispatch_seconds })
+    device.empty_cache()?;
+    Ok(Ceilings { copy_gb_per_s, read_gb_per_s, gflops, dispatch_seconds })
 }
 
 /// In billions of bytes a second.

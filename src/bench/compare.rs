@@ -87,7 +87,8 @@ pub async fn compare(device: &Device, options: &CompareOptions) -> Result<Vec<Co
             });
         }
     }
-    device.empty_cache().map(|()| rows)
+    device.empty_cache()?;
+    Ok(rows)
 }
 
 /// x · weightᵀ

@@ -164,5 +164,6 @@ pub async fn kernels_against(
             record(format!("matmul {m}×{k}×{n}"), speed.seconds, bytes, Some(speed.gflops));
         }
     }
-    device.empty_cache().map(|()| speeds)
+    device.empty_cache()?;
+    Ok(speeds)
 }

@@ -33,7 +33,8 @@ async fn time(device: &Device, work: &(dyn Fn() -> Result<Tensor> + Sync)) -> Re
     let batch = async |runs: u32| {
         let start = Instant::now();
         (0..runs).try_for_each(|_| work().map(drop))?;
-        device.synchronize().await.map(|()| start.elapsed().as_secs_f64() / f64::from(runs))
+        device.synchronize().await?;
+        Result::<_>::Ok(start.elapsed().as_secs_f64() / f64::from(runs))
     };
     batch(1).await?;
     let (mut runs, mut best) = (1, batch(1).await?);

@@ -10,7 +10,7 @@ use crate::backend::Counters;
 use crate::base::options::options;
 use crate::base::{Error, Result};
 use crate::device::Device;
-use crate::engine::{Decoding, Runner, Settings};
+use crate::engine::{Engine, Event, RequestId, Settings};
 use crate::kernels::Work;
 use crate::models::{Config, LoadOptions, Model};
 use crate::sources::OnProgress;
@@ -73,10 +73,10 @@ pub async fn model(model: &Model, options: &ModelOptions) -> Result<ModelSpeed> 
     }
     let prompt: Vec<_> = (0..prompt_tokens).map(|i| (i * 127 % model.vocabulary_size()) as u32).collect();
     let device = model.device();
-    let mut decoding = Decoding::new(Runner::new(model, tokens)?, &Settings::greedy(new_tokens), &[])?;
-    run(&mut decoding, &prompt, new_tokens.min(4)).await?;
+    let mut run = Run { engine: Engine::new(model, 1), model, prompt, new_tokens };
+    run.time(new_tokens.min(4)).await?;
     device.tune().await?;
-    let [start, middle, end] = run(&mut decoding, &prompt, new_tokens).await?;
+    let [start, middle, end] = run.time(new_tokens).await?;
 
     let share = |from: &Mark, to: &Mark| {
         let (work, seconds) = (to.work.since(from.work), (to.time - from.time).as_secs_f64() * 1e9);
@@ -90,9 +90,9 @@ pub async fn model(model: &Model, options: &ModelOptions) -> Result<ModelSpeed> 
         prompt_tokens_per_s: prompt_tokens as f64 / (middle.time - start.time).as_secs_f64(),
         decode_tokens_per_s: new_tokens as f64 / (end.time - middle.time).as_secs_f64(),
         weight_bytes: model.weight_bytes(),
-        kv_cache_bytes: decoding.runner.session.cache_bytes(),
+        kv_cache_bytes: run.engine.cache_bytes(),
         peak_device_bytes: device.peak_bytes(),
-        layers: model.0.network.layers(),
+        layers: model.network().decoder().layers.len(),
         dispatches_per_token: per_token(|counters| counters.dispatches),
         bind_groups_per_token: per_token(|counters| counters.bind_groups),
         allocations_per_token: per_token(|counters| counters.allocations),
@@ -102,10 +102,10 @@ pub async fn model(model: &Model, options: &ModelOptions) -> Result<ModelSpeed> 
         profile: None,
     };
     if device.is_gpu() {
-        speed.host_seconds_per_token = Some(host_seconds(&mut decoding).await?);
+        speed.host_seconds_per_token = Some(run.host_seconds().await?);
     }
     if options.profile {
-        let again = async { run(&mut decoding, &prompt, new_tokens).await.map(drop) };
+        let again = async { run.time(new_tokens).await.map(drop) };
         speed.profile = Some(profile(device, again).await?);
     }
     Ok(speed)
@@ -117,30 +117,65 @@ struct Mark {
     counters: Counters,
 }
 
-/// Marks the start, the prompt's end and the last token's.
-async fn run(decoding: &mut Decoding, prompt: &[u32], new_tokens: usize) -> Result<[Mark; 3]> {
-    let device = decoding.runner.model.device().clone();
-    let mark = || Mark { time: Instant::now(), work: device.work(), counters: device.counters() };
-    decoding.restart();
-    let start = mark();
-    decoding.next(prompt, true).await?;
-    let middle = mark();
-    for left in (0..new_tokens).rev() {
-        decoding.next(prompt, left > 0).await?;
-    }
-    Ok([start, middle, mark()])
+/// A prompt and its greedy answer, which no end token stops.
+struct Run<'a> {
+    engine: Engine,
+    model: &'a Model,
+    prompt: Vec<u32>,
+    new_tokens: usize,
 }
 
-/// Records the last step again on an idle GPU. The best of five, as a software adapter takes the cores meanwhile.
-async fn host_seconds(decoding: &mut Decoding) -> Result<f64> {
-    let (device, mut best) = (decoding.runner.model.device().clone(), f64::INFINITY);
-    for _ in 0..5 {
-        let (before, start) = (device.counters().submit_seconds, Instant::now());
-        let reading = decoding.repeat_step().await?;
-        best = best.min(start.elapsed().as_secs_f64() - (device.counters().submit_seconds - before));
-        reading.await?;
+impl Run<'_> {
+    /// Marks the start, the prompt's end, and the end of the first `decoded` of the new tokens.
+    async fn time(&mut self, decoded: usize) -> Result<[Mark; 3]> {
+        let device = self.model.device();
+        let mark = || Mark { time: Instant::now(), work: device.work(), counters: device.counters() };
+        self.engine.forget();
+        let id = self.submit(self.new_tokens)?;
+        let start = mark();
+        self.next_token().await?;
+        let middle = mark();
+        for _ in 0..decoded {
+            self.next_token().await?;
+        }
+        let end = mark();
+        self.engine.cancel(id);
+        Ok([start, middle, end])
     }
-    Ok(best)
+
+    /// Records a step of decoding on an idle GPU. The best of five, as a software adapter takes the cores meanwhile.
+    async fn host_seconds(&mut self) -> Result<f64> {
+        let device = self.model.device();
+        let mut best = f64::INFINITY;
+        for _ in 0..5 {
+            self.submit(1)?;
+            self.next_token().await?;
+            let submitting = device.counters().submit_seconds;
+            let start = Instant::now();
+            self.engine.start_step().await?;
+            best = best.min(start.elapsed().as_secs_f64() - (device.counters().submit_seconds - submitting));
+            self.next_token().await?;
+        }
+        Ok(best)
+    }
+
+    /// Asks for the token that the prompt gives, and for `decoded` more. The last needs no place in the context.
+    fn submit(&mut self, decoded: usize) -> Result<RequestId> {
+        let settings = Settings::greedy(1 + decoded, Vec::new());
+        self.engine.submit_tokens(self.prompt.clone(), &settings, self.model.context() + 1)
+    }
+
+    async fn next_token(&mut self) -> Result<()> {
+        loop {
+            for (_, event) in self.engine.step().await? {
+                match event {
+                    Event::Chunk(_) => return Ok(()),
+                    Event::Failed(error) => return Err(error),
+                    Event::Prompt(_) | Event::Finished(_) => {}
+                }
+            }
+        }
+    }
 }
 
 /// A model of SmolLM2-135M's shape with random weights, which needs no file and no download.

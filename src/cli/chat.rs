@@ -7,7 +7,7 @@ use crate::Error;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
-use crate::cli::generate::{Sampling, announce};
+use crate::cli::generate::{PromptBar, Sampling, announce};
 use crate::cli::input::read_line;
 use crate::cli::report::print_model_report;
 use crate::cli::shared::Shared;
@@ -50,7 +50,12 @@ pub async fn run(sampling: &Sampling, shared: &Shared) -> Outcome {
         }
         signals::take_interrupt();
         let mut printed = Ok(());
-        let reply = chat.send(line, |chunk| {
+        let mut prompt_bar = PromptBar::default();
+        let on_prompt = move |progress| {
+            prompt_bar.show(progress);
+            if signals::take_interrupt() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        let reply = chat.send_with_progress(line, on_prompt, |chunk| {
             printed = if shared.json { Ok(()) } else { print(&chunk.text) };
             let stop = printed.is_err() || signals::take_interrupt();
             if stop { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }

@@ -1,24 +1,36 @@
 //! `generate`, and the flags that `chat` and `audit` share with it.
 
 use std::io::{BufRead, IsTerminal};
+use std::path::PathBuf;
 
-use crate::{GenerateOptions, StopReason};
+use indicatif::ProgressBar;
 
 use crate::cli::input::read_text;
 use crate::cli::report::print_model_report;
 use crate::cli::shared::{Shared, number};
-use crate::cli::terminal::{print, tell};
-use crate::cli::{Failure, Outcome};
+use crate::cli::terminal::{bar, print, tell};
+use crate::cli::{Failure, Outcome, batch};
+use crate::engine::MAX_BATCH_SIZE;
+use crate::{GenerateOptions, PromptProgress, StopReason};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   brainfloat generate \"Why is the sky blue?\"
   brainfloat generate --raw --temperature 0.8 --seed 1 \"Once upon a time\"
   cat report.txt | brainfloat generate \"Summarise this.\"
-  brainfloat generate --model ./my-model --json < prompt.txt")]
+  brainfloat generate --model ./my-model --json < prompt.txt
+  brainfloat generate --input prompts.jsonl > answers.jsonl")]
 pub struct Generate {
     #[command(flatten)]
     prompt: PromptArgs,
+    /// Answer every prompt in a file, and print a JSON object for each: JSON Lines with "prompt" or "messages", or
+    /// a prompt a line; - for stdin
+    #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
+    input: Option<PathBuf>,
+    /// How many prompts of --input run together
+    #[arg(long, value_name = "N", default_value_t = 8, requires = "input")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=MAX_BATCH_SIZE as i64))]
+    batch_size: u16,
     #[command(flatten)]
     sampling: Sampling,
 }
@@ -106,6 +118,21 @@ fn is_piped(stdin: &std::io::Stdin) -> bool {
     !stdin.is_terminal() && stdin.lock().fill_buf().is_ok()
 }
 
+/// Shows how much of a long prompt has run. A prompt of one chunk shows nothing.
+#[derive(Default)]
+pub struct PromptBar(Option<ProgressBar>);
+
+impl PromptBar {
+    pub fn show(&mut self, PromptProgress { read, total }: PromptProgress) {
+        if read == total {
+            self.0 = None;
+            return;
+        }
+        let start = || bar("reading the prompt {wide_bar} {pos}/{len} tokens {eta}", total as u64);
+        self.0.get_or_insert_with(start).set_position(read as u64);
+    }
+}
+
 /// Says why an answer was cut off, if it was.
 pub fn announce(reason: Option<StopReason>) {
     match reason {
@@ -120,8 +147,17 @@ impl Generate {
         if self.prompt.raw && self.sampling.system.is_some() {
             return Err(Failure::Usage("--system needs the chat template, which --raw turns off".into()));
         }
-        let (prompt, model) = (self.prompt.read()?, shared.model().await?);
-        let mut answer = model.generate(prompt, &self.sampling.options().raw(self.prompt.raw))?;
+        let options = self.sampling.options().raw(self.prompt.raw);
+        if let Some(input) = &self.input {
+            return batch::run(input, &options.batch_size(self.batch_size.into()), shared).await;
+        }
+        let prompt = self.prompt.read()?;
+        let model = shared.model().await?;
+        let mut answer = model.generate(prompt, &options)?;
+        let mut prompt_bar = PromptBar::default();
+        while let Some(progress) = answer.read_prompt().await? {
+            prompt_bar.show(progress);
+        }
         if shared.json {
             answer.finish().await?;
             return print_model_report(&model, &answer);

@@ -1,6 +1,7 @@
 //! The `brainfloat` command. It is in the library so that other front ends can offer it too.
 
 mod audit;
+mod batch;
 mod bench;
 mod chat;
 mod compare;

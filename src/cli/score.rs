@@ -55,7 +55,8 @@ impl Score {
                 let mut file =
                     TensorWriter::create(path, "logits", &[ids.len(), model.vocabulary_size()], DType::F32)?;
                 let score = model.score_with_logits(&ids, |rows| file.write(rows)).await?;
-                file.finish().map(|()| score)?
+                file.finish()?;
+                score
             }
         };
         if shared.json {

@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use crate::Progress;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use unicode_width::UnicodeWidthStr;
 
 use crate::cli::{Failure, Outcome};
 
@@ -50,16 +51,17 @@ pub fn print_table(header: &[&str], left: usize, rows: impl IntoIterator<Item = 
     let header = header.iter().map(|&name| name.to_owned()).collect();
     let escape = |row: Vec<String>| row.iter().map(|cell| escaped(cell, &[])).collect();
     let rows: Vec<Vec<String>> = std::iter::once(header).chain(rows.into_iter().map(escape)).collect();
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(120);
+    let width = |column: usize| rows.iter().map(|row| row[column].width()).max().unwrap_or(0).min(120);
     let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
-    rows.iter().try_for_each(|row| {
-        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| match column < left {
-            true => format!("{cell:<width$}"),
-            false => format!("{cell:>width$}"),
-        });
-        print(&format!("{}\n", cells.collect::<Vec<_>>().join("  ").trim_end()))
-    })
+    for row in &rows {
+        let mut cells = Vec::new();
+        for (column, (cell, width)) in row.iter().zip(&widths).enumerate() {
+            let padding = " ".repeat(width.saturating_sub(cell.width()));
+            cells.push(if column < left { format!("{cell}{padding}") } else { format!("{padding}{cell}") });
+        }
+        print(&format!("{}\n", cells.join("  ").trim_end()))?;
+    }
+    Ok(())
 }
 
 /// One line on stderr.

@@ -1,17 +1,17 @@
 //! Runs kernels whose answers are known, on a bare back end.
 
-use crate::backend::{Backend, Range};
+use crate::backend::{Executor, Range};
 use crate::base::{DType, Error, Result};
 use crate::kernels::{Binding, Call, Launch, Matmul};
 
 /// A back end, and the buffers to free afterwards.
 pub(super) struct KernelCheck<'a> {
-    pub backend: &'a mut dyn Backend,
+    pub backend: &'a mut dyn Executor,
     buffers: Vec<Binding>,
 }
 
 impl<'a> KernelCheck<'a> {
-    pub fn new(backend: &'a mut dyn Backend) -> Self {
+    pub fn new(backend: &'a mut dyn Executor) -> Self {
         Self { backend, buffers: Vec::new() }
     }
 
@@ -111,7 +111,7 @@ impl Operands {
         let p = Matmul { a, b, batch: 1, m, n, k, y_stride: n, ..Matmul::default() };
         let [a, b] = self.bindings;
         if matvec {
-            Call::Matvec { p, a, b, bias: None, residual: None, norm: None, y }.into()
+            Call::Matvec { p, a, b, bias: None, residual: None, norm: None, low: None, up: None, y }.into()
         } else {
             Call::Matmul { p, a, b, bias: None, residual: None, y }.into()
         }

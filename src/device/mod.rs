@@ -21,7 +21,7 @@ use tuner::Tuner;
 use verdicts::Verdicts;
 
 use crate::backend::gpu::Limits;
-use crate::backend::{self, Range, Tuning};
+use crate::backend::{self, Cuts, Range};
 use crate::base::options::options;
 use crate::base::{BoxFuture, DType, Result};
 use crate::kernels::{Launch, Status};
@@ -52,7 +52,7 @@ options! {
         /// Forces one of [`Device::kernels`], in place of the choice for the adapter.
         kernel: Option<String> as Into = None,
         /// Whether a GPU looks for its fastest matrix kernels as it works, and remembers them; see [`Device::tune`].
-        /// The default is yes on hardware, unless `kernel` is set. Tuning never changes a result's bits.
+        /// The default is yes on hardware, unless `kernel` is set. Cuts never changes a result's bits.
         autotune: Option<bool> as Into = None,
         /// The most bytes to allocate. The default is the system's memory where the device shares it.
         memory_limit: Option<u64> as Into = None,
@@ -102,7 +102,7 @@ pub struct Device {
 struct Shared {
     state: Mutex<State>,
     info: DeviceInfo,
-    tuning: Tuning,
+    cuts: Cuts,
     tuner: Option<Tuner>,
     kernels: Vec<&'static str>,
     limits: Option<Limits>,
@@ -111,7 +111,7 @@ struct Shared {
 }
 
 struct State {
-    backend: Box<dyn backend::Backend>,
+    backend: Box<dyn backend::Executor>,
     pool: Pool,
     /// The status after the self-test, and at the latest readback.
     baseline: Status,
@@ -221,8 +221,8 @@ impl Device {
         Arc::ptr_eq(&self.shared, &other.shared)
     }
 
-    pub(crate) fn tuning(&self) -> &Tuning {
-        &self.shared.tuning
+    pub(crate) fn cuts(&self) -> &Cuts {
+        &self.shared.cuts
     }
 
     pub(crate) fn is_gpu(&self) -> bool {
@@ -260,7 +260,7 @@ impl Device {
 
     #[cfg(all(test, feature = "models"))]
     pub(crate) fn force(&self, tile: Option<backend::gpu::Tile>) {
-        self.lock().backend.force(tile);
+        self.lock().backend.force(tile.map(backend::gpu::Tile::number));
     }
 
     pub(crate) fn run(&self, mut launch: Launch) -> Result<()> {

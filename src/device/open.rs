@@ -8,7 +8,7 @@ use super::tuner::{Store, Tuner};
 use super::{Backend, Device, DeviceInfo, DeviceOptions, SelfTest, Shared, State};
 use crate::backend::cpu::Cpu;
 use crate::backend::gpu::{Adapter, Gpu, Limits};
-use crate::backend::{self, Tuning};
+use crate::backend::{self, Cuts};
 use crate::base::{DType, Error, Result};
 
 /// Kernels index with 32 bits, and wasm cannot allocate more than this at once.
@@ -19,9 +19,9 @@ const ONLY_SOFTWARE: &str = "only a software adapter";
 
 /// A back end that is ready for use.
 struct Opened {
-    backend: Box<dyn backend::Backend>,
+    backend: Box<dyn backend::Executor>,
     info: DeviceInfo,
-    tuning: Tuning,
+    cuts: Cuts,
     tuner: Option<Tuner>,
     kernels: Vec<&'static str>,
     limits: Option<Limits>,
@@ -83,7 +83,7 @@ impl Device {
     }
 
     async fn assemble(opened: Opened, options: &DeviceOptions) -> Result<Self> {
-        let Opened { mut backend, info, tuning, tuner, kernels, limits, memory, packs, self_test } = opened;
+        let Opened { mut backend, info, cuts, tuner, kernels, limits, memory, packs, self_test } = opened;
         let max_bytes = [limits.as_ref().map(|limits| limits.max_binding_bytes), options.max_tensor_bytes];
         // A system can swap, but wasm cannot grow.
         let most = memory.filter(|_| cfg!(target_arch = "wasm32")).unwrap_or(u64::MAX);
@@ -103,7 +103,7 @@ impl Device {
         });
         let dtype = options.dtype.is_some().then_some(info.dtype);
         Ok(Self {
-            shared: Arc::new(Shared { state, info, tuning, tuner, kernels, limits, packs, self_test }),
+            shared: Arc::new(Shared { state, info, cuts, tuner, kernels, limits, packs, self_test }),
             dtype,
             dtype_is_named: false,
         })
@@ -153,7 +153,7 @@ async fn open_gpu(options: &DeviceOptions, store: Option<Box<dyn Store>>) -> Res
     Ok(Opened {
         info,
         tuner,
-        tuning: gpu.tuning(),
+        cuts: gpu.cuts(),
         kernels: gpu.traits().names(),
         limits: Some(gpu.limits()),
         memory: if shares_memory { system_memory() } else { None },
@@ -170,7 +170,7 @@ async fn open_cpu(options: &DeviceOptions, reason: Option<Error>) -> Result<Open
     let fallback = reason.map(why_the_cpu);
     Ok(Opened {
         info: DeviceInfo { backend: "cpu", adapter: cpu.name(), dtype: options.storage_type(), fallback },
-        tuning: cpu.tuning(),
+        cuts: cpu.cuts(),
         tuner: None,
         kernels: Cpu::kernels(),
         limits: None,

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::backend::{BUFFER_ALIGN, Backend};
+use crate::backend::{BUFFER_ALIGN, Executor};
 use crate::base::{Error, Result};
 use crate::kernels::BufferId;
 
@@ -57,7 +57,7 @@ impl Pool {
         Self { max_buffer_bytes: max_buffer_bytes / BUFFER_ALIGN * BUFFER_ALIGN, budget, ..Self::default() }
     }
 
-    pub fn acquire(&mut self, backend: &mut dyn Backend, needed: u64, lifetime: Lifetime) -> Result<Block> {
+    pub fn acquire(&mut self, backend: &mut dyn Executor, needed: u64, lifetime: Lifetime) -> Result<Block> {
         if needed > self.max_buffer_bytes {
             return Err(Error::TooLarge { bytes: needed, limit: self.max_buffer_bytes });
         }
@@ -85,7 +85,7 @@ impl Pool {
         Ok(Block { id, bytes, lifetime })
     }
 
-    pub fn release(&mut self, backend: &mut dyn Backend, block: Block) {
+    pub fn release(&mut self, backend: &mut dyn Executor, block: Block) {
         self.live_bytes -= block.bytes;
         if block.lifetime == Lifetime::Resident {
             return backend.free(block.id);
@@ -97,13 +97,13 @@ impl Pool {
     }
 
     /// Notes a readback, and frees what has been idle for long.
-    pub fn age(&mut self, backend: &mut dyn Backend) {
+    pub fn age(&mut self, backend: &mut dyn Executor) {
         self.readbacks += 1;
         self.evict(backend, self.readbacks.saturating_sub(IDLE_READBACKS), 0);
     }
 
     /// Frees idle buffers, longest idle first, until they hold at most `bytes`.
-    pub fn trim(&mut self, backend: &mut dyn Backend, bytes: u64) {
+    pub fn trim(&mut self, backend: &mut dyn Executor, bytes: u64) {
         while self.idle_bytes > bytes {
             let oldest =
                 self.classes.iter().filter_map(|class| class.idle.iter().map(|idle| idle.0.1).min()).min();
@@ -124,7 +124,7 @@ impl Pool {
         }
     }
 
-    fn allocate(&mut self, backend: &mut dyn Backend, bytes: u64, lifetime: Lifetime) -> Result<BufferId> {
+    fn allocate(&mut self, backend: &mut dyn Executor, bytes: u64, lifetime: Lifetime) -> Result<BufferId> {
         self.check_room(bytes, "a tensor")?;
         let in_use = self.scratch_bytes + if lifetime == Lifetime::Scratch { bytes } else { 0 };
         let most = self.scratch_peak.max(in_use);
@@ -149,7 +149,7 @@ impl Pool {
     }
 
     /// Frees buffers that became idle `before` a readback, largest first, while all hold more than `keep` bytes.
-    fn evict(&mut self, backend: &mut dyn Backend, before: u64, keep: u64) {
+    fn evict(&mut self, backend: &mut dyn Executor, before: u64, keep: u64) {
         if self.idle_bytes <= keep {
             return;
         }

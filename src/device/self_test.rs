@@ -1,7 +1,7 @@
 //! Checks a back end against known answers before it is trusted.
 
 use super::kernel_check::{KernelCheck, Operands, PERIODS};
-use crate::backend::Backend;
+use crate::backend::Executor;
 use crate::base::layout::Layout;
 use crate::base::{DType, Result};
 use crate::kernels::{Call, Norm, Walk};
@@ -18,7 +18,7 @@ const SIZE: [u32; 3] = [8, 256, 8];
 
 /// Rounds to and multiplies in `dtype`, with the variants that the back end will use. A wrong answer is an
 /// [`Error::Gpu`](crate::Error::Gpu) that says which.
-pub(super) async fn self_test(backend: &mut dyn Backend, dtype: DType) -> Result<()> {
+pub(super) async fn self_test(backend: &mut dyn Executor, dtype: DType) -> Result<()> {
     let mut checker = KernelCheck::new(backend);
     let values = HARD_TO_ROUND.map(f32::from_bits);
     let walk = Walk::new(&[values.len()], [Some(&Layout::contiguous(&[values.len()])), None, None]);
@@ -40,8 +40,11 @@ pub(super) async fn self_test(backend: &mut dyn Backend, dtype: DType) -> Result
         let right = |i| value(0, i) / rms * value(1, i);
         checker.check("the bf16 RMS norm", norm, (dtype, len), &right).await?;
     }
-    for (matvec, name) in [(true, "matvec"), (false, "matmul")] {
-        operands.check(&mut checker, &format!("the {dtype} {name}"), matvec, SIZE, DType::F32).await?;
+    // One row, as in decoding.
+    for (matvec, name, rows) in [(true, "matvec", 1), (false, "matmul", SIZE[0])] {
+        operands
+            .check(&mut checker, &format!("the {dtype} {name}"), matvec, [rows, SIZE[1], SIZE[2]], DType::F32)
+            .await?;
     }
     Ok(())
 }

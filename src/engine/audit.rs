@@ -2,9 +2,10 @@
 
 use serde::Serialize;
 
-use super::{GenerateOptions, Generation, Prompt, Runner, Settings};
+use super::{Engine, Event, GenerateOptions, Prompt, Settings};
 use crate::base::{DType, Result};
-use crate::models::{Model, Probe};
+use crate::layers::Probe;
+use crate::models::Model;
 use crate::tensor::Tensor;
 
 /// The largest activations of a run.
@@ -36,15 +37,20 @@ impl Model {
         let prompt = self.prompt_tokens(prompt, options)?;
         self.check_ids("audit", &prompt)?;
         let answer_tokens = options.max_tokens.unwrap_or(16).clamp(1, self.context());
+        let mut engine = Engine { activations: DType::F32, probe: Probe::on(), ..Engine::new(self, 1) };
         // One place more than the context, so that a prompt that fills it still runs.
-        let capacity = (prompt.len() + answer_tokens).min(self.context() + 1);
-        let mut runner = Runner::with_activations(self, capacity, DType::F32)?;
-        runner.probe = Probe::on();
-        let settings = Settings::greedy(answer_tokens);
-        let mut answer = Generation::new(self, prompt, &settings, Some(runner), capacity)?;
-        answer.finish().await?;
+        engine.submit_tokens(
+            prompt,
+            &Settings::greedy(answer_tokens, self.end_tokens()),
+            self.context() + 1,
+        )?;
+        while !engine.is_idle() {
+            if let Some((_, Event::Failed(error))) = engine.step().await?.pop() {
+                return Err(error);
+            }
+        }
 
-        let (names, peaks): (Vec<_>, Vec<_>) = answer.state.decoding.runner.probe.peaks.into_iter().unzip();
+        let (names, peaks): (Vec<_>, Vec<_>) = engine.probe.peaks.into_iter().unzip();
         let peaks =
             Tensor::join(&peaks.iter().map(|peak| peak.unsqueeze(0)).collect::<Result<Vec<_>>>()?, 0)?;
         let layer =

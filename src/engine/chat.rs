@@ -4,13 +4,11 @@ use std::ops::ControlFlow;
 
 use serde::Serialize;
 
-use super::{Chunk, GenerateOptions, Generation, Runner, Settings, StopReason};
+use super::{Answer, Chunk, Engine, Event, GenerateOptions, PromptProgress, RequestId, Settings, StopReason};
 use crate::base::{Error, Result};
+use crate::layers::PROMPT_CHUNK;
 use crate::models::Model;
 use crate::text::Message;
-
-/// The context of a conversation when none was asked for, since its whole cache is allocated at the start.
-const DEFAULT_CONTEXT: usize = 4096;
 
 /// A conversation. Each turn runs only the tokens that the KV cache does not hold yet.
 pub struct Chat {
@@ -18,7 +16,9 @@ pub struct Chat {
     options: GenerateOptions,
     settings: Settings,
     messages: Vec<Message>,
-    runner: Option<Runner>,
+    engine: Engine,
+    /// The latest turn's request. It is still in the engine if that turn failed or was dropped.
+    request: Option<RequestId>,
 }
 
 /// One answer in a [`Chat`].
@@ -40,10 +40,10 @@ pub struct Reply {
 }
 
 impl Model {
-    /// Starts a conversation. Its context is [`LoadOptions::context`](crate::LoadOptions::context), or else at
-    /// most 4,096 tokens.
+    /// Starts a conversation. Its context is the model's, as far as the device's memory allows, and its KV cache
+    /// grows with it.
     pub fn chat(&self, options: &GenerateOptions) -> Result<Chat> {
-        if self.0.network.decoder_start().is_some() {
+        if self.has_encoder() {
             return Err(Error::argument(
                 "chat",
                 "a decoder-only model",
@@ -58,7 +58,8 @@ impl Model {
             options: options.clone(),
             settings,
             messages: Vec::new(),
-            runner: None,
+            engine: Engine::new(self, 1),
+            request: None,
         })
     }
 }
@@ -74,26 +75,60 @@ impl Chat {
     pub async fn send(
         &mut self,
         text: &str,
+        on_chunk: impl FnMut(&Chunk) -> ControlFlow<()>,
+    ) -> Result<Reply> {
+        self.send_with_progress(text, |_| ControlFlow::Continue(()), on_chunk).await
+    }
+
+    /// As [`send`](Self::send), and tells `on_prompt` of each chunk of the prompt that has run. If it breaks, the
+    /// reply is empty and the turn is left out of the conversation.
+    pub async fn send_with_progress(
+        &mut self,
+        text: &str,
+        mut on_prompt: impl FnMut(PromptProgress) -> ControlFlow<()>,
         mut on_chunk: impl FnMut(&Chunk) -> ControlFlow<()>,
     ) -> Result<Reply> {
-        let model = &self.model;
-        let context = model.context().min(model.0.options.context.unwrap_or(DEFAULT_CONTEXT));
+        if let Some(earlier) = self.request.take() {
+            self.engine.cancel(earlier);
+        }
+        // Where memory is too short even for one chunk, the error should be about memory.
+        let least = PROMPT_CHUNK.min(self.model.context());
+        let context = self.engine.scheduler.cache.most_tokens(self.model.context()).max(least);
         let (mut messages, prompt) = self.fit(Message::user(text), context)?;
-        let runner = self.runner.take().map_or_else(|| Runner::new(model, context), Ok)?;
-        let mut answer = Generation::new(model, prompt, &self.settings, Some(runner), context)?;
-        while let Some(chunk) = answer.next().await?
-            && on_chunk(&chunk).is_continue()
-        {}
-        let Generation { text, prompt_tokens, tokens, stop_reason, state } = answer;
-        let (reused_tokens, forgotten_messages) =
-            (state.decoding.runner.reused, self.messages.len() + 1 - messages.len());
+        let mut answer = Answer { prompt_tokens: prompt.clone(), ..Answer::default() };
+        let id = self.engine.submit_tokens(prompt, &self.settings, context)?;
+        self.request = Some(id);
+
+        let mut flow = ControlFlow::Continue(());
+        while flow.is_continue() && !self.engine.is_idle() {
+            for (_, event) in self.engine.step().await? {
+                match event {
+                    Event::Prompt(progress) => flow = on_prompt(progress),
+                    // The caller has stopped before the first token, which came with the end of the prompt.
+                    _ if flow.is_break() && answer.tokens.is_empty() => break,
+                    Event::Chunk(chunk) => {
+                        answer.text += &chunk.text;
+                        answer.tokens.extend(chunk.token);
+                        flow = on_chunk(&chunk);
+                    }
+                    Event::Finished(whole) => answer = whole,
+                    Event::Failed(error) => return Err(error),
+                }
+            }
+        }
+        if let Some(cut) = self.engine.cancel(id) {
+            answer.reused_tokens = cut.reused_tokens;
+        }
+
+        let Answer { text, prompt_tokens, tokens, stop_reason, reused_tokens } = answer;
+        let forgotten_messages = self.messages.len() + 1 - messages.len();
         // Some templates refuse an empty answer, so such a turn is left out.
         if text.is_empty() {
             messages.pop();
         } else {
             messages.push(Message::assistant(&text));
         }
-        (self.messages, self.runner) = (messages, Some(state.decoding.runner));
+        self.messages = messages;
         Ok(Reply { text, prompt_tokens, tokens, stop_reason, reused_tokens, forgotten_messages })
     }
 

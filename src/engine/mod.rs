@@ -1,231 +1,219 @@
-//! What can be done with a loaded model: generate, chat, score and audit.
+//! The heads over a loaded model: generating, chatting, scoring, auditing and embedding.
+//!
+//! All that generates goes through an [`Engine`], which steps its requests together.
 
+mod answer;
 mod audit;
+mod batch;
 mod chat;
-mod decoding;
+mod generation;
+mod hidden_states;
+mod options;
+mod overflow;
 mod prompt;
-mod runner;
+mod request;
 mod sampler;
+mod scheduler;
 mod score;
 mod settings;
+mod step;
 
+pub use answer::{Answer, Chunk, StopReason};
 pub use audit::{Audit, LayerAudit};
 pub use chat::{Chat, Reply};
-pub(crate) use decoding::Decoding;
+pub use generation::Generation;
+pub use options::{EngineOptions, GenerateOptions};
 pub use prompt::Prompt;
-pub(crate) use runner::Runner;
-use sampler::Sampler;
+use request::Request;
+use scheduler::Scheduler;
 pub use score::Score;
 use serde::Serialize;
 pub(crate) use settings::Settings;
+use step::Step;
 
-use crate::base::options::options;
-use crate::base::{Error, Result};
+use crate::base::{DType, Error, Result};
+use crate::layers::{PROMPT_CHUNK, Probe};
 use crate::models::Model;
-use crate::text::{StopFilter, TextStream};
 
-/// The tokens that a raw text is continued by, as it may have no end.
-const RAW_TOKENS: usize = 256;
-/// The tokens that an answer without a limit has room for at first. Its KV cache doubles when they are used up.
-const FIRST_ROOM: usize = 256;
+/// The most requests that run together.
+pub(crate) const MAX_BATCH_SIZE: usize = 256;
 
-options! {
-    /// How to generate. What is left as `None` comes from the model's `generation_config.json`.
-    pub struct GenerateOptions {
-        /// The most tokens in the answer. Failing the model's, it runs to its end token or fills the context, and a
-        /// raw text or a list of ids is continued by 256.
-        max_tokens: Option<usize> as Into = None,
-        /// Divides the logits. 0 always takes the likeliest token.
-        temperature: Option<f64> as Into = None,
-        /// Samples among this many likeliest tokens; 0 for all. Failing the model's, 50.
-        top_k: Option<usize> as Into = None,
-        /// Samples among the fewest tokens whose probabilities reach this.
-        top_p: Option<f64> as Into = None,
-        /// Samples among the tokens whose probability is at least this share of the likeliest one's.
-        min_p: Option<f64> as Into = None,
-        /// Above 1, makes the tokens that the text already has less likely.
-        repetition_penalty: Option<f64> as Into = None,
-        /// Makes sampling repeatable. The default is the time.
-        seed: Option<u64> as Into = None,
-        /// Ends the answer before any of these strings. Without any, the model's `stop_strings` do.
-        stop: Vec<String> = Vec::new(),
-        /// Continues a text prompt as it is, without the chat template.
-        raw: bool = false,
-        /// A system message to put first.
-        system: Option<String> as Into = None,
+/// Names a request to an [`Engine`]. They are numbered from 0, in the order in which they were accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct RequestId(u64);
+
+impl RequestId {
+    /// How many requests the engine had accepted before this one.
+    pub fn index(self) -> usize {
+        self.0 as usize
     }
 }
 
-/// Why an answer ended.
+/// How much of a prompt has run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
-pub enum StopReason {
-    /// The model gave an end token.
-    Eos,
-    /// It has the most tokens that were asked for.
-    Length,
-    /// It reached a stop string.
-    Stop,
-    /// The context is full.
-    Context,
+pub struct PromptProgress {
+    /// The tokens that have, with those that the cache already held.
+    pub read: usize,
+    /// The prompt's tokens.
+    pub total: usize,
 }
 
-/// The next piece of an answer.
-#[derive(Clone, Debug, Serialize)]
+/// What happened to a request in one step. Its last event is `Finished` or `Failed`.
+#[derive(Debug)]
 #[non_exhaustive]
-pub struct Chunk {
-    /// Whole characters, and perhaps none: half a character, or what may begin a stop string, waits.
-    pub text: String,
-    /// The token that was generated. `None` if this only brings text that had been waiting.
-    pub token: Option<u32>,
+pub enum Event {
+    /// One more chunk of its prompt has run.
+    Prompt(PromptProgress),
+    /// Its answer has grown.
+    Chunk(Chunk),
+    /// Its answer has ended.
+    Finished(Answer),
+    /// It cannot go on, for a cause of its own such as an overflow. Other requests are not affected.
+    Failed(Error),
 }
 
-/// An answer that is being written. Dropping it stops the work and frees its KV cache.
+/// Answers several requests together, reading each weight once for all of them.
 ///
-/// It serialises as `text`, `prompt_tokens`, `tokens` and `stop_reason`.
-#[derive(Serialize)]
-pub struct Generation {
-    text: String,
-    prompt_tokens: Vec<u32>,
-    tokens: Vec<u32>,
-    stop_reason: Option<StopReason>,
-    #[serde(skip)]
-    state: State,
-}
-
-struct State {
-    decoding: Decoding,
-    end_tokens: Vec<u32>,
-    /// How many tokens the answer continues.
-    before: usize,
-    /// `None` for a model without a tokenizer.
-    stream: Option<TextStream>,
-    stops: StopFilter,
-    /// The most tokens, and what to call reaching them.
-    limit: (usize, StopReason),
-    /// Set while a token is computed, and so left set if that fails or its future is dropped.
-    broken: bool,
+/// It has no thread of its own: it works only inside [`step`](Self::step). Requests may be submitted and cancelled
+/// between any two steps, and one that ends gives its place to the next that waits.
+///
+/// ```no_run
+/// # pollster::block_on(async {
+/// use brainfloat::{Device, Event, Model};
+///
+/// let device = Device::new(&Default::default()).await?;
+/// let model = Model::load(&device, "HuggingFaceTB/SmolLM2-135M-Instruct", &Default::default()).await?;
+/// let mut engine = model.engine(&Default::default())?;
+/// engine.submit("Why is the sky blue?", &Default::default())?;
+/// engine.submit("Why is grass green?", &Default::default())?;
+/// while !engine.is_idle() {
+///     for (id, event) in engine.step().await? {
+///         if let Event::Finished(answer) = event {
+///             println!("{}: {}", id.index(), answer.text);
+///         }
+///     }
+/// }
+/// # Ok::<_, brainfloat::Error>(()) }).unwrap();
+/// ```
+pub struct Engine {
+    model: Model,
+    activations: DType,
+    probe: Probe,
+    scheduler: Scheduler,
+    accepted: u64,
+    /// The next step, if it has been submitted to the device already.
+    ahead: Option<Step>,
+    /// Set during a step, and so left set if that fails or its future is dropped.
+    interrupted: bool,
+    /// The device's count of overflows after the last step.
+    overflows: u64,
+    events: Vec<(RequestId, Event)>,
 }
 
 impl Model {
-    /// Starts an answer. The work is done by [`Generation::next`].
-    pub fn generate(&self, prompt: impl Into<Prompt>, options: &GenerateOptions) -> Result<Generation> {
-        let prompt = prompt.into();
-        let mut settings = Settings::new(self, options)?;
-        if options.raw || matches!(prompt, Prompt::Tokens(_)) {
-            settings.max_tokens.get_or_insert(RAW_TOKENS);
+    /// An engine with an empty KV cache of its own.
+    pub fn engine(&self, options: &EngineOptions) -> Result<Engine> {
+        if !(1..=MAX_BATCH_SIZE).contains(&options.batch_size) {
+            let expected = format!("a batch size from 1 to {MAX_BATCH_SIZE}");
+            return Err(Error::argument("generate", expected, options.batch_size));
         }
-        Generation::new(self, self.prompt_tokens(prompt, options)?, &settings, None, self.context())
+        Ok(Engine::new(self, options.batch_size))
     }
 }
 
-impl Generation {
-    fn new(
-        model: &Model,
+impl Engine {
+    pub(crate) fn new(model: &Model, batch_size: usize) -> Self {
+        // The logits of a step are one tensor, and so is each activation.
+        let max_tensor_bytes = model.device().max_tensor_bytes();
+        let rows = model.network().decoder().most_rows(max_tensor_bytes);
+        let logit_rows = max_tensor_bytes / (4 * model.vocabulary_size() as u64);
+        let batch_size = logit_rows.min(rows as u64).clamp(1, batch_size as u64) as usize;
+        let chunk = PROMPT_CHUNK.min(rows + 1 - batch_size);
+        Self {
+            model: model.clone(),
+            activations: model.activations(),
+            probe: Probe::default(),
+            scheduler: Scheduler::new(model.cache(), batch_size, chunk),
+            accepted: 0,
+            ahead: None,
+            interrupted: false,
+            overflows: model.device().overflows(),
+            events: Vec::new(),
+        }
+    }
+
+    /// Accepts a request, or says at once why it cannot be answered. No work is done yet.
+    pub fn submit(&mut self, prompt: impl Into<Prompt>, options: &GenerateOptions) -> Result<RequestId> {
+        let (prompt, settings) = self.model.prepare(prompt.into(), options)?;
+        self.submit_tokens(prompt, &settings, self.model.context())
+    }
+
+    /// As `submit`, for an answer that ends when it and its prompt have `context` tokens.
+    pub(crate) fn submit_tokens(
+        &mut self,
         prompt: Vec<u32>,
         settings: &Settings,
-        runner: Option<Runner>,
         context: usize,
-    ) -> Result<Self> {
-        model.check_ids("generate", &prompt)?;
-        // An encoder-decoder's answer does not continue its prompt.
-        let start = model.0.network.decoder_start().map(|start| [start]);
-        let before = start.as_ref().map_or(&prompt[..], |start| start);
-        let room = context - before.len();
-        let limit = match settings.max_tokens {
-            Some(wanted) if wanted <= room => (wanted, StopReason::Length),
-            _ => (room, StopReason::Context),
-        };
-        let first_room = settings.max_tokens.unwrap_or(FIRST_ROOM).min(room);
-        let runner = runner.map_or_else(|| Runner::new(model, before.len() + first_room), Ok)?;
-        let state = State {
-            decoding: Decoding::new(runner, settings, before)?,
-            end_tokens: model.end_tokens(),
-            before: before.len(),
-            stream: model.tokenizer().ok().map(|tokenizer| tokenizer.stream(before)),
-            stops: StopFilter::new(&settings.stop),
-            limit,
-            broken: false,
-        };
-        let stop_reason = (limit.0 == 0).then_some(limit.1);
-        Ok(Self { text: String::new(), prompt_tokens: prompt, tokens: Vec::new(), stop_reason, state })
-    }
-
-    /// Computes one more token. `None` means that the answer has ended.
-    ///
-    /// An overflow, or logits that are not finite, end it with [`Error::Overflow`] and never with nonsense.
-    #[allow(clippy::should_implement_trait, reason = "it is async, as a stream's is")]
-    pub async fn next(&mut self) -> Result<Option<Chunk>> {
-        if self.stop_reason.is_some() {
-            return Ok(None);
-        }
-        let State { decoding, end_tokens, before, stream, stops, limit, broken } = &mut self.state;
-        if std::mem::replace(broken, true) {
-            return Err(Error::argument(
-                "generate",
-                "a running generation",
-                "one that failed or was cut off",
-            ));
-        }
-        // This token may be fed too, a step ahead.
-        decoding.runner.session.reserve(*before + self.tokens.len() + 1, *before + limit.0)?;
-        let token = decoding.next(&self.prompt_tokens, self.tokens.len() + 1 < limit.0).await?;
-        let token = Some(token).filter(|token| !end_tokens.contains(token));
-        self.tokens.extend(token);
-
-        let ended = if token.is_none() {
-            Some(StopReason::Eos)
+    ) -> Result<RequestId> {
+        let id = RequestId(self.accepted);
+        let request = Request::new(id, &self.model, prompt, settings, context, &self.scheduler.cache)?;
+        self.accepted += 1;
+        if request.writer.has_ended() {
+            self.events.push((id, Event::Finished(request.writer.into_answer())));
         } else {
-            (self.tokens.len() == limit.0).then_some(limit.1)
-        };
-        let mut decoded = String::new();
-        if let Some(stream) = stream {
-            decoded += &token.map_or(Ok(String::new()), |token| stream.push(token))?;
-            decoded += &ended.map_or(Ok(String::new()), |_| stream.finish())?;
+            self.scheduler.enqueue(request);
         }
-        let (mut text, stopped) = stops.push(&decoded);
-        if !stopped && ended.is_some() {
-            text += &stops.finish();
+        Ok(id)
+    }
+
+    /// Ends a request without any further event, and gives its answer so far. `None` if it has ended already.
+    pub fn cancel(&mut self, id: RequestId) -> Option<Answer> {
+        let request = self.scheduler.remove(id)?;
+        self.events.retain(|event| event.0 != id);
+        Some(request.writer.into_answer())
+    }
+
+    /// Whether every request has had its last event.
+    pub fn is_idle(&self) -> bool {
+        self.scheduler.is_empty() && self.events.is_empty()
+    }
+
+    /// The bytes that the KV cache takes on the device.
+    pub fn cache_bytes(&self) -> u64 {
+        self.scheduler.cache.bytes()
+    }
+
+    /// The bytes of those of its pages that hold tokens.
+    pub fn cache_bytes_in_use(&self) -> u64 {
+        self.scheduler.cache.used_bytes()
+    }
+
+    /// Gives each running answer one more token, and runs up to 256 tokens of prompts.
+    ///
+    /// An error concerns the device as a whole. After one, or if this future is dropped, no request is lost: the next
+    /// step does the same work again.
+    pub async fn step(&mut self) -> Result<Vec<(RequestId, Event)>> {
+        self.start_step().await?;
+        self.interrupted = true;
+        if let Some(step) = self.ahead.take() {
+            self.finish_step(step).await?;
         }
-        self.stop_reason = if stopped { Some(StopReason::Stop) } else { ended };
-        self.text += &text;
-        *broken = false;
-        Ok((token.is_some() || !text.is_empty()).then_some(Chunk { text, token }))
+        self.interrupted = false;
+        Ok(std::mem::take(&mut self.events))
     }
 
-    /// Runs to the end, and gives the whole answer.
-    pub async fn finish(&mut self) -> Result<&str> {
-        while self.next().await?.is_some() {}
-        Ok(&self.text)
-    }
-
-    /// The answer so far.
-    pub fn text(&self) -> &str {
-        &self.text
-    }
-
-    /// The prompt's ids, after the chat template.
-    pub fn prompt_tokens(&self) -> &[u32] {
-        &self.prompt_tokens
-    }
-
-    /// The answer's ids so far, without an end token.
-    pub fn tokens(&self) -> &[u32] {
-        &self.tokens
-    }
-
-    /// Why the answer ended, once it has.
-    pub fn stop_reason(&self) -> Option<StopReason> {
-        self.stop_reason
+    /// Drops what the cache holds of requests that have ended, so that no later prompt reuses it.
+    pub(crate) fn forget(&mut self) {
+        self.scheduler.forget();
     }
 }
 
-impl std::fmt::Debug for Generation {
+impl std::fmt::Debug for Engine {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Generation")
-            .field("text", &self.text)
-            .field("stop_reason", &self.stop_reason)
+        f.debug_struct("Engine")
+            .field("accepted", &self.accepted)
+            .field("cache_bytes", &self.cache_bytes())
             .finish()
     }
 }

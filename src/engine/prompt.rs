@@ -1,10 +1,12 @@
 //! What a model is asked, and its ids.
 
-use super::GenerateOptions;
+use super::{GenerateOptions, Settings};
 use crate::base::{Error, Result};
 use crate::models::Model;
 use crate::text::Message;
 
+/// The tokens that a raw text is continued by, as it may have no end.
+const RAW_TOKENS: usize = 256;
 /// No text takes more bytes a token than this on average, so a longer one is refused unread.
 const MOST_BYTES_A_TOKEN: usize = 64;
 /// A text up to this size is always read, so that the error can say how many tokens it has.
@@ -38,7 +40,7 @@ impl Model {
     ///
     /// A prompt that is too long for the context is an [`Error::Context`], after no more work than one that fits.
     pub fn prompt_tokens(&self, prompt: impl Into<Prompt>, options: &GenerateOptions) -> Result<Vec<u32>> {
-        let plain = options.raw || self.0.network.decoder_start().is_some();
+        let plain = options.raw || self.has_encoder();
         let tokens = match (prompt.into(), &options.system) {
             (Prompt::Tokens(tokens), None) => tokens,
             (Prompt::Text(text), None) if plain => {
@@ -57,6 +59,15 @@ impl Model {
             }
         };
         check_tokens(tokens, self.context())
+    }
+
+    /// The ids of a prompt, and how its answer is generated.
+    pub(super) fn prepare(&self, prompt: Prompt, options: &GenerateOptions) -> Result<(Vec<u32>, Settings)> {
+        let mut settings = Settings::new(self, options)?;
+        if options.raw || matches!(prompt, Prompt::Tokens(_)) {
+            settings.max_tokens.get_or_insert(RAW_TOKENS);
+        }
+        Ok((self.prompt_tokens(prompt, options)?, settings))
     }
 
     /// The ids of a conversation, if they fit in `context`.

@@ -1,6 +1,6 @@
-//! Picks the next token on the device, in transformers' order: repetition penalty, temperature, top-k, top-p, min-p.
+//! Picks the next tokens on the device, in transformers' order: repetition penalty, temperature, top-k, top-p, min-p.
 
-use super::Settings;
+use super::{RequestId, Settings};
 use crate::base::threefry::{random_bits, unit_interval};
 use crate::base::{DType, Result};
 use crate::kernels::Pick;
@@ -8,25 +8,37 @@ use crate::models::Model;
 use crate::ops::Picked;
 use crate::tensor::Tensor;
 
+/// How one request picks its tokens.
 pub(super) struct Sampler {
     /// Without its random number.
     pick: Pick,
-    penalty: Option<Penalty>,
+    vocabulary: usize,
     key: [u32; 2],
-    draws: u32,
+    penalty_factor: f64,
+    /// Made from the text at the first draw that needs it.
+    penalty: Option<Penalty>,
 }
 
 /// Makes the tokens that the text already has less likely.
 struct Penalty {
-    factor: f64,
-    /// [vocabulary] each: every token's id, and `factor` for those that were seen and otherwise one.
+    /// [vocabulary] each: every token's id, and the factor for those that were seen and otherwise one.
     ids: Tensor,
     factors: Tensor,
 }
 
+/// One request's draw of one token.
+pub(super) struct Draw<'a> {
+    pub sampler: &'a mut Sampler,
+    /// What the host knows of its text.
+    pub text: &'a [u32],
+    /// How many tokens of the answer come before. It alone decides the random number, so neither a step that is
+    /// undone nor the other requests change an answer.
+    pub number: u32,
+}
+
 impl Sampler {
-    pub fn new(model: &Model, settings: &Settings, prompt: &[u32]) -> Result<Self> {
-        let &Settings { temperature, top_k, top_p, min_p, repetition_penalty: factor, seed, .. } = settings;
+    pub fn new(model: &Model, settings: &Settings, id: RequestId) -> Self {
+        let &Settings { temperature, top_k, top_p, min_p, repetition_penalty, seed, .. } = settings;
         let vocabulary = model.vocabulary_size();
         let k = match top_k {
             _ if temperature == 0.0 => 1,
@@ -34,46 +46,79 @@ impl Sampler {
             top_k => top_k.min(vocabulary),
         };
         let temperature = temperature.clamp(1e-30, 1e30) as f32;
-        let now = || web_time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64);
+        // A browser's clock gives the requests of a batch the same time.
+        let now = || web_time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64) ^ id.0 << 40;
         let seed = seed.unwrap_or_else(now);
-        Ok(Self {
-            pick: Pick { k: k as u32, temperature, top_p: top_p as f32, min_p: min_p as f32, random: 0.0 },
-            penalty: (factor != 1.0).then(|| Penalty::new(model, factor, prompt)).transpose()?,
+        Self {
+            pick: Pick {
+                k: k as u32,
+                temperature,
+                top_p: top_p as f32,
+                min_p: min_p as f32,
+                ..Pick::default()
+            },
+            vocabulary,
             key: [seed as u32, (seed >> 32) as u32],
-            draws: 0,
-        })
+            penalty_factor: repetition_penalty,
+            penalty: None,
+        }
     }
 
-    /// Whether picking from `vocabulary` logits waits for nothing.
-    pub fn stays_on_device(&self, vocabulary: usize) -> bool {
-        Tensor::picks_on_device(vocabulary, self.pick.k as usize)
+    /// Whether picking waits for nothing.
+    pub fn stays_on_device(&self) -> bool {
+        Tensor::picks_on_device(self.vocabulary, self.pick.k as usize)
     }
 
-    /// `logits` is [1, vocabulary].
-    pub async fn pick(&mut self, logits: &Tensor) -> Result<Picked> {
-        self.draws += 1;
-        let pick = Pick { random: unit_interval(random_bits(self.key, 0, self.draws)[0]), ..self.pick };
-        let Some(Penalty { factor, ids, factors }) = &mut self.penalty else {
-            return logits.pick(pick).await;
-        };
-        let lowered = logits.mul(&*factors)?.where_(&logits.lt(0)?, logits.div(&*factors)?)?;
-        let picked = lowered.pick(pick).await?;
-        *factors = factors.masked_fill(&ids.eq(picked.token())?, *factor)?;
-        Ok(picked)
+    /// Forgets the tokens that it has picked and the host has not accepted.
+    pub fn rewind(&mut self) {
+        self.penalty = None;
     }
 }
 
-impl Penalty {
-    fn new(model: &Model, factor: f64, prompt: &[u32]) -> Result<Self> {
-        let mut factors = vec![1.0; model.vocabulary_size()];
-        // A start token past the vocabulary is reported when it is looked up.
-        for &token in prompt.iter().filter(|&&token| (token as usize) < model.vocabulary_size()) {
-            factors[token as usize] = factor as f32;
-        }
-        Ok(Self {
-            factor,
-            ids: model.device().with_dtype(DType::U32).arange(0.0, factors.len() as f64, 1.0)?,
-            factors: model.device().with_dtype(DType::F32).tensor(&factors, &[factors.len()])?,
-        })
+impl Draw<'_> {
+    fn has_penalty(&self) -> bool {
+        self.sampler.penalty_factor != 1.0
     }
+
+    /// `logits` is [1, vocabulary].
+    fn penalize(&mut self, logits: Tensor) -> Result<Tensor> {
+        if !self.has_penalty() {
+            return Ok(logits);
+        }
+        let Sampler { vocabulary, penalty_factor, penalty, .. } = self.sampler;
+        let Penalty { factors, .. } = match penalty {
+            Some(penalty) => penalty,
+            None => {
+                let mut factors = vec![1.0; *vocabulary];
+                for &token in self.text {
+                    factors[token as usize] = *penalty_factor as f32;
+                }
+                let ids = logits.home().with_dtype(DType::U32).arange(0.0, *vocabulary as f64, 1.0)?;
+                penalty.insert(Penalty { ids, factors: logits.device().tensor(&factors, &[*vocabulary])? })
+            }
+        };
+        logits.mul(&*factors)?.where_(&logits.lt(0)?, logits.div(&*factors)?)
+    }
+}
+
+/// Picks a token from each row of the f32 `logits` [draws, vocabulary].
+pub(super) async fn pick(logits: &Tensor, draws: &mut [Draw<'_>]) -> Result<Picked> {
+    let mut logits = logits.clone();
+    if draws.iter().any(Draw::has_penalty) {
+        let rows = draws.iter_mut().enumerate().map(|(row, draw)| draw.penalize(logits.narrow(0, row, 1)));
+        logits = Tensor::join(&rows.collect::<Result<Vec<_>>>()?, 0)?;
+    }
+    let with_random = |Draw { sampler, number, .. }: &Draw| Pick {
+        random: unit_interval(random_bits(sampler.key, 0, number + 1)[0]),
+        ..sampler.pick
+    };
+    let picks: Vec<_> = draws.iter().map(with_random).collect();
+    let picked = logits.pick(&picks).await?;
+    for (row, Draw { sampler, .. }) in draws.iter_mut().enumerate() {
+        if let Some(Penalty { ids, factors }) = &mut sampler.penalty {
+            let is_picked = ids.eq(picked.tokens().narrow(0, row, 1))?;
+            *factors = factors.masked_fill(&is_picked, sampler.penalty_factor)?;
+        }
+    }
+    Ok(picked)
 }

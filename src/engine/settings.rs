@@ -17,11 +17,12 @@ pub(crate) struct Settings {
     pub repetition_penalty: f64,
     pub seed: Option<u64>,
     pub stop: Vec<String>,
+    pub end_tokens: Vec<u32>,
 }
 
 impl Settings {
     /// The likeliest token each time, whatever the model's own settings are.
-    pub fn greedy(max_tokens: usize) -> Self {
+    pub fn greedy(max_tokens: usize, end_tokens: Vec<u32>) -> Self {
         Self {
             max_tokens: Some(max_tokens),
             temperature: 0.0,
@@ -31,12 +32,13 @@ impl Settings {
             repetition_penalty: 1.0,
             seed: None,
             stop: Vec::new(),
+            end_tokens,
         }
     }
 
     /// What both leave open has transformers' value.
     pub fn new(model: &Model, options: &GenerateOptions) -> Result<Self> {
-        let file = &model.0.defaults.file;
+        let file = &model.defaults().file;
         let temperature = match options.temperature {
             Some(temperature) => temperature,
             None if file.flag("do_sample")? => file.get("temperature")?.unwrap_or(1.0),
@@ -53,6 +55,7 @@ impl Settings {
             repetition_penalty: or_own(options.repetition_penalty, Some(file), "repetition_penalty")?
                 .unwrap_or(1.0),
             seed: options.seed,
+            end_tokens: model.end_tokens(),
             stop: if options.stop.is_empty() {
                 file.list("stop_strings")?.unwrap_or_default()
             } else {

@@ -171,7 +171,8 @@ impl<'a> Parser<'a> {
     fn string(&mut self) -> Result<&'a [u8], &'static str> {
         let quote = ["'", "\""].into_iter().find(|quote| self.eat(quote)).ok_or("a string")?;
         let text = self.take_while(|&byte| [byte] != quote.as_bytes());
-        self.expect(quote).map(|()| text)
+        self.expect(quote)?;
+        Ok(text)
     }
 
     fn take_while(&mut self, wanted: impl Fn(&u8) -> bool) -> &'a [u8] {

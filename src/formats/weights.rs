@@ -17,7 +17,8 @@ pub(crate) async fn read_bytes(
     range: std::ops::Range<u64>,
 ) -> Result<Vec<u8>> {
     let mut bytes = vec![0; (range.end - range.start) as usize];
-    file.read_at(entry.offset + range.start, &mut bytes).await.map(|()| bytes)
+    file.read_at(entry.offset + range.start, &mut bytes).await?;
+    Ok(bytes)
 }
 
 /// `count` values from `start` on, plus `shift`, rounded once to `dtype`.

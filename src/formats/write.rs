@@ -39,7 +39,8 @@ pub(crate) fn begin(sink: &mut dyn Sink, tensors: &[Declared], metadata: &Metada
         }
     };
     let (header, offsets) = laid_out.map_err(|cause| Error::unsupported(sink.name(), cause))?;
-    sink.write_at(0, &header).map(|()| offsets)
+    sink.write_at(0, &header)?;
+    Ok(offsets)
 }
 
 /// Writes a whole file of `tensors`, reading them back in slices.

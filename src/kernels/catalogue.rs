@@ -7,22 +7,46 @@ use super::declare::kernels;
 use super::params::*;
 
 kernels! {
-    /// Attends from `q` to the keys and values in a cache, in `splits` ranges of keys.
+    /// softmax(q · keysᵀ · scale + mask) · values, within each span.
     "attention" Attention(p: Attention) {
+        /// These three are strided, with a contiguous last axis.
         q: I,
         keys: I,
         values: I,
+        /// u32, the table of spans.
+        spans: I,
+        /// Strided. A float is added to the score, and a u32 of zero hides the key.
+        mask: Option<I>,
     } -> {
+        /// [rows, heads, value_dim], or with several splits [splits, spans, queries, heads, value_dim].
         y: O,
+        /// As `y` with a last axis of two, f32: the largest score, and the sum of the weights relative to it.
         stats: Option<O>,
+    }
+
+    /// One of attention's gradients, or one range's share of it.
+    "attention_grad" AttentionGrad(op: GradientOf, p: Attention) {
+        q: I,
+        keys: I,
+        values: I,
+        spans: I,
+        mask: Option<I>,
+        /// [rows, heads, value_dim + 4], f32: the result's gradient, the two `stats`, the product of the result
+        /// with its gradient, and padding.
+        upstream: I,
+    } -> {
+        /// f32: [rows, heads, head_dim], [keys, kv_heads, head_dim + value_dim] or, zeroed, [rows, heads, keys].
+        y: O,
     }
 
     /// Joins the results that attention gave for several ranges of keys.
     "attention_merge" AttentionMerge(p: Attention) {
         partial: I,
-        stats: I,
+        partial_stats: I,
+        spans: I,
     } -> {
         y: O,
+        stats: Option<O>,
     }
 
     /// Decides whether an optimiser step is taken, and how far its gradients are clipped.
@@ -112,6 +136,10 @@ kernels! {
         residual: Option<I>,
         /// [k], the weight of an RMS norm that `a` goes through first.
         norm: Option<I>,
+        /// f32 [m, rank] and [rows of the whole weight, rank]. Their product, an adapter's, is added before the gate.
+        /// With them there is no room for both `residual` and `norm`.
+        low: Option<I>,
+        up: Option<I>,
     } -> {
         y: O,
     }
@@ -134,14 +162,13 @@ kernels! {
         y: O,
     }
 
-    /// Draws a token from the largest logits.
+    /// Draws one row's token from its largest logits.
     "pick" Pick(p: Pick) {
-        /// [k], largest first.
+        /// As `top_k` gives them.
         values: I,
-        /// [k], u32.
         indices: I,
     } -> {
-        /// [3], u32: the token, then the bits of the largest and the smallest logit.
+        /// [rows, 3], u32: the token, then the bits of the largest and the smallest logit.
         y: O,
     }
 
@@ -172,25 +199,31 @@ kernels! {
 
     /// Rotates queries and keys by their positions, and stores keys and values.
     "rope" Rope(p: Rope) {
+        /// [rows, heads + 2 kv_heads, head_dim]
         qkv: I,
-        table: I,
+        /// [rows, head_dim], f32: cosines and then sines. Without it nothing turns.
+        table: Option<I>,
+        /// [2, head_dim], the weights of RMS norms of each query and each key. They need a table.
         norms: Option<I>,
+        /// The table of spans, which a cache needs.
+        spans: Option<I>,
     } -> {
-        q: O,
-        keys: O,
-        values: O,
+        /// As `qkv`, or with a cache only the queries.
+        y: O,
+        /// [pages, 2, kv_heads, PAGE_TOKENS, head_dim]
+        cache: Option<O>,
     }
 
-    /// `rope` and `attention` in one launch, for one new token.
+    /// `rope` and `attention` in one launch, for a batch with one new token in each span.
     "rope_attention" RopeAttention(p: Attention) {
         qkv: I,
         table: I,
         norms: Option<I>,
+        spans: I,
     } -> {
         y: O,
         stats: Option<O>,
-        keys: O,
-        values: O,
+        cache: O,
     }
 
     /// The gradient of `gather`: adds each value to the row that its index names.
@@ -219,14 +252,14 @@ kernels! {
         second: Option<O>,
     }
 
-    /// Finds the largest values of a vector.
+    /// Finds the largest values of each row.
     "top_k" TopK(p: TopK) {
-        /// [len]
+        /// [rows, len]
         x: I,
     } -> {
-        /// [k], f32, largest first.
+        /// [rows, k], f32, largest first.
         values: O,
-        /// [k], u32.
+        /// [rows, k], u32.
         indices: O,
     }
 

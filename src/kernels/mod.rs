@@ -82,7 +82,16 @@ impl Launch {
 pub(crate) const MAX_DEPTH: usize = 16_384;
 
 /// The largest head that attention's workgroup memory holds at WebGPU's default limits.
-pub(crate) const MAX_HEAD_DIM: usize = 256;
+pub(crate) const MAX_HEAD_DIM: usize = 512;
+
+/// The most rows that `matvec` takes through one reading of its weights.
+pub(crate) const MATVEC_ROWS: usize = 8;
+
+/// The tokens in one page of a KV cache.
+pub(crate) const PAGE_TOKENS: usize = 16;
+
+/// The length of a [`Span`] in the table of spans.
+pub(crate) const SPAN_WORDS: u32 = size_of::<Span>() as u32 / 4;
 
 /// The most values that `top_k` picks, and the longest vector that it picks from.
 pub(crate) const MAX_TOP_K: usize = 1024;

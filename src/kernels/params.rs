@@ -38,6 +38,15 @@ ops! {
         Max, Min,
     }
 
+    /// Which of attention's gradients a launch computes.
+    enum GradientOf {
+        Queries,
+        /// The keys' and the values'.
+        Keys,
+        /// The scores', which is also the mask's.
+        Scores,
+    }
+
     /// What `fill` writes.
     enum FillOp {
         /// The stored bits `a`.
@@ -162,9 +171,10 @@ params! {
         /// have those longer rows too.
         y_offset: u32,
         y_stride: u32,
-        /// For `matvec` alone: whether to apply SwiGLU, and the fused norm's epsilon.
+        /// For `matvec` alone: whether to apply SwiGLU, the fused norm's epsilon, and the adapter's rank.
         gated: u32,
         eps: f32,
+        rank: u32,
     }
 
     struct Norm {
@@ -174,38 +184,70 @@ params! {
     }
 
     struct Rope {
-        tokens: u32,
+        rows: u32,
         heads: u32,
         kv_heads: u32,
         head_dim: u32,
-        /// The first token's.
-        position: u32,
-        /// The cache is a ring of this many positions.
-        capacity: u32,
+        /// Where each row's span and position start in the table of spans.
+        rows_at: u32,
+        /// Whether to turn the other way, as the gradient does.
+        backwards: u32,
+        /// The epsilon of the heads' norms.
         eps: f32,
+    }
+
+    /// Some queries of one sequence, and the keys that they attend to. A table of these is on the device.
+    struct Span {
+        /// Where its queries start among the rows of the result.
+        first_row: u32,
+        queries: u32,
+        /// The first query's position. A key's position is its number.
+        position: u32,
+        keys: u32,
+        /// What the operands' item strides multiply.
+        item: u32,
+        /// In a paged cache, where its page numbers start in the table. Otherwise, its first row among all keys.
+        keys_at: u32,
     }
 
     struct Attention {
-        queries: u32,
+        /// Each operand's offset, and then its strides by item, head and row. In a paged cache the item is the page.
+        q: [u32; 4],
+        k: [u32; 4],
+        v: [u32; 4],
+        /// The mask's row is the query's position. Its arithmetic wraps, so a stride can be negative.
+        mask: [u32; 4],
+        mask_key: u32,
+        paged: u32,
         heads: u32,
         kv_heads: u32,
         head_dim: u32,
-        /// The first query's.
-        position: u32,
-        /// The cache is a ring of this many positions.
-        capacity: u32,
-        /// How many keys a query sees, its own included.
-        window: u32,
-        /// The keys from `first_key` on are taken in `splits` ranges of `span`.
-        first_key: u32,
-        splits: u32,
-        span: u32,
+        value_dim: u32,
+        /// A query sees the keys from `behind` before its position to `ahead` after it. Both are below 2^31.
+        behind: u32,
+        ahead: u32,
         scale: f32,
         /// For `rope_attention` alone: the epsilon of the heads' norms.
         eps: f32,
+        /// The launch takes these spans, and of each up to `queries` from `first_query` on.
+        first_span: u32,
+        spans: u32,
+        first_query: u32,
+        queries: u32,
+        /// The most keys that one span's queries see. They are taken in `splits` ranges of `range`.
+        keys: u32,
+        splits: u32,
+        range: u32,
+        /// For the gradient alone: the launch adds the `range` keys, or rows of queries, from this one on.
+        first_other: u32,
+        /// For profiles alone: how many keys a query sees on average.
+        mean_keys: u32,
     }
 
     struct Pick {
+        /// The row of the result, and where its `k` candidates start.
+        row: u32,
+        first: u32,
         k: u32,
         /// From 1e-30 to 1e30.
         temperature: f32,
@@ -226,6 +268,7 @@ params! {
     }
 
     struct TopK {
+        rows: u32,
         len: u32,
         k: u32,
     }
@@ -247,14 +290,6 @@ params! {
         stream: u32,
         /// For `begin_step` alone: names this launch if it is one skip too many. The device sets it.
         serial: u32,
-    }
-}
-
-impl Attention {
-    /// The rotation that comes before it.
-    pub fn rope(&self) -> Rope {
-        let &Self { queries, heads, kv_heads, head_dim, position, capacity, eps, .. } = self;
-        Rope { tokens: queries, heads, kv_heads, head_dim, position, capacity, eps }
     }
 }
 

@@ -17,10 +17,9 @@ impl Work {
                 (p.m, (u64::from(p.batch) * u64::from(p.n) * u64::from(p.k)) << p.gated, launch.slot("b"))
             }
             Kernel::Attention(p) | Kernel::RopeAttention(p) => {
-                // The middle query's.
-                let keys = p.window.min(p.position + p.queries.div_ceil(2));
-                let values = 2 * u64::from(keys) * u64::from(p.kv_heads * p.head_dim);
-                (p.queries * p.heads / p.kv_heads, values, launch.slot("keys"))
+                let keys = u64::from(p.spans) * u64::from(p.mean_keys);
+                let values = keys * u64::from(p.kv_heads * (p.head_dim + p.value_dim));
+                (p.queries * p.heads / p.kv_heads, values, launch.slot("keys").or(launch.slot("cache")))
             }
             _ => return,
         };

@@ -1,140 +1,124 @@
-//! Attention over whole texts, with gradients: training's counterpart of the KV cache.
+//! The attention blocks.
 
 use std::sync::Arc;
 
-use crate::base::{DType, Result};
-use crate::ops::Heads;
+use super::{Batch, Cache, LayerState, Linear, Output, Probe, RmsNorm, SequenceId};
+use crate::base::Result;
+use crate::ops::{Heads, Mask, Pattern, Rotation, Window};
 use crate::tensor::Tensor;
 
-/// Queries taken at a time. Scores exist for one block only, and the backward pass computes them again.
-const QUERY_BLOCK: usize = 64;
-/// Added to a hidden key's score. A GPU cannot be trusted with minus infinity.
-const HIDDEN: f64 = -1e30;
-
-/// How the tokens of texts that lie end to end, without padding, attend within their own.
-pub(crate) struct TextAttention {
-    heads: Heads,
-    /// Cosines, sines and negated sines, each [tokens, 1, head_dim / 2]: for queries, with the scores' scale in
-    /// them, and for keys.
-    turns: [[Tensor; 3]; 2],
-    /// The first key that each token sees, on the host and as u32 [tokens, 1, 1]. It never falls.
-    first_keys: (Vec<u32>, Tensor),
+/// How attention learns where the rows of one batch stand. All layers share it.
+#[derive(Clone)]
+pub(crate) enum Positions {
+    /// Tables of angles `[rows, head_dim]`, of which each layer takes one.
+    Rotary(Vec<Tensor>),
+    /// A bias for each distance from a query to a key.
+    Relative(Mask),
 }
 
-/// `count` queries from `first` on, and the keys that any of them sees: those from `from` to the last query.
-#[derive(Clone, Copy)]
-struct Block {
-    first: usize,
-    count: usize,
-    from: usize,
+/// RMS norms of each head's query and key.
+#[derive(Clone)]
+pub(crate) struct HeadNorms {
+    /// The names of the two weights in the checkpoint, and their lengths.
+    pub parts: Arc<[(String, usize)]>,
+    /// Both weights, joined.
+    pub weight: Tensor,
+    pub eps: f64,
 }
 
-impl Block {
-    /// Its rows of `x` [tokens, kv_heads, group, width], as [kv_heads, count · group, width]. The heads that share
-    /// a key are then rows of one product.
-    fn queries(self, x: &Tensor) -> Result<Tensor> {
-        let (shape, rows) = (x.shape(), x.narrow(0, self.first, self.count));
-        rows.transpose(0, 1)?.reshape(&[shape[1], self.count * shape[2], shape[3]])
-    }
-
-    /// The inverse of `queries`.
-    fn by_token(self, x: &Tensor) -> Result<Tensor> {
-        let shape = x.shape();
-        x.reshape(&[shape[0], self.count, shape[1] / self.count, shape[2]])?.transpose(0, 1)
-    }
-
-    /// Its rows of `x` [tokens, kv_heads, head_dim], as [kv_heads, seen, head_dim].
-    fn keys(self, x: &Tensor) -> Result<Tensor> {
-        x.narrow(0, self.from, self.first + self.count - self.from).transpose(0, 1)
-    }
+/// x + output(attention(q, k, v)), where [q, k, v] = qkv(norm(x)).
+#[derive(Clone)]
+pub(crate) struct SelfAttention {
+    pub norm: RmsNorm,
+    pub qkv: Linear,
+    pub heads: Heads,
+    pub head_norms: Option<HeadNorms>,
+    /// Which of the rotary tables it takes.
+    pub rope: usize,
+    pub window: Window,
+    pub scale: f64,
+    pub output: Output,
 }
 
-impl TextAttention {
-    /// `positions` has each token's place in its text, and `table` [tokens, head_dim] their cosines and sines.
-    pub fn new(heads: Heads, positions: &[u32], table: &Tensor) -> Result<Arc<Self>> {
-        let reach = heads.window.map_or(u32::MAX, |window| window as u32 - 1);
-        let first: Vec<_> =
-            (0..).zip(positions).map(|(token, position)| token - reach.min(*position)).collect();
-        let on_device = table.home().indices(&first, &[first.len(), 1, 1])?;
-        let (table, half) = (table.unsqueeze(1)?, heads.head_dim / 2);
-        let turn = |scale: f64| {
-            let (cos, sin) = (table.narrow(2, 0, half), table.narrow(2, half, half));
-            Result::<_>::Ok([cos.mul(scale)?, sin.mul(scale)?, sin.mul(-scale)?])
-        };
-        Ok(Arc::new(Self { heads, turns: [turn(heads.scale)?, turn(1.0)?], first_keys: (first, on_device) }))
+impl SelfAttention {
+    pub(super) fn state(&self) -> LayerState {
+        LayerState::Paged { heads: self.heads, window: self.window.behind.map(|behind| behind + 1) }
     }
 
-    /// As [`LayerCache::attend`](crate::ops::LayerCache::attend), for all the tokens at once.
-    pub fn attend(self: &Arc<Self>, qkv: &Tensor, norms: Option<&Tensor>) -> Result<Tensor> {
-        let (Heads { heads, kv_heads, head_dim, eps, .. }, tokens) = (self.heads, qkv.shape()[0]);
-        let split = |all: &Tensor| {
-            [(0, heads), (heads, kv_heads), (heads + kv_heads, kv_heads)]
-                .map(|(at, len)| all.narrow(1, at, len))
-        };
-        let mut all = qkv.to(DType::F32)?.reshape(&[tokens, heads + 2 * kv_heads, head_dim])?;
-        if let Some(norms) = norms {
-            let ([q, k, v], norm) = (split(&all), |i: usize| norms.narrow(0, i * head_dim, head_dim));
-            all = q.rms_norm(&norm(0), eps)?.cat(&[&k.rms_norm(&norm(1), eps)?, &v], 1)?;
-        }
-        let ([q, k, v], [for_q, for_k]) = (split(&all.detach()), &self.turns);
-        let q = q.rope(&for_q[0], &for_q[1])?.reshape(&[tokens, kv_heads, heads / kv_heads, head_dim])?;
-        let (k, v) = (k.rope(&for_k[0], &for_k[1])?, v.contiguous()?);
-
-        let mut parts = Vec::new();
-        for block in self.blocks() {
-            let weights = self.weights(block, &block.queries(&q)?, &k)?;
-            parts.push(block.by_token(&weights.matmul(&block.keys(&v)?)?)?);
-        }
-        let y = Tensor::join(&parts, 0)?.contiguous()?;
-        let (this, kept) = (self.clone(), [q, k, v, y.clone()]);
-        y.with_rule(&all, move |g| this.backward(&kept, g)).flatten(1)?.to(qkv.dtype())
-    }
-
-    /// The gradient of the stacked queries, keys and values before RoPE, if `g` is that of the result `y`.
-    fn backward(&self, [q, k, v, y]: &[Tensor; 4], g: &Tensor) -> Result<Tensor> {
-        let (Heads { heads, kv_heads, head_dim, .. }, tokens) = (self.heads, q.shape()[0]);
-        let zeros = |rows: usize| q.device().zeros(&[rows, 2 * kv_heads, head_dim]);
-        // Softmax's gradient needs each query's Σ weight · its gradient, which is also this.
-        let centers = g.mul(y)?.sum(-1)?.unsqueeze(-1)?;
-        let (mut of_q, mut of_kv) = (Vec::new(), zeros(tokens)?);
-        for block in self.blocks() {
-            let (queries, g) = (block.queries(q)?, block.queries(g)?);
-            let weights = self.weights(block, &queries, k)?;
-            let of_weights = g.matmul(&block.keys(v)?.transpose(1, 2)?)?;
-            let of_scores = of_weights.sub(block.queries(&centers)?)?.mul(&weights)?;
-            of_q.push(block.by_token(&of_scores.matmul(&block.keys(k)?)?)?);
-
-            let (of_k, of_v) =
-                (of_scores.transpose(1, 2)?.matmul(&queries)?, weights.transpose(1, 2)?.matmul(&g)?);
-            let (seen, later) =
-                (of_k.cat(&[&of_v], 0)?.transpose(0, 1)?, zeros(tokens - block.first - block.count)?);
-            of_kv = of_kv.add(zeros(block.from)?.cat(&[&seen, &later], 0)?)?;
-        }
-        // RoPE's gradient is the turn back.
-        let [for_q, for_k] = &self.turns;
-        let of_q = Tensor::join(&of_q, 0)?.reshape(&[tokens, heads, head_dim])?.rope(&for_q[0], &for_q[2])?;
-        let of_k = of_kv.narrow(1, 0, kv_heads).rope(&for_k[0], &for_k[2])?;
-        of_q.cat(&[&of_k, &of_kv.narrow(1, kv_heads, kv_heads)], 1)
-    }
-
-    fn blocks(&self) -> impl Iterator<Item = Block> {
-        let firsts = self.first_keys.0.chunks(QUERY_BLOCK).zip((0..).step_by(QUERY_BLOCK));
-        firsts.map(|(keys, first)| Block { first, count: keys.len(), from: keys[0] as usize })
-    }
-
-    /// How much each of a block's `queries` takes of each key that the block sees, as [kv_heads, count · group, seen].
-    fn weights(
+    /// `cache` comes with this mixer's number in it. Without one, the batch has whole texts.
+    pub(super) fn forward(
         &self,
-        block @ Block { first, count, from }: Block,
-        queries: &Tensor,
-        k: &Tensor,
+        x: &Tensor,
+        batch: &Batch,
+        positions: &Positions,
+        cache: Option<(&Cache, usize)>,
+        probe: &mut Probe,
     ) -> Result<Tensor> {
-        let places = k.home().with_dtype(DType::U32).arange(from as f64, (first + count) as f64, 1.0)?;
-        let own = places.narrow(0, first - from, count).reshape(&[count, 1, 1])?;
-        let reached = places.ge(self.first_keys.1.narrow(0, first, count))?;
-        let hidden = places.gt(own)?.where_(&reached, 1)?.to(DType::F32)?.mul(HIDDEN)?;
-        let scores = queries.matmul(&block.keys(k)?.transpose(1, 2)?)?;
-        let (shape, group) = (scores.shape(), self.heads.heads / self.heads.kv_heads);
-        scores.reshape(&[shape[0], count, group, shape[2]])?.add(hidden)?.softmax(-1)?.reshape(shape)
+        let qkv = self.qkv.forward(x, self.norm.fused())?;
+        probe.see(&qkv)?;
+        let norms = self.head_norms.as_ref().map(|norms| (&norms.weight, norms.eps));
+        let (rotation, mask) = match positions {
+            Positions::Rotary(tables) => (Some(Rotation { table: &tables[self.rope], norms }), None),
+            Positions::Relative(bias) => (None, Some(bias.clone())),
+        };
+        let pages = cache.map(|(cache, mixer)| cache.pages(mixer));
+        let spans = batch.spans[pages.map_or(0, |(_, pool)| pool)].clone();
+        let pattern = Pattern { spans, window: self.window, scale: self.scale, mask };
+        let attended = match pages {
+            Some((pages, _)) => pattern.attend_cached(&qkv, self.heads, rotation, pages)?,
+            None => pattern.attend_within(&qkv, self.heads, rotation)?,
+        };
+        self.output.add_to(x, &attended, probe)
+    }
+}
+
+/// x + output(attention(query(norm(x)), k, v)), where [k, v] = key_value(what an encoder has read).
+#[derive(Clone)]
+pub(crate) struct CrossAttention {
+    pub norm: RmsNorm,
+    pub query: Linear,
+    pub key_value: Linear,
+    pub heads: Heads,
+    pub scale: f64,
+    pub output: Output,
+}
+
+impl CrossAttention {
+    /// Keeps the keys and values of an encoder's last hidden states, which `norm` has yet to be applied to.
+    pub(super) fn remember(
+        &self,
+        encoded: &Tensor,
+        norm: &RmsNorm,
+        (cache, mixer): (&mut Cache, usize),
+        sequence: SequenceId,
+    ) -> Result<()> {
+        let both = self.key_value.forward_as(encoded, norm.fused(), cache.dtype())?;
+        let shape = [encoded.shape()[0], 2 * self.heads.kv_heads, self.heads.head_dim];
+        cache.set_own(sequence, mixer, both.reshape(&shape)?);
+        Ok(())
+    }
+
+    pub(super) fn forward(
+        &self,
+        x: &Tensor,
+        batch: &Batch,
+        (cache, mixer): (&Cache, usize),
+        probe: &mut Probe,
+    ) -> Result<Tensor> {
+        let Heads { heads, kv_heads, head_dim } = self.heads;
+        let queries = self.query.forward(x, self.norm.fused())?.reshape(&[x.shape()[0], heads, head_dim])?;
+        probe.see(&queries)?;
+        let mut parts = Vec::new();
+        let mut first_row = 0;
+        for run in &batch.runs {
+            let remembered = run.sequence.and_then(|sequence| cache.own(sequence, mixer));
+            let (both, spans) = remembered.zip(run.source.clone()).expect("the encoder runs first");
+            let q = queries.narrow(0, first_row, run.positions.len());
+            let pattern = Pattern { spans, window: Window::ALL, scale: self.scale, mask: None };
+            let [keys, values] = [0, kv_heads].map(|first| both.narrow(1, first, kv_heads));
+            parts.push(pattern.attend(&q, &keys, &values, x.dtype())?);
+            first_row += run.positions.len();
+        }
+        self.output.add_to(x, &Tensor::join(&parts, 0)?.flatten(1)?, probe)
     }
 }

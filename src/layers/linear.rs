@@ -1,16 +1,17 @@
-//! A frozen linear layer, with an adapter beside it if there is one.
+//! The layers that are one frozen matrix, with an adapter beside it if there is one.
 
 use std::sync::Arc;
 
+use super::{Probe, RmsNorm};
 use crate::base::{DType, Result};
-use crate::ops::Fusion;
+use crate::ops::{Fusion, Weight};
 use crate::tensor::Tensor;
 
-/// A linear layer or an embedding table. Several of a checkpoint's matrices may be stacked in one.
+/// A linear layer. Several of a checkpoint's matrices may be stacked in one.
 #[derive(Clone)]
 pub(crate) struct Linear {
-    /// The weight [out, in], in blocks of rows that each fit one binding.
-    pub blocks: Vec<Tensor>,
+    /// [out, in]
+    pub weight: Weight,
     pub bias: Option<Tensor>,
     /// The stacked modules' names in the checkpoint, and their rows.
     pub modules: Arc<[(String, usize)]>,
@@ -20,38 +21,71 @@ pub(crate) struct Linear {
 }
 
 impl Linear {
-    /// `x` is [tokens, in], and the result has its type.
+    /// `x` is [rows, in], and the result has its type.
     pub fn forward(&self, x: &Tensor, fusion: Fusion) -> Result<Tensor> {
         self.forward_as(x, fusion, x.dtype())
     }
 
     pub fn forward_as(&self, x: &Tensor, fusion: Fusion, dtype: DType) -> Result<Tensor> {
-        let (x, bias) = (x.contiguous()?, self.bias.as_ref());
-        let Some([down, up]) = &self.update else {
-            return x.project(&self.blocks, Fusion { bias, ..fusion }, dtype);
-        };
-        // The update joins as a residual, which a fused gate would come before.
-        debug_assert!(!fusion.gated || fusion.residual.is_none());
-        let x = fusion.norm.map_or(Ok(x.clone()), |(weight, eps)| x.rms_norm_as(weight, eps, x.dtype()))?;
-        let update = x.project_low_rank(down, up, fusion.residual)?;
-        let y = x.project(&self.blocks, Fusion { bias, ..Fusion::adding(&update) }, dtype)?;
-        if fusion.gated { y.swiglu_halves() } else { Ok(y) }
+        let fusion = Fusion { bias: self.bias.as_ref(), ..fusion };
+        match &self.update {
+            None => x.contiguous()?.project(&self.weight, fusion, dtype),
+            Some(update) => x.contiguous()?.project_adapted(&self.weight, update, fusion, dtype),
+        }
     }
 
     /// The length of a result.
     pub fn rows(&self) -> usize {
-        self.modules.iter().map(|module| module.1).sum()
+        self.weight.rows()
     }
 
     /// The length of an input.
     pub fn width(&self) -> usize {
-        self.blocks[0].shape()[1]
+        self.weight.width()
     }
+}
 
+/// The last linear layer of a block, whose result joins the residual stream.
+#[derive(Clone)]
+pub(crate) struct Output {
+    pub linear: Linear,
+    /// Some families normalise the result first.
+    pub norm: Option<RmsNorm>,
+}
+
+impl Output {
+    /// `residual` + norm(linear(`x`))
+    pub(super) fn add_to(&self, residual: &Tensor, x: &Tensor, probe: &mut Probe) -> Result<Tensor> {
+        let sum = match &self.norm {
+            None => self.linear.forward(x, Fusion::adding(residual))?,
+            Some(norm) => {
+                let y = self.linear.forward(x, Fusion::default())?;
+                probe.see(&y)?;
+                residual.add(norm.forward(&y)?)?
+            }
+        };
+        probe.see(&sum)?;
+        Ok(sum)
+    }
+}
+
+impl From<Linear> for Output {
+    fn from(linear: Linear) -> Self {
+        Self { linear, norm: None }
+    }
+}
+
+/// A table of vectors. It is stored and adapted as a linear layer is, and a tied model's output layer shares it.
+#[derive(Clone)]
+pub(crate) struct Embedding {
+    pub table: Linear,
+}
+
+impl Embedding {
     /// The rows that `ids` name, rounded to `dtype`.
-    pub fn look_up(&self, ids: &Tensor, dtype: DType) -> Result<Tensor> {
-        let Some([down, up]) = &self.update else { return Tensor::embedding_in(&self.blocks, ids, dtype) };
-        let rows = Tensor::embedding_in(&self.blocks, ids, DType::F32)?;
-        rows.add(up.embedding(ids)?.matmul(down)?)?.to(dtype)
+    pub fn forward(&self, ids: &Tensor, dtype: DType) -> Result<Tensor> {
+        let Linear { weight, update, .. } = &self.table;
+        let Some([down, up]) = update else { return weight.look_up(ids, dtype) };
+        weight.look_up(ids, DType::F32)?.add(up.embedding(ids)?.matmul(down)?)?.to(dtype)
     }
 }

@@ -41,7 +41,7 @@ impl Lora {
             b[rows.start * rank..rows.end * rank].copy_from_slice(&factors[module].b);
             rows.clone().for_each(|row| spread[row * count + target] = scale);
         }
-        let device = linear.blocks[0].home().with_dtype(DType::F32);
+        let device = linear.weight.device().with_dtype(DType::F32);
         let weights = [device.tensor(&a, &[count * rank, linear.width()])?, device.tensor(&b, &[out, rank])?];
         Ok(Some(Self { weights, spread: device.tensor(&spread, &[out, count, 1])?, targets }))
     }

@@ -55,7 +55,7 @@ impl Model {
             embedding: modules_of(&tables[0]).remove(0),
             tied: tables[0].modules == tables[1].modules,
             norms,
-            unused: self.0.network.decoder().map_or(&[], |decoder| decoder.unused()),
+            unused: self.network().unused(),
         }
     }
 

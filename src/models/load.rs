@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use super::decoder::Decoder;
 use super::families::{self, Spec};
 use super::t5::T5;
 use super::weights::{Weights, main_type};
-use super::{Config, Decoder, Defaults, Loaded, Model, Network};
+use super::{Config, Defaults, Loaded, Model, Network};
 use crate::base::options::options;
 use crate::base::{DType, Error, Result};
 use crate::device::Device;
@@ -118,7 +119,7 @@ impl Model {
         on_progress: &OnProgress,
     ) -> Result<Self> {
         [options.activations, device.dtype()].iter().try_for_each(|dtype| dtype.expect_float("load"))?;
-        // All that can be refused is, before the weights are fetched.
+        // The config and the tokenizer are checked first, so that a model that is refused costs no download.
         let (spec, own_context) = families::read(config)?;
         // transformers takes Mistral's `tokenizer.json` as it is, whatever class its config names.
         let tokenizer_by_class = config.values["model_type"] != "mistral";
@@ -149,7 +150,6 @@ impl Model {
         let by_name = weights.by_name().into();
         let weight_bytes = weights.upload(on_progress).await?;
         let context = options.context.map_or(own_context, |context| context.min(own_context));
-        let options = options.clone().activations(device.stored(options.activations));
         Ok(Self(Arc::new(Loaded {
             device: device.clone(),
             network,
@@ -164,7 +164,7 @@ impl Model {
             tokenizer,
             tokenizer_by_class,
             defaults,
-            options,
+            options: options.clone().activations(device.stored(options.activations)),
             context,
             weight_bytes,
         })))

@@ -12,6 +12,7 @@ mod load;
 #[cfg(not(target_arch = "wasm32"))]
 mod merge;
 mod network;
+mod noise;
 mod rope;
 mod t5;
 mod weights;
@@ -22,18 +23,18 @@ use std::sync::Arc;
 pub(crate) use adapter::CONFIG_FILE;
 pub(crate) use adapter::{Adapter, AdapterFiles, MAX_RANK, Module, WEIGHTS_FILE};
 pub(crate) use config::Config;
-pub(crate) use decoder::{Decoder, Texts};
 pub(crate) use defaults::Defaults;
 pub use load::LoadOptions;
-pub(crate) use network::{Network, PROMPT_CHUNK, Probe, Session};
+pub(crate) use network::{Network, Opening, Part};
 #[cfg(not(target_arch = "wasm32"))]
 pub use {
     load::base_of_adapter,
     merge::{Merge, MergeOptions, merge},
 };
 
-use crate::base::{Error, Result};
+use crate::base::{DType, Error, Result};
 use crate::device::Device;
+use crate::layers::Cache;
 use crate::tensor::Tensor;
 use crate::text::Tokenizer;
 
@@ -52,31 +53,31 @@ use crate::text::Tokenizer;
 /// # Ok::<_, brainfloat::Error>(()) }).unwrap();
 /// ```
 #[derive(Clone)]
-pub struct Model(pub(crate) Arc<Loaded>);
+pub struct Model(Arc<Loaded>);
 
 #[derive(Clone)]
-pub(crate) struct Loaded {
-    pub device: Device,
-    pub network: Arc<dyn Network>,
+struct Loaded {
+    device: Device,
+    network: Arc<dyn Network>,
     /// The folder or Hub id that it was loaded from.
     #[cfg(not(target_arch = "wasm32"))]
-    pub name: Option<String>,
+    name: Option<String>,
     #[cfg(not(target_arch = "wasm32"))]
     inputs: inputs::Inputs,
     /// The checkpoint's tensors, in an order that does not depend on how the device stores them.
-    pub weights: Arc<[Tensor]>,
+    weights: Arc<[Tensor]>,
     /// Whether tensors keep the types that they have in their files.
-    pub keeps_types: bool,
+    keeps_types: bool,
     /// What `network` is adapted by, and the model without it.
-    pub adapter: Option<Arc<Adapter>>,
+    adapter: Option<Arc<Adapter>>,
     base: Option<Model>,
     /// Or else how messages name the file that is missing.
     tokenizer: Result<Tokenizer, String>,
     /// See [`Tokenizer::new`].
     tokenizer_by_class: bool,
-    pub defaults: Defaults,
-    pub options: LoadOptions,
-    pub context: usize,
+    defaults: Defaults,
+    options: LoadOptions,
+    context: usize,
     weight_bytes: u64,
 }
 
@@ -109,6 +110,60 @@ impl Model {
     /// The text of ids, without special tokens.
     pub fn decode(&self, ids: &[u32]) -> Result<String> {
         self.tokenizer()?.decode(ids)
+    }
+
+    pub(crate) fn network(&self) -> &dyn Network {
+        &*self.0.network
+    }
+
+    /// An empty KV cache for it.
+    pub(crate) fn cache(&self) -> Cache {
+        Cache::new(self.device(), self.network().decoder().states())
+    }
+
+    /// How values between kernels are stored.
+    pub(crate) fn activations(&self) -> DType {
+        self.0.options.activations
+    }
+
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(crate) fn options(&self) -> &LoadOptions {
+        &self.0.options
+    }
+
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(crate) fn keeps_types(&self) -> bool {
+        self.0.keeps_types
+    }
+
+    pub(crate) fn defaults(&self) -> &Defaults {
+        &self.0.defaults
+    }
+
+    pub(crate) fn adapter(&self) -> Option<&Adapter> {
+        self.0.adapter.as_deref()
+    }
+
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(crate) fn name(&self) -> Option<&str> {
+        self.0.name.as_deref()
+    }
+
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(crate) fn weights(&self) -> &[Tensor] {
+        &self.0.weights
+    }
+
+    pub(crate) fn has_encoder(&self) -> bool {
+        self.network().encoder().is_some()
+    }
+
+    /// Refuses a model whose decoder does not predict the very text that it reads.
+    pub(crate) fn expect_decoder_only(&self, op: &'static str) -> Result<()> {
+        if self.has_encoder() {
+            return Err(Error::argument(op, "a decoder-only model", "an encoder-decoder"));
+        }
+        Ok(())
     }
 
     pub(crate) fn tokenizer(&self) -> Result<&Tokenizer> {

@@ -1,14 +1,10 @@
-//! What generation and adapters need of an architecture.
+//! What the engine, training and adapters need of an architecture.
 
 use std::sync::Arc;
 
-use super::Decoder;
 use crate::base::{DType, Result};
-use crate::layers::Linear;
+use crate::layers::{Batch, Cache, Linear, Probe, SequenceId, Stack};
 use crate::tensor::Tensor;
-
-/// How many of a prompt's tokens run at a time. It bounds the memory for activations.
-pub(crate) const PROMPT_CHUNK: usize = 256;
 
 /// A part of a network that an adapter may change.
 pub(crate) enum Part<'a> {
@@ -27,77 +23,60 @@ pub(crate) enum Part<'a> {
 /// Sees each part, always in the same order and the embedding before the output layer, and may change it.
 pub(crate) type Change<'a> = &'a mut dyn FnMut(Part) -> Result<()>;
 
-/// A loaded architecture.
-pub(crate) trait Network: Send + Sync {
-    /// A new text, in which at most `capacity` tokens will be fed.
-    fn start(&self, capacity: usize, activations: DType) -> Result<Box<dyn Session>>;
+/// How a network takes a prompt.
+pub(crate) struct Opening {
+    /// What [`Network::encode`] reads.
+    pub source: Vec<u32>,
+    /// What the answer continues.
+    pub text: Vec<u32>,
+}
 
-    fn layers(&self) -> usize;
+/// A loaded architecture: a function of a packed batch and a cache. It holds nothing of any sequence.
+pub(crate) trait Network: Send + Sync {
+    /// The last hidden states `[rows, hidden]` of a batch, before the final norm.
+    ///
+    /// With a cache, the batch continues its sequences through the [`decoder`](Self::decoder). Without one it has
+    /// whole texts, which go through the [`encoder`](Self::encoder) if there is one.
+    fn forward(&self, batch: &Batch, cache: Option<&Cache>, probe: &mut Probe) -> Result<Tensor>;
+
+    /// The f32 logits `[rows, vocabulary]` of some of the decoder's last hidden states.
+    fn logits(&self, hidden: &Tensor) -> Result<Tensor>;
 
     fn vocabulary(&self) -> usize;
+
+    /// The layers that write an answer.
+    fn decoder(&self) -> &Stack;
+
+    /// The layers that read a prompt, if those are others.
+    fn encoder(&self) -> Option<&Stack> {
+        None
+    }
+
+    fn open(&self, prompt: &[u32]) -> Opening {
+        Opening { source: Vec::new(), text: prompt.to_vec() }
+    }
+
+    /// Prepares an empty sequence from the `source` of its opening.
+    fn encode(
+        &self,
+        _source: &[u32],
+        _: (&mut Cache, SequenceId),
+        _activations: DType,
+        _: &mut Probe,
+    ) -> Result<()> {
+        Ok(())
+    }
 
     /// A copy that shares the weights, with `change` made to it.
     fn adapted(&self, change: Change) -> Result<Arc<dyn Network>>;
 
-    /// Itself, if it is decoder-only, which is what can be trained.
-    fn decoder(&self) -> Option<&Decoder> {
-        None
+    /// The starts of the names of the checkpoint's tensors that are for other inputs than text.
+    fn unused(&self) -> &'static [&'static str] {
+        &[]
     }
 
-    /// For an encoder-decoder, the token that its answer starts from.
-    fn decoder_start(&self) -> Option<u32> {
-        None
-    }
-}
-
-/// One text's way through a network, with its KV cache.
-pub(crate) trait Session: Send {
-    /// For an encoder-decoder, reads the whole prompt. This comes before any `feed`.
-    fn encode(&mut self, _prompt: &[u32], _probe: &mut Probe) -> Result<()> {
-        Ok(())
-    }
-
-    /// Makes room for `tokens` in all. A cache that has to grow doubles, up to `most`.
-    fn reserve(&mut self, _tokens: usize, _most: usize) -> Result<()> {
-        Ok(())
-    }
-
-    /// Appends at most [`PROMPT_CHUNK`] u32 `ids` [tokens], and gives their last hidden states [tokens, hidden].
-    fn feed(&mut self, ids: &Tensor, probe: &mut Probe) -> Result<Tensor>;
-
-    /// The f32 logits [rows, vocabulary] of some of those rows.
-    fn logits(&self, hidden: &Tensor) -> Result<Tensor>;
-
-    /// Forgets all but the first `len` tokens, or else all of them. Gives how many are kept.
-    fn rewind(&mut self, len: usize) -> usize;
-
-    fn cache_bytes(&self) -> u64;
-}
-
-/// Collects the largest magnitude that each layer stores, if it is on.
-#[derive(Default)]
-pub(crate) struct Probe {
-    on: bool,
-    pub peaks: Vec<(String, Tensor)>,
-}
-
-impl Probe {
-    pub fn on() -> Self {
-        Self { on: true, peaks: Vec::new() }
-    }
-
-    pub fn is_on(&self) -> bool {
-        self.on
-    }
-
-    pub fn see(&mut self, layer: &str, activations: &[&Tensor]) -> Result<()> {
-        for tensor in activations.iter().filter(|_| self.on) {
-            let peak = tensor.abs()?.max(None)?;
-            match self.peaks.iter_mut().find(|entry| entry.0 == layer) {
-                Some((_, earlier)) => *earlier = earlier.maximum(peak)?,
-                None => self.peaks.push((layer.to_owned(), peak)),
-            }
-        }
-        Ok(())
-    }
+    /// The numbers in the config that decide its results, and that no weight's shape shows. A checkpoint of
+    /// training records their digest, so they and their order must never change.
+    #[cfg(not(target_arch = "wasm32"))]
+    fn numbers(&self) -> Vec<f32>;
 }

@@ -62,11 +62,11 @@ impl Rope {
     }
 
     /// The cosines and sines of `positions`, as f32 [positions, head_dim].
-    pub fn table(&self, device: &Device, positions: impl ExactSizeIterator<Item = usize>) -> Result<Tensor> {
-        let shape = [positions.len(), 2 * self.frequencies.len()];
+    pub fn table(&self, device: &Device, positions: impl Iterator<Item = usize>) -> Result<Tensor> {
         let mut table = rope_table(positions.map(|position| position as u32), &self.frequencies);
         table.iter_mut().for_each(|value| *value *= self.amplitude);
-        device.with_dtype(DType::F32).tensor(&table, &shape)
+        let head_dim = 2 * self.frequencies.len();
+        device.with_dtype(DType::F32).tensor(&table, &[table.len() / head_dim, head_dim])
     }
 
     /// All that decides its table.

@@ -7,13 +7,14 @@ use std::collections::HashSet;
 
 use safetensors::Dtype;
 
+use super::noise::noise;
 use crate::base::layout::Layout;
-use crate::base::threefry::{random_bits, unit_interval};
 use crate::base::{DType, Error, Result};
 use crate::device::{Device, Lifetime};
 use crate::formats::safetensors::Entry;
 use crate::formats::{FLOATS, read_as, read_bytes};
-use crate::layers::{Linear, RmsNorm};
+use crate::layers::{Embedding, Linear, RmsNorm};
+use crate::ops::Weight;
 use crate::sources::{Checkpoint, OnProgress, Progress};
 use crate::tensor::Tensor;
 
@@ -97,7 +98,7 @@ impl<'a> Weights<'a> {
             blocks.push(self.reserve(&[rows.len(), width], dtype, pieces, 0.0)?);
         }
         let bias = bias.then(|| self.vector(&named("bias"), 0.0)).transpose()?;
-        Ok(Linear { blocks, bias, modules: modules.into(), update: None })
+        Ok(Linear { weight: Weight::Dense(blocks), bias, modules: modules.into(), update: None })
     }
 
     /// Joins the named vectors, each of its length, and adds `shift` to their values.
@@ -122,7 +123,7 @@ impl<'a> Weights<'a> {
         head: &str,
         [rows, width]: [usize; 2],
         tied: bool,
-    ) -> Result<(Linear, Linear)> {
+    ) -> Result<(Embedding, Linear)> {
         let names = [table, head].map(|module| format!("{module}.weight"));
         let apart = match self.checkpoint {
             Some(checkpoint) if tied => differ(checkpoint, &names).await?,
@@ -134,7 +135,7 @@ impl<'a> Weights<'a> {
         let head =
             if apart { self.linear(&[(head.to_owned(), rows)], width, false)? } else { embedding.clone() };
         self.used.extend(names);
-        Ok((embedding, head))
+        Ok((Embedding { table: embedding }, head))
     }
 
     /// Each stored tensor that was asked for, in flat views of the device's tensors: in the order of their names, and
@@ -168,7 +169,7 @@ impl<'a> Weights<'a> {
             .iter()
             .map(|upload| (upload.tensor.numel() * upload.tensor.dtype().size()) as u64)
             .sum();
-        let noise = if self.checkpoint.is_none() { noise() } else { Vec::new() };
+        let noise = if self.checkpoint.is_none() { noise(SLICE) } else { Vec::new() };
         let (mut done, mut waited) = (0, 0);
         for Upload { tensor, pieces, shift } in &self.uploads {
             let (dtype, mut at, mut bytes) = (tensor.dtype(), 0, Vec::new());
@@ -195,7 +196,8 @@ impl<'a> Weights<'a> {
                 }
             }
         }
-        self.device.synchronize().await.map(|()| total)
+        self.device.synchronize().await?;
+        Ok(total)
     }
 
     fn claim(&mut self, name: &str, shape: &[usize]) -> Result<()> {
@@ -266,10 +268,4 @@ pub(super) fn main_type(checkpoint: &Checkpoint) -> DType {
         entries.map(|entry| entry.shape.iter().product::<usize>()).sum()
     };
     [DType::F32, DType::F16, DType::BF16].into_iter().max_by_key(values).expect("there are three")
-}
-
-/// A slice of values of a trained weight's size, twice over. Repeating them is as good for timing as fresh ones.
-fn noise() -> Vec<f32> {
-    let bits = (0..SLICE as u32 / 2).flat_map(|pair| random_bits([0, 0], 0, pair));
-    bits.map(|bits| (unit_interval(bits) - 0.5) * 0.07).collect::<Vec<_>>().repeat(2)
 }

@@ -3,14 +3,18 @@
 use super::map::unchanged;
 use crate::base::layout::broadcast;
 use crate::base::{DType, Error, Result};
+use crate::device::Device;
 use crate::kernels::{Call, MAX_DEPTH, Matmul};
 use crate::tensor::{Rules, Tensor};
 
-/// What a product does besides multiplying, in this order. Each tensor is contiguous.
+/// What a product does besides multiplying, in this order. Each tensor is contiguous. Only a matvec can take
+/// the norm, the update and the gate.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Fusion<'a> {
     /// RMS-normalises the input with this weight and epsilon.
     pub norm: Option<(&'a Tensor, f64)>,
+    /// Adds the product of f32 `[m, rank]` with the transpose of f32 `[n, rank]`, as an adapter does.
+    pub update: Option<[&'a Tensor; 2]>,
     pub bias: Option<&'a Tensor>,
     /// Takes the results' first half as gates for the second: SwiGLU.
     pub gated: bool,
@@ -138,15 +142,29 @@ pub(super) fn product(
     let (a, a_strides) = batched(op, a)?;
     let batch = shape[..rank - 2].iter().product();
     let (norm, eps) = fusion.norm.map_or((None, 0.0), |(weight, eps)| (Some(weight), eps as f32));
+    let [low, up] = fusion.update.map_or([None; 2], |update| update.map(Some));
+    let update_rank = low.map_or(0, |low| low.shape()[1] as u32);
     let mut y_offset = 0;
     for block in blocks {
         let (b, b_strides) = batched(op, block)?;
         let [batch, m, n, k, y_stride] = [batch, m, columns(block), k, width].map(|len| len as u32);
         let gated = fusion.gated.into();
-        let p = Matmul { a: a_strides, b: b_strides, batch, m, n, k, y_offset, y_stride, gated, eps };
+        let p = Matmul {
+            a: a_strides,
+            b: b_strides,
+            batch,
+            m,
+            n,
+            k,
+            y_offset,
+            y_stride,
+            gated,
+            eps,
+            rank: update_rank,
+        };
         let Fusion { bias, residual, .. } = fusion;
-        let call = if m as usize <= device.tuning().matvec_rows {
-            Call::Matvec { p, a: &a, b: &b, bias, residual, norm, y: &y }
+        let call = if device.uses_matvec(m as usize, b_strides[3] == 1 || k == 1) {
+            Call::Matvec { p, a: &a, b: &b, bias, residual, norm, low, up, y: &y }
         } else {
             Call::Matmul { p, a: &a, b: &b, bias, residual, y: &y }
         };
@@ -154,6 +172,13 @@ pub(super) fn product(
         y_offset += n;
     }
     Ok(y)
+}
+
+impl Device {
+    /// Whether a product with so many rows runs as a matvec. `as_weight` tells that the other side lies as `[n, k]`.
+    pub(super) fn uses_matvec(&self, rows: usize, as_weight: bool) -> bool {
+        rows <= if as_weight { self.cuts().matvec_rows } else { self.cuts().transposed_matvec_rows }
+    }
 }
 
 /// The operand with its offset and its batch, row and depth strides. It is copied only if its batch axes

@@ -12,20 +12,20 @@ mod index;
 mod map;
 mod matmul;
 mod norm;
+mod pick;
+mod project;
 mod reduce;
 mod rope;
 mod softmax;
 mod view;
-
-mod decode;
-mod pick;
-mod project;
+mod weight;
 
 pub use activation::Gelu;
 pub use attention::AttentionOptions;
+pub(crate) use attention::{Heads, Mask, PagedSpan, Pattern, Rotation, Spans, Window};
 pub use conv::{Conv2dOptions, Pool2dOptions};
-pub(crate) use decode::{Heads, LayerCache};
 pub use map::Operand;
 pub(crate) use matmul::Fusion;
-pub(crate) use pick::{Picked, TokenReading};
+pub(crate) use pick::{Picked, Token};
 pub(crate) use rope::{rope_frequencies, rope_table};
+pub(crate) use weight::Weight;

@@ -1,32 +1,47 @@
-//! Picks a token from logits, without leaving the device.
+//! Picks tokens from logits, without leaving the device.
+
+use std::cmp::Reverse;
 
 use super::reduce::Reduction;
+use crate::base::dtype::ordered;
 use crate::base::{BoxFuture, DType, Result};
 use crate::kernels::{Call, MAX_TOP_K, MAX_TOP_K_LEN, Pick, ReduceOp, TopK};
 use crate::tensor::Tensor;
 
 const OP: &str = "pick";
 
-/// A token on the device: its id, then the bits of the largest and the smallest logit that it was drawn from.
+/// A token that was picked, and the largest and the smallest logit that it was drawn from.
+#[derive(Clone, Copy, Debug, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(crate) struct Token {
+    pub id: u32,
+    pub largest: f32,
+    pub smallest: f32,
+}
+
+impl Token {
+    pub fn is_finite(self) -> bool {
+        self.largest.is_finite() && self.smallest.is_finite()
+    }
+}
+
+/// [`Token`]s on the device, as u32 `[rows, 3]`.
 #[derive(Clone)]
 pub(crate) struct Picked(Tensor);
 
-/// A [`Picked`] on its way to the host.
-pub(crate) type TokenReading = BoxFuture<'static, Result<(u32, [f32; 2])>>;
-
 impl Picked {
-    /// Its id, as [1].
-    pub fn token(&self) -> Tensor {
-        self.0.narrow(0, 0, 1)
+    /// Their ids, as a view `[rows]`.
+    pub fn tokens(&self) -> Tensor {
+        let mut layout = self.0.layout().clone();
+        layout.shape.pop();
+        layout.strides.pop();
+        self.0.view(layout)
     }
 
-    /// Starts to read it back, so that work queued from now on does not hold it up.
-    pub fn read(&self) -> Result<TokenReading> {
+    /// Starts to read them back, so that work queued from now on does not hold them up.
+    pub fn read(&self) -> Result<BoxFuture<'static, Result<Vec<Token>>>> {
         let reading = self.0.begin_read()?;
-        Ok(Box::pin(async {
-            let [token, largest, smallest] = bytemuck::pod_read_unaligned::<[u32; 3]>(&reading.await?);
-            Ok((token, [largest, smallest].map(f32::from_bits)))
-        }))
+        Ok(Box::pin(async { Ok(bytemuck::pod_collect_to_vec(&reading.await?)) }))
     }
 }
 
@@ -36,30 +51,37 @@ impl Tensor {
         k == 1 || (k <= MAX_TOP_K && len <= MAX_TOP_K_LEN)
     }
 
-    /// Draws among the `p.k` largest of these contiguous f32 logits.
-    pub(crate) async fn pick(&self, p: Pick) -> Result<Picked> {
-        if !Self::picks_on_device(self.numel(), p.k as usize) {
-            let mut all: Vec<_> = (0..).zip(self.to_vec().await?).collect();
-            all.sort_by_key(|&(_, value)| std::cmp::Reverse(crate::base::dtype::ordered(value)));
+    /// Draws from each row of these contiguous f32 logits `[rows, len]`, among its `k` largest.
+    pub(crate) async fn pick(&self, rows: &[Pick]) -> Result<Picked> {
+        let is_on_device = |p: &Pick| Self::picks_on_device(self.shape()[1], p.k as usize);
+        let y = Self::empty(OP, self.home(), &[rows.len(), 3], DType::U32)?;
+        for (row, p) in rows.iter().enumerate().filter(|(_, p)| !is_on_device(p)) {
+            let mut all: Vec<_> = (0..).zip(self.narrow(0, row, 1).to_vec().await?).collect();
+            all.sort_by_key(|&(_, value)| Reverse(ordered(value)));
             let values: Vec<_> = all[..p.k as usize].iter().map(|candidate| candidate.1).collect();
-            return self.home().indices(&p.draw(&values, |rank| all[rank].0), &[3]).map(Picked);
+            y.write(3 * row, bytemuck::cast_slice(&p.draw(&values, |rank| all[rank].0)), DType::U32)?;
         }
-        let [values, indices] = self.top_k(p.k as usize)?;
-        let y = Self::empty(OP, self.home(), &[3], DType::U32)?;
-        Self::launch(OP, Call::Pick { p, values: &values, indices: &indices, y: &y })?;
+        if let Some(candidates) = rows.iter().filter(|p| is_on_device(p)).map(|p| p.k).max() {
+            let [values, indices] = &self.top_k(candidates as usize)?;
+            for (row, p) in (0..).zip(rows).filter(|(_, p)| is_on_device(p)) {
+                let p = Pick { row, first: row * candidates, ..*p };
+                Self::launch(OP, Call::Pick { p, values, indices, y: &y })?;
+            }
+        }
         Ok(Picked(y))
     }
 
-    /// The `k` largest of these contiguous values and their indices, largest first. NaN counts as largest, and of
-    /// equal values the earlier wins.
+    /// The `k` largest values of each of these contiguous rows, and their indices, largest first. NaN counts as
+    /// largest, and of equal values the earlier wins.
     pub(crate) fn top_k(&self, k: usize) -> Result<[Self; 2]> {
         if k == 1 {
-            let (value, index) = Reduction::new(OP, ReduceOp::Max, None).run(self, true)?;
-            return Ok([value, index.expect("it was asked for")]);
+            let (values, indices) = Reduction::new(OP, ReduceOp::Max, Some(1)).run(self, true)?;
+            return Ok([values, indices.expect("they were asked for")]);
         }
-        let [values, indices] =
-            [DType::F32, DType::U32].map(|dtype| Self::empty(OP, self.home(), &[k], dtype));
-        let (values, indices, p) = (values?, indices?, TopK { len: self.numel() as u32, k: k as u32 });
+        let rows = self.shape()[0];
+        let values = Self::empty(OP, self.home(), &[rows, k], DType::F32)?;
+        let indices = Self::empty(OP, self.home(), &[rows, k], DType::U32)?;
+        let p = TopK { rows: rows as u32, len: self.shape()[1] as u32, k: k as u32 };
         Self::launch(OP, Call::TopK { p, x: self, values: &values, indices: &indices })?;
         Ok([values, indices])
     }

@@ -1,10 +1,14 @@
 //! The products of a model's layers: frozen weights with what is fused to them, and adapters.
 
+use super::Weight;
 use super::map::unchanged;
 use super::matmul::{Fusion, product};
 use crate::base::{DType, Result};
 use crate::kernels::MAX_DEPTH;
 use crate::tensor::{Rules, Tensor, no_grad};
+
+/// One invocation sums over an adapter's whole rank, so a larger one gets a dispatch of its own.
+const MAX_FUSED_RANK: usize = 1024;
 
 impl<'a> Fusion<'a> {
     /// Only the addition of `residual`, which must be contiguous.
@@ -14,20 +18,18 @@ impl<'a> Fusion<'a> {
 }
 
 impl Tensor {
-    /// A frozen linear layer on `[rows, in]`, with its weight `[out, in]` in blocks of rows. For a few rows, as in
+    /// A frozen linear layer on `[rows, in]`, with its weight `[out, in]`. For a few rows, as in
     /// decoding, all of `fusion` is one dispatch a block. Gradients reach the input and the residual.
-    pub(crate) fn project(&self, blocks: &[Self], fusion: Fusion, dtype: DType) -> Result<Self> {
+    pub(crate) fn project(&self, weight: &Weight, fusion: Fusion, dtype: DType) -> Result<Self> {
         const OP: &str = "linear";
-        // The backward pass needs what fusing the norm and the gate would not store.
-        let matvec = self.shape()[0] <= self.home().tuning().matvec_rows
-            && self.shape()[1] <= MAX_DEPTH
-            && !self.requires_grad();
-        if let Some((weight, eps)) = fusion.norm.filter(|_| !matvec) {
-            let normalized = self.rms_norm_as(weight, eps, self.dtype())?;
-            return normalized.project(blocks, Fusion { norm: None, ..fusion }, dtype);
+        let Weight::Dense(blocks) = weight;
+        let matvec = self.fuses_all();
+        if let Some((scale, eps)) = fusion.norm.filter(|_| !matvec) {
+            let normalized = self.rms_norm_as(scale, eps, self.dtype())?;
+            return normalized.project(weight, Fusion { norm: None, ..fusion }, dtype);
         }
         if fusion.gated && !(matvec && blocks.len() == 1) {
-            let both = self.project(blocks, Fusion { gated: false, residual: None, ..fusion }, dtype)?;
+            let both = self.project(weight, Fusion { gated: false, residual: None, ..fusion }, dtype)?;
             let y = both.swiglu_halves()?;
             return fusion.residual.map_or(Ok(y.clone()), |residual| y.add(residual));
         }
@@ -50,8 +52,46 @@ impl Tensor {
         Ok(fusion.residual.into_iter().fold(rules, |rules, x| rules.on(x, unchanged)).attach(y))
     }
 
+    /// Whether a product of these rows is a matvec, which can fuse all that a layer does. The backward pass would
+    /// need what that does not store.
+    fn fuses_all(&self) -> bool {
+        self.home().uses_matvec(self.shape()[0], true)
+            && self.shape()[1] <= MAX_DEPTH
+            && !self.requires_grad()
+    }
+
+    /// As `project`, with an adapter's `[down, up]` beside the weight. For a few rows it costs one more dispatch.
+    pub(crate) fn project_adapted(
+        &self,
+        weight: &Weight,
+        [down, up]: &[Self; 2],
+        fusion: Fusion,
+        dtype: DType,
+    ) -> Result<Self> {
+        let is_trained = down.records_gradient() || up.records_gradient();
+        let has_slots = fusion.norm.is_none() || fusion.residual.is_none();
+        if self.fuses_all() && !is_trained && has_slots && up.shape()[1] <= MAX_FUSED_RANK {
+            let only_norm = Fusion { norm: fusion.norm, ..Fusion::default() };
+            let low = product("linear", self, &[down.detach()], only_norm, DType::F32)?;
+            return self.project(
+                weight,
+                Fusion { update: Some([&low, &up.compact("linear")?]), ..fusion },
+                dtype,
+            );
+        }
+        // The update joins as a residual, which a fused gate would come before.
+        debug_assert!(!fusion.gated || fusion.residual.is_none());
+        let x = match fusion.norm {
+            Some((scale, eps)) => self.rms_norm_as(scale, eps, self.dtype())?,
+            None => self.clone(),
+        };
+        let update = x.project_low_rank(down, up, fusion.residual)?;
+        let y = x.project(weight, Fusion { bias: fusion.bias, ..Fusion::adding(&update) }, dtype)?;
+        if fusion.gated { y.swiglu_halves() } else { Ok(y) }
+    }
+
     /// self · `down`ᵀ · `up`ᵀ + `residual` in f32, for `[rows, in]`, `[rank, in]` and `[out, rank]`.
-    pub(crate) fn project_low_rank(&self, down: &Self, up: &Self, residual: Option<&Self>) -> Result<Self> {
+    fn project_low_rank(&self, down: &Self, up: &Self, residual: Option<&Self>) -> Result<Self> {
         const OP: &str = "linear";
         /// a · bᵀ, perhaps as a transposed view: kernels waste less on few rows than on few columns.
         fn thin(a: &Tensor, b: &Tensor) -> Result<Tensor> {

@@ -54,7 +54,7 @@ impl Reduction<'_> {
 
         let (mut values, mut origins) = (x.compact(op)?, None);
         loop {
-            let span = len.min(device.tuning().reduce_span);
+            let span = len.min(device.cuts().reduce_span);
             let lanes = if inner == 1 && len % 4 == 0 && len >= LANES * span { LANES } else { 1 };
             let parts = len.div_ceil(lanes * span) * lanes;
             let (dtype, scale) = if parts == 1 { (self.dtype, self.scale) } else { (DType::F32, 1.0) };

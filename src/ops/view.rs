@@ -117,7 +117,8 @@ impl Tensor {
         let shape = self.shape().to_vec();
         self.view(self.layout().narrowed(axis, start, len)).with_rule(self, move |g| {
             let whole = g.device().zeros(&shape)?;
-            whole.paste("slice", g, axis, start).map(|()| whole)
+            whole.paste("slice", g, axis, start)?;
+            Ok(whole)
         })
     }
 
@@ -153,7 +154,7 @@ impl Tensor {
     }
 
     /// Writes `part`, which has this type, into this new contiguous tensor from `start` on along `axis`.
-    pub(super) fn paste(&self, op: &'static str, part: &Self, axis: usize, start: usize) -> Result<()> {
+    pub(crate) fn paste(&self, op: &'static str, part: &Self, axis: usize, start: usize) -> Result<()> {
         if part.shape() == self.shape() {
             return self.assign(op, part);
         }

@@ -125,7 +125,8 @@ mod tests {
         let value = |entry: &Entry| {
             let (entry, file) = checkpoint.get(&entry.name).unwrap();
             let mut byte = [0];
-            block_on(file.read_at(entry.offset, &mut byte)).map(|()| byte[0])
+            block_on(file.read_at(entry.offset, &mut byte))?;
+            Result::<_>::Ok(byte[0])
         };
         checkpoint.entries().map(value).collect()
     }

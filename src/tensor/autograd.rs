@@ -255,6 +255,11 @@ impl Tensor {
         if may_change { self.copied(op, self.dtype()) } else { Ok(self.detach()) }
     }
 
+    /// Whether an op on this tensor would record its gradient now.
+    pub(crate) fn records_gradient(&self) -> bool {
+        self.requires_grad() && RECORDING.get()
+    }
+
     pub(crate) fn is_leaf(&self) -> bool {
         self.0.node.as_ref().is_some_and(|node| node.backward.is_none())
     }
@@ -283,6 +288,17 @@ impl Tensor {
         rule: impl Fn(&Self) -> Result<Self> + Send + Sync + 'static,
     ) -> Self {
         Rules::default().on(input, rule).attach(self)
+    }
+
+    /// Attaches the rule of an op whose inputs' gradients share their work. The rule gives one for each input
+    /// that requires it, in order.
+    pub(crate) fn with_joint_rule(
+        self,
+        inputs: &[&Self],
+        rule: impl Fn(&Self) -> Result<Vec<Self>> + Send + Sync + 'static,
+    ) -> Self {
+        let edges: Vec<_> = inputs.iter().filter_map(|input| Edge::to(input)).collect();
+        if edges.is_empty() { self } else { self.with_node(edges, Some(Box::new(rule))) }
     }
 
     fn with_node(mut self, edges: Vec<Edge>, backward: Option<Backward>) -> Self {

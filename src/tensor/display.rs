@@ -58,7 +58,7 @@ fn shorten(value: f32, dtype: DType, fewest: i32, round: fn(f64) -> f64) -> f64 
         let place = value.abs().log10().floor() as i32 - digits;
         let (value, unit) = (f64::from(value), 10_f64.powi(place.abs()));
         let count = round(if place < 0 { value * unit } else { value / unit });
-        format!("{count}e{place}").parse().ok()
+        serde_json::from_str(&format!("{count}e{place}")).ok()
     };
     let same = |short: &f64| dtype.encode(*short as f32) == dtype.encode(value);
     (fewest..10).filter_map(rounded).find(same).unwrap_or(value.into())

@@ -57,7 +57,8 @@ impl Device {
             return Err(Error::shape(op, format!("{len} values for shape {shape:?}"), given));
         }
         let tensor = Tensor::empty(op, self, shape, dtype)?;
-        tensor.write(0, bytes, dtype).map(|()| tensor)
+        tensor.write(0, bytes, dtype)?;
+        Ok(tensor)
     }
 }
 
@@ -113,7 +114,8 @@ impl Tensor {
     /// A contiguous copy in `dtype`, outside the graph.
     pub(crate) fn copied(&self, op: &'static str, dtype: DType) -> Result<Self> {
         let copy = Self::empty(op, self.home(), self.shape(), dtype)?;
-        copy.assign(op, self).map(|()| copy)
+        copy.assign(op, self)?;
+        Ok(copy)
     }
 
     /// Overwrites this contiguous tensor with `source`, which has its shape and another buffer.

@@ -1,11 +1,13 @@
 //! Every attention variant, with RoPE and the KV cache, against f64.
 
 use super::*;
-use crate::ops::{Heads, LayerCache};
+use crate::kernels::PAGE_TOKENS;
+use crate::ops::{Heads, PagedSpan, Pattern, Rotation, Spans, Window};
 
 #[derive(Clone, Copy, Debug)]
 struct Case {
     heads: Heads,
+    window: Option<usize>,
     /// The tokens that are fed at a time.
     chunks: &'static [usize],
     normalized: bool,
@@ -16,14 +18,38 @@ struct Case {
 const EPS: f64 = 0.01;
 
 fn case([heads, kv_heads, head_dim]: [usize; 3], chunks: &'static [usize]) -> Case {
-    let heads =
-        Heads { heads, kv_heads, head_dim, window: None, scale: 4.0 / (head_dim as f64).sqrt(), eps: EPS };
-    Case { heads, chunks, normalized: false, dtypes: [DType::BF16, DType::F32] }
+    let heads = Heads { heads, kv_heads, head_dim };
+    Case { heads, window: None, chunks, normalized: false, dtypes: [DType::BF16, DType::F32] }
+}
+
+/// A cache for one sequence. Its pages lie in reverse order, and start out as NaN.
+struct Pages {
+    tensor: Tensor,
+    numbers: Vec<u32>,
+}
+
+impl Pages {
+    fn new(device: &Device, heads: Heads, tokens: usize) -> Self {
+        let count = tokens.div_ceil(PAGE_TOKENS);
+        Self {
+            tensor: device.full(&heads.cache_shape(count), f64::NAN).unwrap(),
+            numbers: (0..count as u32).rev().collect(),
+        }
+    }
+
+    /// Its table has only the pages that the window reaches.
+    fn pattern(&self, positions: std::ops::Range<usize>, window: Option<usize>, scale: f64) -> Pattern {
+        let first_page = (positions.start + 1).saturating_sub(window.unwrap_or(usize::MAX)) / PAGE_TOKENS;
+        let span = PagedSpan { positions, first_page, pages: &self.numbers[first_page..] };
+        let spans = Spans::paged(self.tensor.home(), &[span]).unwrap();
+        Pattern { spans, window: Window::causal(window), scale, mask: None }
+    }
 }
 
 /// Checks the last tokens of each chunk. Angles are whole quarter turns, which leave every value exact.
 fn check(device: &Device, case: Case) {
-    let Heads { heads, kv_heads, head_dim, window, scale, .. } = case.heads;
+    let Case { heads: Heads { heads, kv_heads, head_dim }, window, .. } = case;
+    let scale = 4.0 / (head_dim as f64).sqrt();
     let (tokens, width, half) = (case.chunks.iter().sum(), (heads + 2 * kv_heads) * head_dim, head_dim / 2);
     let (qkv, norms) = (values(tokens * width, 1), values(2 * head_dim, 2));
     let turn = |token: usize, d: usize| [1.0, 0.0, -1.0, 0.0][(token * (d % half + 1) + 3 * (d / half)) % 4];
@@ -52,8 +78,7 @@ fn check(device: &Device, case: Case) {
         sums.into_iter().map(move |sum| sum / total)
     };
 
-    let capacity = window.map_or(tokens, |window| window - 1 + case.chunks.iter().max().unwrap());
-    let mut cache = LayerCache::new(&device.with_dtype(case.dtypes[0]), case.heads, capacity).unwrap();
+    let cache = Pages::new(&device.with_dtype(case.dtypes[0]), case.heads, tokens);
     let norms = case.normalized.then(|| upload(device, case.dtypes[0], &norms, &[2 * head_dim]));
     let mut position = 0;
     for &count in case.chunks {
@@ -62,7 +87,9 @@ fn check(device: &Device, case: Case) {
             (position..end).flat_map(|token| (0..head_dim).map(move |d| turn(token, d))).collect();
         let table = upload(device, DType::F32, &table, &[count, head_dim]);
         let x = upload(device, case.dtypes[1], &qkv[position * width..end * width], &[count, width]);
-        let y = cache.attend(&x, &table, norms.as_ref(), position).unwrap();
+        let rotation = Rotation { table: &table, norms: norms.as_ref().map(|norms| (norms, EPS)) };
+        let pattern = cache.pattern(position..end, window, scale);
+        let y = pattern.attend_cached(&x, case.heads, Some(rotation), &cache.tensor).unwrap();
         let checked = count.min(70);
         let rows = (end - checked..end).flat_map(|token| (0..heads).map(move |index| (token, index)));
         let expected: Vec<_> = rows.flat_map(|(token, index)| attend(token, index)).collect();
@@ -78,14 +105,14 @@ fn check(device: &Device, case: Case) {
 
 #[test]
 fn every_variant_matches_f64() {
-    let sliding = |case: Case, window| Case { heads: Heads { window: Some(window), ..case.heads }, ..case };
+    let sliding = |case: Case, window| Case { window: Some(window), ..case };
     for device in variants("attention") {
         for case in [
             case([9, 3, 64], &[70, 1, 65, 1]),
             case([1, 1, 2], &[1, 1, 3]),
             Case { dtypes: [DType::BF16; 2], ..case([3, 1, 6], &[33, 1, 2]) },
             Case { dtypes: [DType::F16; 2], ..case([5, 5, 80], &[17, 1]) },
-            case([2, 1, 256], &[19, 1]),
+            case([2, 1, 512], &[19, 1]),
             Case { normalized: true, dtypes: [DType::F32; 2], ..case([6, 1, 10], &[9, 1]) },
             sliding(case([3, 1, 6], &[5, 40, 1, 1, 37, 1]), 7),
             sliding(case([3, 1, 6], &[3, 1, 1]), 1),
@@ -102,13 +129,11 @@ fn every_variant_matches_f64() {
 fn a_window_counts_the_current_token() {
     for device in variants("attention") {
         for (window, expected) in [(Some(2), [1.0, 1.5, 2.5, 3.5]), (None, [1.0, 1.5, 2.0, 2.5])] {
-            let mut cache =
-                LayerCache::new(&device, Heads { window, ..case([1, 1, 2], &[]).heads }, 4).unwrap();
+            let heads = case([1, 1, 2], &[]).heads;
+            let cache = Pages::new(&device, heads, 4);
             let qkv = [1.0, 2.0, 3.0, 4.0].map(|value| [0.0, 0.0, 0.0, 0.0, value, value]);
-            let table = upload(&device, DType::F32, &[0.0; 8], &[4, 2]);
-            let y = cache
-                .attend(&upload(&device, DType::F32, qkv.as_flattened(), &[4, 6]), &table, None, 0)
-                .unwrap();
+            let qkv = upload(&device, DType::F32, qkv.as_flattened(), &[4, 6]);
+            let y = cache.pattern(0..4, window, 1.0).attend_cached(&qkv, heads, None, &cache.tensor).unwrap();
             assert_close(&y.narrow(1, 0, 1), &expected, 1e-6, "the mean of the values seen");
         }
     }

@@ -38,7 +38,7 @@ fn wrong_subgroups_are_turned_off() {
     let options = gpu_options().kernel("hardware".to_owned());
     let has_subgroups = |device: &Device| device.kernels().contains(&"matvec_subgroup");
     let offered = has_subgroups(&open(&options));
-    for (from, to) in [("subgroupAdd(mine.values)", "mine.values"), ("subgroupAdd(result)", "result")] {
+    for (from, to) in [("subgroupAdd(rows[r].values)", "rows[r].values"), ("subgroupAdd(result)", "result")] {
         PATCH.set(Some((from, to)));
         let device = block_on(Device::new(&options)).unwrap();
         let announced = device.info().fallback.is_some_and(|reason| reason.contains("without subgroups"));

@@ -1,6 +1,7 @@
 //! Tests that need the crate's insides. Those that do not are in `tests/`.
 
 mod attention;
+mod attention_grad;
 mod faults;
 mod fused;
 mod networks;

@@ -1,8 +1,21 @@
-//! Each architecture's logits against transformers', for a whole text and token by token.
+//! Each architecture's logits against transformers', however a text is cut up and whatever runs beside it.
 
 use super::*;
-use crate::engine::Runner;
+use crate::layers::{Cache, Input, PROMPT_CHUNK, Probe, SequenceId};
 use crate::{Model, TensorFile};
+
+/// Appends tokens to some sequences, and gives the logits of all the rows.
+fn feed(model: &Model, cache: &mut Cache, parts: &[(SequenceId, &[u32])]) -> Tensor {
+    let ids: Vec<u32> = parts.iter().flat_map(|part| part.1).copied().collect();
+    let counts: Vec<_> = parts.iter().map(|&(sequence, ids)| (sequence, ids.len())).collect();
+    let input = Input::Ids(model.device().indices(&ids, &[ids.len()]).unwrap());
+    let batch = cache.batch(&counts, input, DType::F32).unwrap();
+    let hidden = model.network().forward(&batch, Some(cache), &mut Probe::default()).unwrap();
+    for &(sequence, _) in parts {
+        cache.settle(sequence, cache.len(sequence));
+    }
+    model.network().logits(&hidden).unwrap()
+}
 
 /// With the weights and the cache in f32, within 0.001 of the largest logit's size.
 pub(super) fn check_logits(device: &Device, fixture: &str) {
@@ -15,20 +28,32 @@ pub(super) fn check_logits(device: &Device, fixture: &str) {
     let expected: Vec<_> = block_on(load("logits").to_vec()).unwrap().into_iter().map(f64::from).collect();
     let slack = 1e-3 * expected.iter().fold(0.0, |peak, logit| logit.abs().max(peak));
 
-    let has_encoder = model.0.network.decoder_start().is_some();
-    let text = ids(if has_encoder { "answer" } else { "ids" });
-    for chunk in [crate::models::PROMPT_CHUNK, 1] {
-        let mut runner = Runner::new(&model, text.len()).unwrap();
-        runner.session.encode(&ids("ids"), &mut runner.probe).unwrap();
-        let hidden = text.chunks(chunk).map(|chunk| runner.feed(chunk).unwrap()).collect::<Vec<_>>();
-        let logits: Vec<_> = hidden.iter().map(|hidden| runner.session.logits(hidden).unwrap()).collect();
-        assert_close(
-            &Tensor::join(&logits, 0).unwrap(),
-            &expected,
-            slack,
-            &format!("{fixture}, {chunk} at a time"),
-        );
+    let prompt = ids("ids");
+    let text = ids(if model.has_encoder() { "answer" } else { "ids" });
+    let open = |cache: &mut Cache, prompt: &[u32]| {
+        let sequence = cache.open(2 * text.len());
+        model.network().encode(prompt, (cache, sequence), DType::F32, &mut Probe::default()).unwrap();
+        sequence
+    };
+    for chunk in [PROMPT_CHUNK, 1] {
+        let mut cache = model.cache();
+        let sequence = open(&mut cache, &prompt);
+        let logits: Vec<_> =
+            text.chunks(chunk).map(|ids| feed(&model, &mut cache, &[(sequence, ids)])).collect();
+        let what = format!("{fixture}, {chunk} at a time");
+        assert_close(&Tensor::join(&logits, 0).unwrap(), &expected, slack, &what);
     }
+
+    // Behind another sequence, which takes one token and then two in turn, and so every other page.
+    let mut cache = model.cache();
+    let other = open(&mut cache, &prompt[1..]);
+    let sequence = open(&mut cache, &prompt);
+    let mut logits = Vec::new();
+    for (i, ids) in text.chunks(1).enumerate() {
+        let others = &prompt[..1 + i % 2];
+        logits.push(feed(&model, &mut cache, &[(other, others), (sequence, ids)]).narrow(0, others.len(), 1));
+    }
+    assert_close(&Tensor::join(&logits, 0).unwrap(), &expected, slack, &format!("{fixture} in a batch"));
 }
 
 #[test]

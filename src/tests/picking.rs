@@ -8,7 +8,31 @@ fn both() -> [Device; 2] {
 }
 
 fn pick(logits: &Tensor, p: Pick) -> (u32, [f32; 2]) {
-    block_on(block_on(logits.pick(p)).unwrap().read().unwrap()).unwrap()
+    let token = block_on(block_on(logits.pick(&[p])).unwrap().read().unwrap()).unwrap()[0];
+    (token.id, [token.largest, token.smallest])
+}
+
+#[test]
+fn each_row_of_a_batch_has_its_own_draw() {
+    for device in both() {
+        // Row r has its largest logit at r, its next largest at r + 1, and so on around.
+        let logits: Vec<_> = (0..4 * 2000).map(|i| -f64::from((i % 2000 + 2000 - i / 2000) % 2000)).collect();
+        let logits = upload(&device, DType::F32, &logits, &[4, 2000]);
+        // So hot that the draw lands on the last candidate. One row has too many for the device.
+        let last_of = |k: u32| Pick {
+            k,
+            temperature: 1e30,
+            top_p: 1.0,
+            random: 1.0 - 0.5 / k as f32,
+            ..Pick::default()
+        };
+        for counts in [[1; 4], [5, 1, 1500, 50]] {
+            let tokens =
+                block_on(block_on(logits.pick(&counts.map(last_of))).unwrap().read().unwrap()).unwrap();
+            let expected: Vec<_> = (0..).zip(counts).map(|(row, k)| row + k - 1).collect();
+            assert_eq!(tokens.iter().map(|token| token.id).collect::<Vec<_>>(), expected);
+        }
+    }
 }
 
 #[test]
@@ -31,14 +55,22 @@ fn top_k_matches_a_stable_sort() {
                 );
             }
             // So hot that all are equally likely, and the draw lands in the middle of the last.
-            let p =
-                Pick { k: k as u32, temperature: 1e30, top_p: 1.0, min_p: 0.0, random: 1.0 - 0.5 / k as f32 };
+            let p = Pick {
+                k: k as u32,
+                temperature: 1e30,
+                top_p: 1.0,
+                min_p: 0.0,
+                random: 1.0 - 0.5 / k as f32,
+                ..Pick::default()
+            };
             assert_eq!(pick(&logits, p), (expected[k - 1].0, [expected[0].1, expected[k - 1].1]), "{len}");
         }
         let broken = upload(&device, DType::F32, &[1.0, f64::INFINITY, -f64::NAN, 2.0], &[1, 4]);
         for k in [1, 2] {
-            let (token, [largest, _]) =
-                pick(&broken, Pick { k, temperature: 1.0, top_p: 1.0, min_p: 0.0, random: 0.5 });
+            let (token, [largest, _]) = pick(
+                &broken,
+                Pick { k, temperature: 1.0, top_p: 1.0, min_p: 0.0, random: 0.5, ..Pick::default() },
+            );
             assert!(token < 4 && largest.is_nan());
         }
     }
@@ -64,7 +96,8 @@ fn draws_follow_the_distribution() {
             let (total, mut counts) = (weights.iter().sum::<u32>(), [0; 4]);
             for draw in 0..total {
                 let random = (draw as f32 + 0.5) / total as f32;
-                counts[pick(&logits, Pick { k, temperature, top_p, min_p, random }).0 as usize] += 1;
+                counts[pick(&logits, Pick { k, temperature, top_p, min_p, random, ..Pick::default() }).0
+                    as usize] += 1;
             }
             assert_eq!(counts, weights, "top-k {k}, temperature {temperature}, top-p {top_p} on {device:?}");
         }

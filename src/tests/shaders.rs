@@ -32,7 +32,8 @@ fn launches(dtype: DType, wide: bool) -> Vec<Launch> {
     let norm = Norm { rows: 1, len: n, eps: 0.0 };
     add(Kernel::RmsNorm(norm), &[float, float], &[float]);
     add(Kernel::LayerNorm(norm), &[float, maybe(float), maybe(f32)], &[float]);
-    add(Kernel::Rope(Rope::default()), &[float, f32, maybe(float)], &[float; 3]);
+    add(Kernel::Rope(Rope::default()), &[float, maybe(f32), maybe(float), u32], &[float; 2]);
+    add(Kernel::Rope(Rope { backwards: 1, ..Rope::default() }), &[f32; 2], &[f32]);
     add(
         Kernel::Step(Step { stochastic: wide.into(), ..Step::default() }),
         &[float, f32],
@@ -50,28 +51,36 @@ fn launches(dtype: DType, wide: bool) -> Vec<Launch> {
         let p = Matmul { a: strides, b: strides, batch: 1, m, n, k, y_stride: n, ..Matmul::default() };
         add(Kernel::Matmul(p), &[float, float, maybe(float), maybe(float)], &[float]);
         add(
-            Kernel::Matvec(Matmul { gated, ..p }),
+            Kernel::Matvec(Matmul { gated, m: 1, ..p }),
             &[f32, float, maybe(float), maybe(f32), maybe(float)],
+            &[float],
+        );
+        add(
+            Kernel::Matvec(Matmul { gated, rank: n, ..p }),
+            &[f32, float, None, None, float, f32, f32],
             &[float],
         );
     }
     for queries in [1, 2] {
         let head_dim = if wide && dtype == DType::BF16 { MAX_HEAD_DIM as u32 } else { n };
-        let p = Attention {
+        let sizes = Attention {
             queries,
             heads: 1,
             kv_heads: 1,
             head_dim,
-            capacity: 2 * u32::from(wide),
+            value_dim: head_dim,
             ..Attention::default()
         };
-        match queries {
-            1 => {
-                add(Kernel::RopeAttention(p), &[float, f32, maybe(float)], &[float, maybe(f32), float, float])
-            }
-            _ => add(Kernel::Attention(p), &[float; 3], &[float, maybe(f32)]),
+        let p = Attention { paged: wide.into(), ..sizes };
+        let mask = [maybe(float), Some(if wide { DType::U32 } else { dtype })][queries as usize - 1];
+        if queries == 1 {
+            add(Kernel::RopeAttention(p), &[float, f32, maybe(float), u32], &[float, maybe(f32), float]);
         }
-        add(Kernel::AttentionMerge(p), &[f32; 2], &[float]);
+        add(Kernel::Attention(p), &[float, float, float, u32, mask], &[float, maybe(f32)]);
+        add(Kernel::AttentionMerge(p), &[f32, f32, u32], &[float, maybe(f32)]);
+        for &of in GradientOf::ALL.iter().filter(|_| dtype == DType::BF16) {
+            add(Kernel::AttentionGrad(of, sizes), &[float, float, float, u32, mask, f32], &[f32]);
+        }
     }
     add(Kernel::BeginStep(Step::default()), &[f32], &[f32]);
     add(Kernel::Fold(Windows::default()), &[f32], &[f32]);
@@ -116,8 +125,18 @@ fn the_catalogue_has_every_file_and_both_sides_of_every_switch() {
     let on_disk =
         on_disk.filter_map(|entry| Some(entry.ok()?.file_name().to_str()?.strip_suffix(".wgsl")?.to_owned()));
     assert_eq!(files, on_disk.collect());
-    // A matvec's `a` is one row, and so is never loaded along its rows. The tiled attention never decodes.
-    let never = [("matvec", "a_ALONG_ROWS"), ("attention_tiled", "ROTATES")];
+    // A matvec's `a` is never loaded along its rows. The tiled attention never decodes, and decoding never turns
+    // backwards. A gradient has no cache, and merging looks at no key.
+    let never = [
+        ("matvec", "a_ALONG_ROWS"),
+        ("attention_tiled", "ROTATES"),
+        ("attention_rows", "BACKWARDS"),
+        ("attention_workgroup", "BACKWARDS"),
+        ("attention_grad_rows", "PAGED"),
+        ("attention_grad_tiled", "PAGED"),
+        ("attention_merge", "PAGED"),
+        ("attention_merge", "MASKED"),
+    ];
     let fixed = values.iter().filter(|&(key, values)| values.iter().eq([&0]) && !never.contains(key));
     assert_eq!(fixed.collect::<Vec<_>>(), []);
 }

@@ -15,22 +15,51 @@ fn check(device: &Device, a: &[f64], b: &[f64], k: usize, along_rows: bool, what
     assert_close(&product.unwrap(), &expected, 0.0, what);
 }
 
-#[test]
-fn every_tile_matches_f64() {
-    let device = open(&gpu_options().autotune(false));
-    for tile in TILES.into_iter().filter(|tile| device.kernels().contains(&tile.product.name())) {
-        device.force(Some(tile));
-        let rows = if tile.product.is_matvec() { 2 } else { 133 };
-        let shapes = [(1060, 260, false), (37, 131, false), (70, 264, true), (72, 260, true)];
-        // lavapipe compiles this one for a minute, so it gets one shape, in the full tests.
-        let slow = tile == TILES[0] && device.info().adapter.starts_with("llvmpipe");
-        let count =
-            if slow { usize::from(std::env::var_os("BRAINFLOAT_FULL").is_some()) } else { shapes.len() };
-        for (k, n, along_rows) in shapes.into_iter().take(count) {
-            check(&device, &values(rows * k, 1), &values(n * k, 2), k, along_rows, &format!("{tile:?}"));
-            assert_eq!(device.counters().product, (tile.product.name(), Some([tile.rows, tile.columns])));
-        }
+/// The depth, the columns and the layout of `b`, which between them take every kind of load.
+const SHAPES: [(usize, usize, bool); 4] =
+    [(1060, 260, false), (37, 131, false), (70, 264, true), (72, 260, true)];
+
+fn check_tile(device: &Device, tile: Tile, shapes: &[(usize, usize, bool)]) {
+    device.force(Some(tile));
+    let rows = if tile.product.is_matvec() { 2 } else { 133 };
+    for &(k, n, along_rows) in shapes {
+        check(device, &values(rows * k, 1), &values(n * k, 2), k, along_rows, &format!("{tile:?}"));
+        assert_eq!(device.counters().product, (tile.product.name(), Some([tile.rows, tile.columns])));
     }
+}
+
+/// Whether the adapter has matrix units. The lavapipe that `scripts/test` installs has, so there it is a failure if not.
+fn has_matrix_units(device: &Device) -> bool {
+    let offered = device.kernels().contains(&"matmul_cooperative");
+    assert!(
+        offered || !device.info().adapter.starts_with("llvmpipe"),
+        "this lavapipe is too old; use scripts/test"
+    );
+    offered
+}
+
+#[test]
+fn every_tile_but_the_largest_matches_f64() {
+    let device = open(&gpu_options().autotune(false));
+    for &tile in TILES[1..].iter().filter(|tile| device.kernels().contains(&tile.product.name())) {
+        check_tile(&device, tile, &SHAPES);
+    }
+}
+
+#[test]
+#[ignore = "lavapipe compiles this tile for a minute a shape; `scripts/test --full` runs it"]
+fn the_largest_tile_matches_f64() {
+    let device = open(&gpu_options().autotune(false));
+    if has_matrix_units(&device) {
+        check_tile(&device, TILES[0], &SHAPES[..2]);
+    } else {
+        assert_no_matrix_units();
+    }
+}
+
+fn assert_no_matrix_units() {
+    let refusal = block_on(Device::new(&gpu_options().kernel("matmul_cooperative".to_owned()))).unwrap_err();
+    assert!(refusal.to_string().contains("one of"), "{refusal}");
 }
 
 /// On inexact values, in shapes and layouts that a trial does not see.
@@ -53,7 +82,7 @@ fn tiles_that_the_tuner_may_swap_give_the_same_bits() {
         [product(1061, 131, false).unwrap(), product(1060, 72, true).unwrap()]
     };
     // Matrix units are left to the trial.
-    let tiles = TILES.into_iter().filter(|tile| traits.can_run(tile.product) && tile.threads > 0);
+    let tiles = TILES.into_iter().filter(|tile| tile.product.runs_with(&traits) && tile.threads > 0);
     let all: Vec<_> = tiles.map(|tile| (tile, results(tile))).collect();
     let mut others_differ = false;
     for (a, ours) in &all {
@@ -95,11 +124,8 @@ fn every_matmul_keeps_the_range_of_bf16() {
 /// Without this, the test above could pass on the plain f32 path alone.
 #[test]
 fn matrix_units_do_the_work_where_f16_is_exact() {
-    let offered = open(&gpu_options()).kernels().contains(&"matmul_cooperative");
-    if !offered {
-        // Straight to stderr, which the harness does not capture.
-        let note = b"NOT TESTED: this adapter has no cooperative matrices\n";
-        return std::io::Write::write_all(&mut std::io::stderr(), note).unwrap();
+    if !has_matrix_units(&open(&gpu_options())) {
+        return assert_no_matrix_units();
     }
     crate::backend::gpu::PATCH.set(Some(("multiply_in_f32(tile, local);", "")));
     let kernel = "matmul_cooperative";

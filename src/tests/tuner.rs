@@ -6,7 +6,13 @@ use super::*;
 use crate::backend::gpu::PATCH;
 
 /// The first line of the matvec shader's `main`.
-const FIRST_LINE: &str = "let tiles = ceil_div(p.n, TEAMS * OWNED);";
+const FIRST_LINE: &str = "let column_tiles = ceil_div(p.n, TEAMS * OWNED);";
+
+/// Has matvecs compiled from now on run `code` in place of `line`.
+fn replace(line: &'static str, code: String) {
+    assert!(include_str!("../../shaders/matmul/matvec.wgsl").contains(line));
+    PATCH.set(Some((line, code.leak())));
+}
 
 fn open_tuned(folder: &Path) -> Device {
     let options = gpu_options().autotune(true).default_limits(true);
@@ -37,7 +43,7 @@ fn entry(folder: &Path) -> PathBuf {
 fn patch(columns: u16, others: &str) {
     let spin = "for (var i = 0u; i < p.k * 40u; i++) { atomicAdd(&status.skipped_steps, p.gated); }";
     let code = format!("if TEAMS * 4u == {columns}u {{ {spin} }} else {{ {others} }} {FIRST_LINE}");
-    PATCH.set(Some((FIRST_LINE, code.leak())));
+    replace(FIRST_LINE, code);
 }
 
 #[test]
@@ -54,9 +60,10 @@ fn a_faster_tile_is_chosen_and_kept_and_a_damaged_cache_is_ignored() {
     PATCH.set(None);
     assert_eq!(matvec(&open_tuned(folder.path())), tuned);
     let (path, text) = (entry(folder.path()), std::fs::read(entry(folder.path())).unwrap());
-    let other_tile =
-        [&text[..text.len() - 4], if text.ends_with(b"13 \n") { b"16 \n" } else { b"13 \n" }].concat();
-    for damaged in [&other_tile[..], &text[..text.len() - 3], &text[1..], b"", b"\xff\xfe\n"] {
+    // Still JSON, but not what the checksum is of.
+    let edited = String::from_utf8_lossy(&text).replace("\"slow\":false", "\"slow\":true").into_bytes();
+    assert_ne!(edited, text);
+    for damaged in [&edited[..], &text[..text.len() - 3], &text[1..], b"", b"\xff\xfe\n"] {
         std::fs::write(&path, damaged).unwrap();
         assert_eq!(matvec(&open_tuned(folder.path())), untuned);
     }
@@ -79,16 +86,16 @@ fn a_tile_that_is_fast_and_wrong_or_does_not_compile_is_never_chosen() {
 
 #[test]
 fn a_tile_that_is_fast_and_right_but_rounds_otherwise_is_never_chosen() {
-    const SUM: &str = "sums.values += x * b_block(first, k);";
+    const SUM: &str = "sums[r].values += x * weights;";
     let columns = matvec(&open_tuned(tempfile::tempdir().unwrap().path())).1.unwrap()[1];
     let spin = "for (var i = 0u; i < 160u; i++) { atomicAdd(&status.skipped_steps, p.gated); }";
     let reordered =
-        "for (var j = 4u; j > 0u; j--) { sums.values += x[j - 1u] * transpose(b_block(first, k))[j - 1u]; }";
+        "for (var j = 4u; j > 0u; j--) { sums[r].values += x[j - 1u] * transpose(weights)[j - 1u]; }";
     // The same sum shows that the slowed tile would lose.
     for (others, stays) in [(reordered, true), (SUM, false)] {
         let folder = tempfile::tempdir().unwrap();
         let code = format!("if TEAMS * 4u == {columns}u {{ {spin} {SUM} }} else {{ {others} }}");
-        PATCH.set(Some((SUM, code.leak())));
+        replace(SUM, code);
         let device = open_tuned(folder.path());
         matvec(&device);
         block_on(device.tune()).unwrap();

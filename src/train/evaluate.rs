@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::data::{Content, Record};
 use super::examples::{Example, Examples};
-use super::loss::{Meter, decoder_of, default_budget};
+use super::loss::{Meter, default_budget};
 use crate::base::options::options;
 use crate::base::{Error, Result};
 use crate::engine::{GenerateOptions, StopReason};
@@ -74,9 +74,7 @@ impl Model {
     /// # Ok::<_, brainfloat::Error>(()) }).unwrap();
     /// ```
     pub fn evaluate(&self, data: &Dataset, options: &EvaluateOptions) -> Result<Evaluation> {
-        if self.0.network.decoder().is_none() {
-            return Err(Error::argument("evaluate", "a decoder-only model", "an encoder-decoder"));
-        }
+        self.expect_decoder_only("evaluate")?;
         let examples = Examples::new(self, data, None)?;
         let has_answer = |at: &usize| last_exchange(&data.records[examples.all[*at].record]).is_some();
         Ok(Evaluation {
@@ -107,11 +105,10 @@ impl Evaluation {
     /// Gets the answers that are left, and measures the loss.
     pub async fn finish(&mut self) -> Result<EvaluationReport> {
         while self.next().await?.is_some() {}
-        let decoder = decoder_of(&self.model)?;
         let meter = Meter {
             model: &self.model,
             budget: default_budget(&self.model),
-            decoder: || Ok(decoder.clone()),
+            network: || self.model.network().adapted(&mut |_| Ok(())),
         };
         let (loss, _) = meter.measure(&self.examples.texts().collect::<Vec<_>>(), false).await?;
         if !loss.is_finite() {

@@ -3,9 +3,10 @@
 //! What counts is each wanted answer's whole text and its end, after the very tokens that would ask for it.
 
 use super::answer::{Answers, Exchange};
+use super::cross_entropy::Texts;
 use super::data::{Chat, Content, Dataset, Record, at_line};
 use crate::base::{Error, Result};
-use crate::models::{Model, Texts};
+use crate::models::Model;
 use crate::text::{Message, Tokenizer};
 
 /// The tokens in a window of a plain text file, unless a maximum length is given.
@@ -48,8 +49,8 @@ impl Text {
                 texts.labels.push(self.ids[position + 1]);
             }
             texts.ids.push(self.ids[position]);
-            texts.positions.push(position as u32);
         }
+        texts.lengths.push(self.ids.len() - 1);
     }
 }
 

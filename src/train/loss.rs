@@ -1,14 +1,12 @@
 //! The loss on many texts, a part at a time.
 
-use super::examples::Text;
-use super::options::OP;
-use crate::base::{Error, Result};
-use crate::models::{Decoder, Model, Texts};
-use crate::tensor::{Gradients, Tensor, no_grad};
+use std::sync::Arc;
 
-pub(super) fn decoder_of(model: &Model) -> Result<&Decoder> {
-    model.0.network.decoder().ok_or_else(|| Error::argument(OP, "a decoder-only model", "an encoder-decoder"))
-}
+use super::cross_entropy::{Texts, cross_entropy, tokens_within};
+use super::examples::Text;
+use crate::base::Result;
+use crate::models::{Model, Network};
+use crate::tensor::{Gradients, Tensor, no_grad};
 
 /// The bytes of activations to keep for the backward pass, where the user does not say.
 pub(super) fn default_budget(model: &Model) -> u64 {
@@ -23,17 +21,17 @@ pub(super) struct Meter<'a, F> {
     pub model: &'a Model,
     /// The bytes of activations that may be kept.
     pub budget: u64,
-    /// Makes the decoder for one part. A backward pass uses up the graph of its adapters.
-    pub decoder: F,
+    /// Makes the network for one part. A backward pass uses up the graph of its adapters.
+    pub network: F,
 }
 
-impl<F: Fn() -> Result<Decoder>> Meter<'_, F> {
+impl<F: Fn() -> Result<Arc<dyn Network>>> Meter<'_, F> {
     /// The mean loss of the counted tokens, and its gradients if `learn`. As many texts run together as fit.
     /// An overflow makes it infinite, which a GPU's own arithmetic may not.
     pub async fn measure(&self, texts: &[&Text], learn: bool) -> Result<(f32, Option<Gradients>)> {
         let counted = texts.iter().flat_map(|text| &text.counts).filter(|&&counts| counts).count();
-        let room = decoder_of(self.model)?.tokens_within(self.budget);
         let device = self.model.device();
+        let room = tokens_within(self.model.network().decoder(), device, self.budget);
         device.synchronize().await?;
         let overflows = device.overflows();
         let mut rest = texts.iter().peekable();
@@ -59,6 +57,6 @@ impl<F: Fn() -> Result<Decoder>> Meter<'_, F> {
     }
 
     fn sum(&self, texts: &Texts) -> Result<Tensor> {
-        (self.decoder)()?.loss(texts, self.model.0.options.activations, self.budget)
+        cross_entropy(&*(self.network)()?, self.model.device(), texts, self.model.activations(), self.budget)
     }
 }

@@ -3,6 +3,7 @@
 mod answer;
 #[cfg(not(target_arch = "wasm32"))]
 mod checkpoint;
+mod cross_entropy;
 mod data;
 mod evaluate;
 mod examples;
@@ -14,10 +15,12 @@ mod start;
 
 #[cfg(not(target_arch = "wasm32"))]
 pub use checkpoint::SavedRun;
+#[cfg(feature = "cli")]
+pub(crate) use data::read_prompts;
 pub use data::{DataOptions, Dataset, Split};
 pub use evaluate::{EvaluateOptions, EvaluatedExample, Evaluation, EvaluationReport};
 use examples::{Examples, Text};
-use loss::{Meter, decoder_of, default_budget};
+use loss::{Meter, default_budget};
 use options::OP;
 pub use options::{FinetuneOptions, ScheduleKind};
 use order::Order;
@@ -27,7 +30,7 @@ use web_time::Instant;
 
 use crate::base::{DType, Error, Result};
 use crate::layers::Lora;
-use crate::models::{Adapter, Model};
+use crate::models::{Adapter, Model, Part};
 use crate::optim::Optimizer;
 use crate::tensor::{Gradients, Tensor};
 
@@ -144,7 +147,7 @@ impl Model {
         options: &FinetuneOptions,
     ) -> Result<Training> {
         options.check()?;
-        decoder_of(self)?;
+        self.expect_decoder_only(OP)?;
         let mut settings = options.first_adapter(self)?;
         let sources = Sources { data: data.clone(), validation: validation.or(data.validation()).cloned() };
         let (data, validation) = sources.examples(self, options.max_length)?;
@@ -269,14 +272,16 @@ impl Training {
 
     /// The mean loss of the counted tokens under the weights as they are now, and its gradients if `learn`.
     async fn measure(&self, texts: &[&Text], learn: bool) -> Result<(f32, Option<Gradients>)> {
-        let decoder = || {
+        let network = || {
             let mut weights = self.weights.iter();
-            decoder_of(&self.model)?.with_linears(|linear| {
-                linear.update = weights.next().and_then(Option::as_ref).map(Lora::update).transpose()?;
+            self.model.network().adapted(&mut |part| {
+                if let Part::Layer(linear) = part {
+                    linear.update = weights.next().and_then(Option::as_ref).map(Lora::update).transpose()?;
+                }
                 Ok(())
             })
         };
-        Meter { model: &self.model, budget: self.budget, decoder }.measure(texts, learn).await
+        Meter { model: &self.model, budget: self.budget, network }.measure(texts, learn).await
     }
 
     /// Ends the run unless the weights as they are now give a finite loss on one text.
@@ -311,7 +316,7 @@ impl Training {
     fn failure(&self, what: &str) -> Error {
         let done = self.report.losses.len();
         let way_out = match done {
-            _ if self.model.0.options.activations == DType::F16 => "f16 overflows past 65,504, so use bf16",
+            _ if self.model.activations() == DType::F16 => "f16 overflows past 65,504, so use bf16",
             0 => "the model's weights may be damaged",
             _ => "lower the learning rate",
         };

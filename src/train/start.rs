@@ -24,7 +24,7 @@ impl FinetuneOptions {
             ));
         }
         let targeted = |module: &Module| self.targets.iter().any(|target| names(module, target));
-        if let Some(adapter @ &Adapter { rank, alpha, .. }) = model.0.adapter.as_deref() {
+        if let Some(adapter @ &Adapter { rank, alpha, .. }) = model.adapter() {
             let differs = |module| targeted(module) != adapter.factors.contains_key(&module.name);
             if self.rank.is_some_and(|other| other != rank)
                 || self.alpha.is_some_and(|other| other != alpha)

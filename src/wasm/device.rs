@@ -5,7 +5,7 @@ use wasm_bindgen::prelude::*;
 use web_sys::js_sys::Promise;
 
 use super::handles::{self, Handle, hold};
-use super::{from_json, promise, to_json};
+use super::{from_json, promise, promise_nothing, to_json};
 use crate::{Device, DeviceInfo, Result};
 
 /// Resolves to a device's handle.
@@ -46,7 +46,7 @@ pub fn device_status(device: Handle) -> Result<String> {
 /// Resolves once all queued work is done.
 #[wasm_bindgen]
 pub fn synchronize(device: Handle) -> Promise {
-    promise(async move { handles::get::<Device>(device)?.synchronize().await.map(|()| JsValue::UNDEFINED) })
+    promise_nothing(async move { handles::get::<Device>(device)?.synchronize().await })
 }
 
 /// Frees idle buffers.

@@ -18,11 +18,10 @@ use std::cell::Cell;
 
 use futures_util::FutureExt;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
-use serde_path_to_error::Segment;
 use wasm_bindgen::prelude::*;
 use web_sys::js_sys::{self, Function, Promise, Reflect};
 
+use crate::bindings::from_json;
 use crate::{Error, Result};
 
 thread_local! {
@@ -68,24 +67,14 @@ fn promise<T: Into<JsValue>>(work: impl Future<Output = Result<T>> + 'static) ->
     }
 }
 
+/// As `promise`, for work that has no result.
+fn promise_nothing(work: impl Future<Output = Result<()>> + 'static) -> Promise {
+    promise(async move {
+        work.await?;
+        Ok(JsValue::UNDEFINED)
+    })
+}
+
 fn to_json(value: &(impl Serialize + ?Sized)) -> String {
     serde_json::to_string(value).expect("every key is a string")
-}
-
-/// Parses an option struct or an enum, and names the option that is wrong.
-fn from_json<T: DeserializeOwned>(op: &'static str, json: &str) -> Result<T> {
-    // Read from a value, an error names no place in a text that the user never saw.
-    let value: serde_json::Value =
-        serde_json::from_str(json).map_err(|cause| Error::argument(op, "valid options", cause))?;
-    serde_path_to_error::deserialize(value).map_err(|error| refuse(op, &error))
-}
-
-fn refuse(op: &'static str, error: &serde_path_to_error::Error<serde_json::Error>) -> Error {
-    let cause = error.inner().to_string();
-    let names_a_key = cause.starts_with("unknown field") || cause.starts_with("missing field");
-    let key = error.path().iter().rev().find(|part| matches!(part, Segment::Map { .. }));
-    match key {
-        Some(key) if !names_a_key => Error::argument(op, format!("a valid `{key}`"), cause),
-        _ => Error::argument(op, "valid options", cause),
-    }
 }

@@ -9,6 +9,11 @@ pub use pollster::block_on;
 
 pub const FLOATS: [DType; 3] = [DType::BF16, DType::F16, DType::F32];
 
+/// Whether `scripts/test --full` is running.
+pub fn full() -> bool {
+    std::env::var_os("BRAINFLOAT_FULL").is_some_and(|value| value == "1")
+}
+
 /// A device of its own, on the back end asked for and no other.
 pub fn open(options: &DeviceOptions) -> Device {
     let device = block_on(Device::new(options)).unwrap();

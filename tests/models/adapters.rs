@@ -48,7 +48,8 @@ fn change_adapter(scratch: Scratch, change: impl FnOnce(&mut Vec<(String, Tensor
     let path = Path::new(scratch.path()).join(WEIGHTS);
     let mut weights = tensors(&path);
     change(&mut weights);
-    block_on(brainfloat::save(path, &weights)).map(|()| scratch).unwrap()
+    block_on(brainfloat::save(path, &weights)).unwrap();
+    scratch
 }
 
 #[test]

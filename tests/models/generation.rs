@@ -155,10 +155,11 @@ fn a_decoded_token_costs_five_dispatches_a_layer_and_no_bind_group_or_buffer() {
 fn a_sliding_layer_keeps_only_its_window() {
     let model = load(&devices()[1], fixture("families/mistral"));
     let speed =
-        block_on(bench::model(&model, &bench::ModelOptions::default().prompt_tokens(400).new_tokens(4)))
+        block_on(bench::model(&model, &bench::ModelOptions::default().prompt_tokens(480).new_tokens(4)))
             .unwrap();
-    // Two layers of keys and values, two heads of ten, and a window of nine plus two for a prompt's chunk.
-    assert_eq!(speed.kv_cache_bytes, 2 * 2 * 2 * 10 * (9 + 2) * 2);
+    // Two layers of keys and values, two heads of ten, and the 18 pages that a chunk of 256 and the window
+    // can touch. The whole text would have 31.
+    assert_eq!(speed.kv_cache_bytes, 2 * 2 * 2 * 10 * (18 * 16) * 2);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod adapters;
 mod bad_input;
+mod batches;
 mod checkpoints;
 mod commands;
 #[path = "../common/mod.rs"]
@@ -84,18 +85,21 @@ impl Scratch {
     }
 
     fn write(self, file: &str, bytes: impl AsRef<[u8]>) -> Self {
-        std::fs::write(self.0.path().join(file), bytes).map(|()| self).unwrap()
+        std::fs::write(self.0.path().join(file), bytes).unwrap();
+        self
     }
 
     fn remove(self, file: &str) -> Self {
-        std::fs::remove_file(self.0.path().join(file)).map(|()| self).unwrap()
+        std::fs::remove_file(self.0.path().join(file)).unwrap();
+        self
     }
 
     fn weights(self, change: impl FnOnce(&mut Vec<(String, Tensor)>)) -> Self {
         let path = self.0.path().join("model.safetensors");
         let mut weights = tensors(&path);
         change(&mut weights);
-        block_on(brainfloat::save(path, &weights)).map(|()| self).unwrap()
+        block_on(brainfloat::save(path, &weights)).unwrap();
+        self
     }
 
     /// Multiplies the weight whose name ends so.

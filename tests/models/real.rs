@@ -5,11 +5,6 @@ use super::*;
 const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const FLAN: &str = "google/flan-t5-small";
 
-/// Whether `scripts/test --full` is running.
-pub fn full() -> bool {
-    std::env::var_os("BRAINFLOAT_FULL").is_some()
-}
-
 #[test]
 fn smollm2_answers_as_transformers_does() {
     let expected = read_json(fixture("smollm2/expected.json"));
@@ -88,18 +83,18 @@ fn the_largest_smollm2_runs_at_default_limits() {
     {
         scratch = scratch.set("config.json", key, value);
     }
-    let bench = [
-        "bench",
-        "model",
-        "--model",
-        scratch.path(),
-        "--random-weights",
-        "--prompt-tokens",
-        "4",
-        "--new-tokens",
-        "1",
-    ];
-    assert!(run_json(&[&bench[..], &flags].concat())["weight_bytes"].as_u64().unwrap() > 128 << 20);
+    // The CPU holds the table in one piece. These ids lie in its first block on the GPU, and in its last.
+    let on = |options: brainfloat::DeviceOptions| {
+        let model = block_on(Model::load(
+            &open(&options),
+            scratch.path(),
+            &LoadOptions::default().random_weights(true),
+        ));
+        logits(&model.unwrap(), &[5, 49_151, 40_000])
+    };
+    let whole = on(cpu_options());
+    let peak = whole.iter().fold(0.0, |peak, logit| logit.abs().max(peak));
+    assert!(peak > 0.01 && largest_difference(&on(gpu_options().default_limits(true)), &whole) < 1e-3 * peak);
     if full() {
         let generate = [
             "generate",

@@ -7,6 +7,7 @@ mod common;
 mod support;
 
 mod autograd;
+mod bindings;
 mod errors;
 mod functions;
 mod lookups;

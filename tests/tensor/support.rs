@@ -7,14 +7,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use crate::common::full;
 use crate::common::{FLOATS, block_on, cpu_options, devices, fixture, gpu_options, open};
 
 /// What f32 arithmetic may cost a result, as a share of the largest value in it.
 pub const F32_ERROR: f64 = 1.0 / (1 << 20) as f64;
-
-pub fn full() -> bool {
-    std::env::var_os("BRAINFLOAT_FULL").is_some_and(|value| value == "1")
-}
 
 /// The distance between neighbouring values of `dtype` around `value`.
 pub fn step(dtype: DType, value: f64) -> f64 {

@@ -25,14 +25,16 @@ mod view;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use attention::{Operands, Unrotated};
 use fearless_simd::Level;
+use matvec::Fused;
 use memory::Memory;
 use slab::Slab;
 use view::{Input, Output};
 
-use super::{Backend, Counters, Range, Reading, Tuning};
+use super::{Counters, Cuts, Executor, Range, Reading};
 use crate::base::{Error, Result};
-use crate::kernels::{BadLookup, BufferId, Call, Kernel, LOGGED_LOOKUPS, Launch, Status};
+use crate::kernels::{BadLookup, BufferId, Call, Kernel, LOGGED_LOOKUPS, Launch, MATVEC_ROWS, Status};
 
 const BATCH_LAUNCHES: usize = 256;
 
@@ -96,8 +98,14 @@ impl Cpu {
         format!("CPU ({}, {threads} thread{})", self.level.0, if threads == 1 { "" } else { "s" })
     }
 
-    pub fn tuning(&self) -> Tuning {
-        Tuning { matvec_rows: 3, decode_span: 256, prompt_span: 1 << 30, reduce_span: 16_384 }
+    pub fn cuts(&self) -> Cuts {
+        Cuts {
+            matvec_rows: MATVEC_ROWS,
+            transposed_matvec_rows: 3,
+            decode_keys: 256,
+            prompt_keys: 1 << 30,
+            reduce_span: 16_384,
+        }
     }
 
     fn check(&self) -> Result<()> {
@@ -140,10 +148,15 @@ impl Cpu {
 
 fn call(call: Call<Input, Output>, status: &mut Status, log: &mut [BadLookup]) {
     match call {
-        Call::Attention { p, q, keys, values, y, stats } => {
-            attention::attention(&p, q, keys, values, y, stats)
+        Call::Attention { p, q, keys, values, spans, mask, y, stats } => {
+            attention::attention(&Operands { p: &p, q, keys, values, spans, mask }, y, stats);
         }
-        Call::AttentionMerge { p, partial, stats, y } => attention::attention_merge(&p, partial, stats, y),
+        Call::AttentionGrad { op, p, q, keys, values, spans, mask, upstream, y } => {
+            attention::attention_grad(op, &Operands { p: &p, q, keys, values, spans, mask }, upstream, y);
+        }
+        Call::AttentionMerge { p, partial, partial_stats, spans, y, stats } => {
+            attention::attention_merge(&p, partial, partial_stats, spans, y, stats);
+        }
         Call::BeginStep { p, squares, clock } => step::begin_step(&p, squares, clock, status),
         Call::Copy { p, x, y } => moves::copy(&p, x, y),
         Call::Fill { op, p, y } => fill::fill(op, &p, y),
@@ -152,8 +165,8 @@ fn call(call: Call<Input, Output>, status: &mut Status, log: &mut [BadLookup]) {
         Call::LayerNorm { p, x, weight, bias, y } => norm::layer_norm(&p, x, weight, bias, y),
         Call::Map { op, p, a, b, c, y } => map::map(op, &p, [a, b, c], y),
         Call::Matmul { p, a, b, bias, residual, y } => matmul::matmul(&p, a, b, bias, residual, y),
-        Call::Matvec { p, a, b, bias, residual, norm, y } => {
-            matvec::matvec(&p, a, b, [bias, residual, norm], y)
+        Call::Matvec { p, a, b, bias, residual, norm, low, up, y } => {
+            matvec::matvec(&p, a, b, Fused { bias, residual, norm, update: low.zip(up) }, y);
         }
         Call::Paste { p, x, y } => moves::paste(&p, x, y),
         Call::Peak { p, x, y } => peak::peak(&p, x, y),
@@ -162,11 +175,11 @@ fn call(call: Call<Input, Output>, status: &mut Status, log: &mut [BadLookup]) {
             reduce::reduce(op, &p, x, center, origins, y, indices)
         }
         Call::RmsNorm { p, x, weight, y } => norm::rms_norm(&p, x, weight, y),
-        Call::Rope { p, qkv, table, norms, q, keys, values } => {
-            rope::rope(&p, qkv, table, norms, [q, keys, values])
+        Call::Rope { p, qkv, table, norms, spans, y, cache } => {
+            rope::rope(&p, qkv, table, norms, y, spans.zip(cache))
         }
-        Call::RopeAttention { p, qkv, table, norms, y, stats, keys, values } => {
-            attention::rope_attention(&p, qkv, table, norms, y, stats, [keys, values]);
+        Call::RopeAttention { p, qkv, table, norms, spans, y, stats, cache } => {
+            attention::rope_attention(&p, Unrotated { qkv, table, norms, spans }, y, stats, cache);
         }
         Call::ScatterAdd { p, x, index, y } => gather::scatter_add(&p, x, index, y, status, log),
         Call::Step { p, gradient, clock, weight, master, first, second } => {
@@ -177,7 +190,7 @@ fn call(call: Call<Input, Output>, status: &mut Status, log: &mut [BadLookup]) {
     }
 }
 
-impl Backend for Cpu {
+impl Executor for Cpu {
     fn allocate(&mut self, bytes: u64) -> Result<BufferId> {
         self.check()?;
         self.counters.allocations += 1;

@@ -4,6 +4,9 @@ use super::view::{Input, Output};
 use crate::kernels::Pick;
 
 pub(super) fn pick(p: &Pick, values: Input, indices: Input, mut y: Output) {
-    let picked = p.draw(&values.to_vec(0, p.k as usize), |rank| indices.raw(rank));
-    picked.into_iter().enumerate().for_each(|(at, word)| y.put(at, word));
+    let first = p.first as usize;
+    let picked = p.draw(&values.to_vec(first, p.k as usize), |rank| indices.raw(first + rank));
+    for (i, word) in picked.into_iter().enumerate() {
+        y.put(3 * p.row as usize + i, word);
+    }
 }

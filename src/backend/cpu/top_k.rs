@@ -1,4 +1,4 @@
-//! The largest values of a vector.
+//! The largest values of each row.
 
 use std::cmp::Reverse;
 
@@ -7,13 +7,16 @@ use crate::base::dtype::ordered;
 use crate::kernels::TopK;
 
 pub(super) fn top_k(p: &TopK, x: Input, mut values: Output, mut indices: Output) {
-    let (x, k) = (x.to_vec(0, p.len as usize), p.k as usize);
-    let mut keys: Vec<_> =
-        x.iter().zip(0..).map(|(&value, index)| (Reverse(ordered(value)), index)).collect();
-    keys.select_nth_unstable(k - 1);
-    keys[..k].sort_unstable();
-    for (rank, &(_, index)) in keys[..k].iter().enumerate() {
-        values.put(rank, x[index as usize].to_bits());
-        indices.put(rank, index);
+    let [len, k] = [p.len, p.k].map(|n| n as usize);
+    for row in 0..p.rows as usize {
+        let x = x.to_vec(row * len, len);
+        let mut keys: Vec<_> =
+            x.iter().zip(0..).map(|(&value, index)| (Reverse(ordered(value)), index)).collect();
+        keys.select_nth_unstable(k - 1);
+        keys[..k].sort_unstable();
+        for (rank, &(_, index)) in keys[..k].iter().enumerate() {
+            values.put(row * k + rank, x[index as usize].to_bits());
+            indices.put(row * k + rank, index);
+        }
     }
 }

@@ -260,8 +260,14 @@ impl<'a> Output<'a> {
 
     /// The first `len` values, in chunks.
     pub fn chunks(&mut self, len: usize, chunk: usize) -> impl Iterator<Item = Output<'_>> {
-        let (dtype, level, overflows) = (self.dtype, self.level, self.overflows);
-        let chunks = self.bytes[..len * dtype.size()].chunks_mut(chunk * dtype.size());
+        self.tail(0).into_chunks(0..len, chunk)
+    }
+
+    /// A range of the values, in chunks.
+    pub fn into_chunks(self, range: std::ops::Range<usize>, chunk: usize) -> impl Iterator<Item = Self> {
+        let Self { bytes, dtype, level, overflows } = self;
+        let chunks =
+            bytes[range.start * dtype.size()..range.end * dtype.size()].chunks_mut(chunk * dtype.size());
         chunks.map(move |bytes| Output { bytes, dtype, level, overflows })
     }
 

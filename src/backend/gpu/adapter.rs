@@ -2,8 +2,7 @@
 
 use serde::Serialize;
 
-use super::tiles::{MatrixUnits, Vendor};
-use super::variants::Traits;
+use super::traits::{MatrixUnits, Traits, Vendor};
 #[cfg(target_arch = "wasm32")]
 use crate::base::browser;
 use crate::base::{Error, Result};

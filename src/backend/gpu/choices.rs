@@ -2,13 +2,16 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use serde::{Deserialize, Serialize};
+
 use super::tiles::Tile;
-use super::variants::{Traits, Variants};
+use super::traits::Traits;
+use super::variants::Variants;
 use crate::base::DType;
 use crate::kernels::Matmul;
 
 /// Products that are alike enough to share a tile.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Class {
     /// The M, K and N that stand for it. M is one for a matvec.
     pub size: [u32; 3],
@@ -37,11 +40,11 @@ impl Class {
         let product = if m == 1 { variants.matvec } else { variants.matmul };
         let p = Matmul { batch: 1, m, n, k, ..Matmul::default() };
         let untuned = Tile::untuned(product, traits, &p, self.along_rows);
-        tile.sums_like(untuned, traits) && u32::from(tile.rows) <= 2 * m && traits.can_run(tile.product)
+        tile.sums_like(untuned, traits) && u32::from(tile.rows) <= 2 * m && tile.product.runs_with(traits)
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Choice {
     pub class: Class,
     /// Into `TILES`, if one has beaten the untuned tile.
@@ -51,6 +54,7 @@ pub(crate) struct Choice {
     /// Whether a trial has proved too slow to run unasked.
     pub slow: bool,
     /// The multiply-adds that this device has run in the class, weighted as in `Plan`.
+    #[serde(skip)]
     pub cost: u64,
 }
 

@@ -9,6 +9,7 @@ mod readback;
 mod shader;
 mod tiles;
 mod timestamps;
+mod traits;
 mod variants;
 
 use std::collections::VecDeque;
@@ -23,14 +24,14 @@ use pipelines::{Buffers, PARAMS_BYTES, Pipelines};
 use readback::{DATA_OFFSET, Readback, Source, Submission};
 pub(crate) use tiles::{TILES, Tile};
 use timestamps::Timestamps;
-pub(crate) use variants::Traits;
+pub(crate) use traits::Traits;
 use variants::Variants;
 #[cfg(test)]
 pub(crate) use {pipelines::PATCH, shader::Shader};
 
 use slab::Slab;
 
-use super::{Backend, Counters, Range, Reading, Tuning};
+use super::{Counters, Cuts, Executor, Range, Reading};
 use crate::base::Result;
 use crate::kernels::{BadLookup, BufferId, Kernel, LOGGED_LOOKUPS, Launch};
 
@@ -140,8 +141,8 @@ impl Gpu {
         })
     }
 
-    pub fn tuning(&self) -> Tuning {
-        self.variants.tuning()
+    pub fn cuts(&self) -> Cuts {
+        self.variants.cuts()
     }
 
     pub fn traits(&self) -> Traits {
@@ -235,7 +236,7 @@ fn create_buffer(device: &wgpu::Device, size: u64, usage: wgpu::BufferUsages) ->
     device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false })
 }
 
-impl Backend for Gpu {
+impl Executor for Gpu {
     fn allocate(&mut self, bytes: u64) -> Result<BufferId> {
         let inner =
             self.faults.attempt(|| create_buffer(&self.device, bytes, wgpu::BufferUsages::STORAGE))?;
@@ -330,7 +331,8 @@ impl Backend for Gpu {
         Counters { bind_groups: self.pipelines.bind_groups_made, ..self.counters }
     }
 
-    fn force(&mut self, tile: Option<Tile>) {
+    fn force(&mut self, candidate: Option<usize>) {
+        let tile = candidate.map(|number| TILES[number]);
         self.variants.forced_tile = tile;
     }
 
@@ -349,7 +351,7 @@ impl Backend for Gpu {
 /// The shaders that any kind of adapter would use for `launches`.
 #[cfg(test)]
 pub(crate) fn plans(launches: &[Launch]) -> Vec<Shader> {
-    use tiles::{MatrixUnits, Vendor};
+    use traits::{MatrixUnits, Vendor};
     let set = |software, subgroups, matrix_units, forced_tile| {
         let traits = Traits { vendor: Vendor::Other, software, subgroups, matrix_units };
         let mut variants = Variants::choose(traits, None).unwrap();

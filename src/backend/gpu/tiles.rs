@@ -1,6 +1,6 @@
 //! The ways to compute a matrix product, and each vendor's choice among them before any tuning.
 
-use super::variants::Traits;
+use super::traits::{Traits, Vendor};
 use crate::kernels::Matmul;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,6 +28,14 @@ impl Product {
         }
     }
 
+    pub fn runs_with(self, traits: &Traits) -> bool {
+        match self {
+            Self::Subgroup => traits.subgroups,
+            Self::Cooperative => traits.matrix_units.is_some(),
+            _ => true,
+        }
+    }
+
     pub fn is_matvec(self) -> bool {
         matches!(self, Self::Rows | Self::Workgroup | Self::Subgroup)
     }
@@ -37,6 +45,7 @@ impl Product {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Tile {
     pub product: Product,
+    /// A matvec has one here, and takes as many as the product has.
     pub rows: u16,
     /// `matvec_rows` takes twice as many where `b` lies as [k, n].
     pub columns: u16,
@@ -49,7 +58,7 @@ const fn tile(product: Product, rows: u16, columns: u16, threads: u16) -> Tile {
 }
 
 /// Every tile, the likeliest winners first. A subgroup can have 128 lanes, so no workgroup of subgroups is smaller.
-pub(crate) const TILES: [Tile; 22] = {
+pub(crate) const TILES: [Tile; 23] = {
     use Product::*;
     [
         tile(Cooperative, 64, 64, 0),
@@ -61,6 +70,7 @@ pub(crate) const TILES: [Tile; 22] = {
         tile(Tiled, 32, 64, 128),
         tile(Tiled, 32, 32, 64),
         tile(Registers, 16, 32, 8),
+        tile(Registers, 32, 32, 8),
         tile(Registers, 32, 64, 8),
         tile(Subgroup, 1, 16, 128),
         tile(Subgroup, 1, 32, 256),
@@ -78,36 +88,12 @@ pub(crate) const TILES: [Tile; 22] = {
     ]
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Vendor {
-    Apple,
-    Nvidia,
-    Amd,
-    Intel,
-    Other,
-}
-
-impl Vendor {
-    /// From a name in lower case.
-    pub fn named(name: &str) -> Self {
-        let known =
-            [("apple", Self::Apple), ("nvidia", Self::Nvidia), ("amd", Self::Amd), ("intel", Self::Intel)];
-        known.into_iter().find(|entry| name.starts_with(entry.0)).map_or(Self::Other, |entry| entry.1)
-    }
-}
-
-/// The shape and the input type of an adapter's cooperative matrices.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct MatrixUnits {
-    /// 8 or 16.
-    pub side: u32,
-    /// Whether they take f16 and not f32.
-    pub half: bool,
-    /// The most in a subgroup.
-    pub lanes: u32,
-}
-
 impl Tile {
+    /// Its place in [`TILES`].
+    pub fn number(self) -> usize {
+        TILES.iter().position(|&tile| tile == self).expect("every tile is listed")
+    }
+
     /// Whether the two are written to add up each result's terms in the same order.
     pub fn sums_like(self, other: Self, traits: &Traits) -> bool {
         let order = |tile: Self| match tile.product {
@@ -136,6 +122,8 @@ impl Tile {
             (Registers, _) if cfg!(target_arch = "wasm32") && p.m >= 128 && p.n >= 64 => {
                 tile(Registers, 32, 64, 8)
             }
+            // A batch of up to 32 tokens reads each weight once.
+            (Registers, _) if (17..=32).contains(&p.m) => tile(Registers, 32, 32, 8),
             (Registers, _) => tile(Registers, 16, 32, 8),
             // Only when it is forced. Software takes a minute to compile the larger tile.
             (Cooperative, _) if !traits.software && fills(64, 64) => tile(Cooperative, 64, 64, 0),

@@ -1,9 +1,10 @@
 //! Which variant of each kernel an adapter runs.
 
-use super::tiles::{MatrixUnits, Product, Tile, Vendor};
-use crate::backend::Tuning;
+use super::tiles::{Product, Tile};
+use super::traits::Traits;
+use crate::backend::Cuts;
 use crate::base::{Error, Result};
-use crate::kernels::MAX_DEPTH;
+use crate::kernels::{MATVEC_ROWS, MAX_DEPTH};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum AttentionVariant {
@@ -20,28 +21,11 @@ const ATTENTION: [(&str, AttentionVariant); 4] = [
     ("attention_subgroup", AttentionVariant::Subgroup),
 ];
 
-/// What an opened adapter is and offers, as far as kernels care.
-#[derive(Clone, Copy, Debug, Hash)]
-pub(crate) struct Traits {
-    pub vendor: Vendor,
-    pub software: bool,
-    pub subgroups: bool,
-    pub matrix_units: Option<MatrixUnits>,
-}
-
 impl Traits {
-    pub fn can_run(&self, product: Product) -> bool {
-        match product {
-            Product::Subgroup => self.subgroups,
-            Product::Cooperative => self.matrix_units.is_some(),
-            _ => true,
-        }
-    }
-
     /// What `DeviceOptions::kernel` may name: the two whole sets, then each variant.
     pub fn names(&self) -> Vec<&'static str> {
         let mut names = vec!["hardware", "software"];
-        names.extend(Product::ALL.into_iter().filter(|&product| self.can_run(product)).map(Product::name));
+        names.extend(Product::ALL.into_iter().filter(|&product| product.runs_with(self)).map(Product::name));
         names.extend(ATTENTION[..3 + usize::from(self.subgroups)].iter().map(|entry| entry.0));
         names
     }
@@ -59,7 +43,8 @@ pub(super) struct Variants {
     pub decode_attention: AttentionVariant,
     /// Whether barriers are cheap, as they are on hardware.
     pub barriers: bool,
-    matvec_rows: usize,
+    /// For a matvec or matmul that is forced: the most rows of any matvec.
+    forced_matvec_rows: Option<usize>,
 }
 
 impl Variants {
@@ -77,8 +62,8 @@ impl Variants {
         let mut variants = Self::set(traits, name == "software" || (traits.software && name != "hardware"));
         if let Some(product) = Product::ALL.into_iter().find(|product| product.name() == name) {
             variants = match product.is_matvec() {
-                true => Self { matvec: product, matvec_rows: usize::MAX, ..variants },
-                false => Self { matmul: product, matvec_rows: 0, ..variants },
+                true => Self { matvec: product, forced_matvec_rows: Some(usize::MAX), ..variants },
+                false => Self { matmul: product, forced_matvec_rows: Some(0), ..variants },
             };
         } else if let Some(&(_, attention)) = ATTENTION.iter().find(|entry| entry.0 == name) {
             variants.prompt_attention = attention;
@@ -105,18 +90,19 @@ impl Variants {
             prompt_attention,
             decode_attention,
             barriers: !software,
-            matvec_rows: if software { 2 } else { 4 },
+            forced_matvec_rows: None,
         }
     }
 
-    pub fn tuning(&self) -> Tuning {
+    pub fn cuts(&self) -> Cuts {
         // A quarter of the loop budget, as the tiled variant takes a few turns for each key.
         let long_span = MAX_DEPTH / 4;
-        Tuning {
-            matvec_rows: self.matvec_rows,
+        Cuts {
+            matvec_rows: self.forced_matvec_rows.unwrap_or(MATVEC_ROWS),
+            transposed_matvec_rows: self.forced_matvec_rows.unwrap_or(if self.barriers { 4 } else { 2 }),
             // One query has only a workgroup a head, so hardware needs splits to fill its cores.
-            decode_span: if self.decode_attention == AttentionVariant::Rows { long_span } else { 256 },
-            prompt_span: long_span,
+            decode_keys: if self.decode_attention == AttentionVariant::Rows { long_span } else { 256 },
+            prompt_keys: long_span,
             reduce_span: 64,
         }
     }

@@ -1,17 +1,13 @@
 //! Keeps a tuner's choices from run to run.
 //!
 //! An entry is named after the adapter. Its first line is a checksum over the rest, the driver, our version and the
-//! table of tiles, so an entry that is stale and one that is damaged are ignored alike. Each further line is a
-//! class (M, K, N, two types, the layout), whether its trials are slow, how many tiles were tried, and the
-//! winner's number or else 99.
+//! table of tiles, so an entry that is stale and one that is damaged are ignored alike. The rest is the choices
+//! as JSON.
 
-use std::fmt::Write;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::backend::gpu::{AdapterInfo, Choice, Class, TILES, Traits};
-use crate::base::{BoxFuture, DType};
-
-const NO_WINNER: u32 = 99;
+use crate::backend::gpu::{AdapterInfo, Choice, TILES, Traits};
+use crate::base::BoxFuture;
 
 /// Somewhere to keep a few short texts. It may lose them, so nothing here fails.
 pub(crate) trait Store: Send + Sync {
@@ -49,35 +45,19 @@ impl Cache {
     }
 
     pub fn save(&self, choices: &[Choice]) {
-        let mut lines = String::new();
-        for &Choice { class, winner, tried, slow, .. } in
-            choices.iter().filter(|choice| choice.tried > 0 || choice.slow)
-        {
-            let ([m, k, n], [a, b]) = (class.size, class.dtypes.map(|dtype| dtype as u32));
-            let (layout, winner) =
-                (class.along_rows.into(), winner.map_or(NO_WINNER, |winner| winner as u32));
-            [m, k, n, a, b, layout, slow.into(), tried as u32, winner]
-                .iter()
-                .for_each(|n| _ = write!(lines, "{n} "));
-            lines.push('\n');
+        let tried: Vec<_> = choices.iter().filter(|choice| choice.tried > 0 || choice.slow).collect();
+        if let (Some(store), Ok(json)) = (&self.store, serde_json::to_string(&tried)) {
+            store.save(&self.name, &self.sealed(&json));
         }
-        self.store.iter().for_each(|store| store.save(&self.name, &self.sealed(&lines)));
     }
 
-    fn sealed(&self, lines: &str) -> String {
-        format!("brainfloat tuning 1 {:016x}\n{lines}", hash((self.seed, lines)))
+    fn sealed(&self, json: &str) -> String {
+        format!("brainfloat tuning 2 {:016x}\n{json}", hash((self.seed, json)))
     }
 
     fn parse(&self, text: &str) -> Option<Vec<Choice>> {
-        let (_, lines) = text.split_once('\n').filter(|(_, lines)| self.sealed(lines) == text)?;
-        let numbers: Vec<u32> = lines.split_ascii_whitespace().filter_map(|n| n.parse().ok()).collect();
-        let choice = |&[m, k, n, a, b, layout, slow, tried, winner]: &[u32; 9]| {
-            let dtypes = [*DType::ALL.get(a as usize)?, *DType::ALL.get(b as usize)?];
-            let class = Class { size: [m, k, n], dtypes, along_rows: layout != 0 };
-            let winner = Some(winner as usize).filter(|&winner| winner < TILES.len());
-            Some(Choice { class, winner, tried: tried as usize, slow: slow != 0, cost: 0 })
-        };
-        numbers.as_chunks().0.iter().map(choice).collect()
+        let (_, json) = text.split_once('\n').filter(|(_, json)| self.sealed(json) == text)?;
+        serde_json::from_str(json).ok()
     }
 }
 
@@ -107,10 +87,9 @@ impl Store for std::path::PathBuf {
 pub(super) fn default_store() -> Option<Box<dyn Store>> {
     #[cfg(not(target_arch = "wasm32"))]
     {
-        let usual = if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" };
+        // A Mac's usual folder does not follow this variable.
         let chosen = std::env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
-        let caches: std::path::PathBuf =
-            chosen.map(Into::into).or_else(|| Some(std::env::home_dir()?.join(usual)))?;
+        let caches = chosen.map(std::path::PathBuf::from).or_else(dirs::cache_dir)?;
         Some(Box::new(caches.join("brainfloat")))
     }
     #[cfg(target_arch = "wasm32")]

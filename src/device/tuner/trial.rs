@@ -2,7 +2,7 @@
 
 use web_time::Instant;
 
-use crate::backend::Backend;
+use crate::backend::Executor;
 use crate::backend::gpu::{Class, Tile};
 use crate::base::{DType, Error, Result};
 use crate::device::kernel_check::{KernelCheck, Operands};
@@ -37,7 +37,7 @@ pub(super) enum Verdict {
 /// Compares the second of `tiles` with the first, where `None` is the untuned one. A wrong result is an error,
 /// and so is one with other bits.
 pub(super) async fn trial(
-    gpu: &mut dyn Backend,
+    gpu: &mut dyn Executor,
     class: Class,
     tiles: [Option<Tile>; 2],
     seconds: f64,
@@ -50,7 +50,7 @@ pub(super) async fn trial(
     let dtype = class.dtypes[0].promote(class.dtypes[1]);
     // Off the edges of every tile, and yet in whole quads, so that this is the very shader that is timed.
     let ragged = [(m - 1).max(1), k - 4, n - 4];
-    checker.backend.force(tiles[1]);
+    checker.backend.force(tiles[1].map(Tile::number));
     operands.check(&mut checker, "a tile", m == 1, ragged, dtype).await?;
     check_same_bits(&mut checker, class, [m, k, n], dtype, tiles).await?;
 
@@ -63,7 +63,7 @@ pub(super) async fn trial(
     while rounds < ROUNDS {
         rounds += 1;
         for side in 0..2 {
-            checker.backend.force(tiles[side]);
+            checker.backend.force(tiles[side].map(Tile::number));
             let expected = if best[side].is_finite() { best[side] * f64::from(runs[side]) } else { shortest };
             if !clock.has(expected) {
                 return Ok(Verdict::OutOfTime);
@@ -90,7 +90,7 @@ async fn check_same_bits(
     let product = |y| operands.product(m == 1, [m, k / NOISY_DEPTH * NOISY_DEPTH, n], y);
     let mut results = Vec::new();
     for tile in tiles {
-        checker.backend.force(tile);
+        checker.backend.force(tile.map(Tile::number));
         results.push(checker.run(product, (dtype, (m * n) as usize)).await?);
     }
     if results[0] != results[1] {
@@ -109,7 +109,7 @@ impl Clock {
         self.start.elapsed().as_secs_f64() + seconds < self.seconds
     }
 
-    async fn time(&self, gpu: &mut dyn Backend, launch: &Launch, runs: u32) -> Result<f64> {
+    async fn time(&self, gpu: &mut dyn Executor, launch: &Launch, runs: u32) -> Result<f64> {
         let start = Instant::now();
         (0..runs).try_for_each(|_| gpu.run(launch))?;
         gpu.read(None)?.await.map(|_| start.elapsed().as_secs_f64())

@@ -45,7 +45,7 @@ pub(super) fn read(outer: &Config) -> Result<(DecoderSpec, usize)> {
     let pattern = config.size("sliding_window_pattern")?;
     llama::set_windows(&config, &mut spec.layers, |i| (i + 1) % pattern != 0)?;
     spec.layers.iter_mut().for_each(|layer| layer.rope = layer.window.is_some().into());
-    spec.heads.scale = config.positive("query_pre_attn_scalar")?.powf(-0.5);
+    spec.scale = config.positive("query_pre_attn_scalar")?.powf(-0.5);
     let bias = config.flag("attention_bias")?;
     let spec = DecoderSpec {
         qkv_bias: bias,

@@ -13,5 +13,6 @@ pub(super) fn read(config: &Config) -> Result<(DecoderSpec, usize)> {
     let config = config.with_defaults(defaults);
     let (mut spec, context) = llama::plain(&config)?;
     let slides = config.optional_size("sliding_window")?.is_some();
-    llama::set_windows(&config, &mut spec.layers, |_| slides).map(|()| (spec, context))
+    llama::set_windows(&config, &mut spec.layers, |_| slides)?;
+    Ok((spec, context))
 }

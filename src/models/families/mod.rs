@@ -42,7 +42,8 @@ pub(crate) fn read(config: &Config) -> Result<(Spec, usize)> {
             );
         }
     };
-    check_head(config).map(|()| (Spec::Decoder(spec), context))
+    check_head(config)?;
+    Ok((Spec::Decoder(spec), context))
 }
 
 fn check_head(config: &Config) -> Result<()> {

@@ -25,5 +25,6 @@ fn shared(config: &Config) -> Result<(DecoderSpec, usize)> {
     let (mut spec, context) = llama::plain(&config)?;
     let slides = config.flag("use_sliding_window")? && config.optional_size("sliding_window")?.is_some();
     let first_sliding = config.get("max_window_layers")?.unwrap_or(28);
-    llama::set_windows(&config, &mut spec.layers, |i| slides && i >= first_sliding).map(|()| (spec, context))
+    llama::set_windows(&config, &mut spec.layers, |i| slides && i >= first_sliding)?;
+    Ok((spec, context))
 }

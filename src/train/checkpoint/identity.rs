@@ -8,7 +8,6 @@ use serde_json::{Map, Value, json};
 use crate::base::{DType, Result};
 use crate::train::Training;
 use crate::train::examples::Text;
-use crate::train::loss::decoder_of;
 
 const DTYPE: &str = "dtype";
 pub(super) const OWN_TYPES: &str = "use of the checkpoint's own types";
@@ -66,8 +65,8 @@ impl Training {
     /// Every weight, and every number of the config that the results depend on.
     async fn digest_model(&self) -> Result<String> {
         let mut digest = Digest::default();
-        digest.add_floats(&decoder_of(&self.model)?.numbers());
-        for weight in self.model.0.weights.iter() {
+        digest.add_floats(&self.model.network().numbers());
+        for weight in self.model.weights() {
             for start in (0..weight.numel()).step_by(SLICE) {
                 digest
                     .add_floats(&weight.narrow(0, start, SLICE.min(weight.numel() - start)).to_vec().await?);
@@ -77,11 +76,10 @@ impl Training {
     }
 
     pub(super) fn identity_with(&self, folder: &Path, model_digest: &str) -> Identity {
-        let loaded = &self.model.0;
         // A run that started from the adapter in its own folder has overwritten it since.
-        let lora = loaded.options.lora.as_ref().and_then(|lora| Path::new(lora).canonicalize().ok());
+        let lora = self.model.options().lora.as_ref().and_then(|lora| Path::new(lora).canonicalize().ok());
         let in_place = lora.is_some() && lora == folder.canonicalize().ok();
-        let first_adapter = loaded.adapter.as_ref().map(|adapter| {
+        let first_adapter = self.model.adapter().map(|adapter| {
             let mut digest = Digest::default();
             for factors in adapter.factors.values().chain(adapter.frozen.factors.values()) {
                 digest.add_floats(&factors.a);
@@ -95,9 +93,9 @@ impl Training {
         }
         let (options, adapter) = (&self.options, &self.settings);
         let identity = json!({
-            DTYPE: loaded.device.dtype(),
-            OWN_TYPES: loaded.keeps_types,
-            "type of activations": loaded.options.activations,
+            DTYPE: self.model.device().dtype(),
+            OWN_TYPES: self.model.keeps_types(),
+            "type of activations": self.model.activations(),
             MODEL: model_digest,
             MAX_LENGTH: options.max_length,
             DATA: digest_of(self.data.texts()),

@@ -101,7 +101,7 @@ impl Training {
         adapter.write(&mut weights).await?;
         files.push(weights);
         let mut config_changes = false;
-        let texts = self.text_files(&adapter, self.model.0.name.as_deref());
+        let texts = self.text_files(&adapter, self.model.name());
         for (name, text) in &texts {
             if std::fs::read(folder.join(name)).is_ok_and(|old| old == text.as_bytes()) {
                 continue;

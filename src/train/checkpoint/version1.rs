@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use super::identity::{DATA, Digest, Identity, VALIDATION, digest_of};
-use crate::base::Result;
+use crate::base::{DType, Result};
 use crate::models::Model;
 use crate::text::{Conversation, Message, Tokenizer};
 use crate::train::data::{Chat, Content};
@@ -16,7 +16,8 @@ use crate::train::{Dataset, Training};
 pub(super) async fn identity(training: &Training, folder: &Path) -> Result<Identity> {
     let mut model = Digest::default();
     for linear in training.model.linears() {
-        model.add_floats(&linear.blocks[0].narrow(0, 0, 1).to_vec().await?);
+        let first = linear.weight.device().indices(&[0], &[1])?;
+        model.add_floats(&linear.weight.look_up(&first, DType::F32)?.to_vec().await?);
     }
     let mut identity = training.identity_with(folder, &model.finish());
 

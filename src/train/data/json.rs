@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::de::IgnoredAny;
 
 use super::row::Row;
-use super::{Reader, newlines};
+use super::{at_line, check_record_size, newlines};
 use crate::base::Result;
 use crate::formats::replace_non_finite;
 
@@ -15,8 +15,13 @@ pub(super) fn starts_with_record(text: &str) -> bool {
     text.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'))
 }
 
-/// Gives the name of the format.
-pub(super) fn read(text: &str, reader: &mut Reader) -> Result<String> {
+/// Passes each record to `add` with its line, and gives the name of the format. `expected` says what a record holds.
+pub(super) fn read(
+    name: &str,
+    text: &str,
+    expected: &str,
+    mut add: impl FnMut(usize, Row) -> Result<()>,
+) -> Result<String> {
     // pandas and Python write NaN for a missing value.
     let has_non_finite = text.contains("NaN") || text.contains("Infinity");
     let text = if has_non_finite { replace_non_finite(text, |_| "null".into()) } else { Cow::from(text) };
@@ -25,21 +30,22 @@ pub(super) fn read(text: &str, reader: &mut Reader) -> Result<String> {
     let mut more = !(array && cursor.skip(']'));
     while more && (!cursor.at_end() || array) {
         let line = cursor.line;
-        let json = cursor.value(array).map_err(|cause| reader.error(cursor.line, &cause))?;
-        reader.check_record_size(line, json.len())?;
+        let json = cursor.value(array).map_err(|cause| at_line(name, cursor.line, &cause))?;
+        check_record_size(name, line, json.len())?;
         let value = serde_json::from_str(json).map_err(|error| invalid(&error));
-        let row = value
-            .and_then(|value| Row::of(value, "\"messages\", \"prompt\" and \"completion\", or \"text\""));
-        reader.add(line, row.map_err(|cause| reader.error(line, &cause))?)?;
+        let row = value.and_then(|value| Row::of(value, expected));
+        add(line, row.map_err(|cause| at_line(name, line, &cause))?)?;
         more = !array || cursor.skip(',');
         if !more && !cursor.skip(']') {
-            return Err(reader.error(cursor.line, "invalid JSON: expected `,` or `]`"));
+            return Err(at_line(name, cursor.line, "invalid JSON: expected `,` or `]`"));
         }
     }
     if !cursor.at_end() {
-        return Err(
-            reader.error(cursor.line, "there is more after the array; give one array, or one object a line")
-        );
+        return Err(at_line(
+            name,
+            cursor.line,
+            "there is more after the array; give one array, or one object a line",
+        ));
     }
     Ok(if array { "a JSON array" } else { "JSON Lines" }.into())
 }

@@ -2,6 +2,8 @@
 
 mod json;
 mod message;
+#[cfg(feature = "cli")]
+mod prompts;
 mod record;
 mod row;
 mod split;
@@ -10,6 +12,8 @@ mod table;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+#[cfg(feature = "cli")]
+pub(crate) use prompts::read_prompts;
 pub(super) use record::{Chat, Content};
 use row::Row;
 pub use split::Split;
@@ -131,7 +135,10 @@ impl Dataset {
             Reader { name, options, records: Vec::new(), forms: BTreeMap::new(), unused: BTreeSet::new() };
         let format = match Format::of(name, &text, options) {
             _ if text.trim().is_empty() => String::new(),
-            Format::Json => json::read(&text, &mut reader)?,
+            Format::Json => {
+                let expected = "\"messages\", \"prompt\" and \"completion\", or \"text\"";
+                json::read(name, &text, expected, |line, row| reader.add(line, row))?
+            }
             Format::Table => table::read(&text, &mut reader)?,
             Format::Plain => {
                 reader.records.push(Record {
@@ -216,14 +223,6 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn check_record_size(&self, line: usize, bytes: usize) -> Result<()> {
-        if bytes > MAX_RECORD_BYTES {
-            let cause = "the record is past the limit of 8 MiB; split it, or give a long text as a .txt file";
-            return Err(self.error(line, cause));
-        }
-        Ok(())
-    }
-
     fn error(&self, line: usize, cause: &str) -> Error {
         at_line(self.name, line, cause)
     }
@@ -273,6 +272,14 @@ fn listed(keys: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 
 pub(super) fn at_line(name: &str, line: usize, cause: &str) -> Error {
     Error::format(name, format!("line {line}: {cause}"))
+}
+
+fn check_record_size(name: &str, line: usize, bytes: usize) -> Result<()> {
+    if bytes > MAX_RECORD_BYTES {
+        let cause = "the record is past the limit of 8 MiB; split it, or give a long text as a .txt file";
+        return Err(at_line(name, line, cause));
+    }
+    Ok(())
 }
 
 fn newlines(text: &str) -> usize {

@@ -159,7 +159,7 @@ fn read_rows(text: &str, dialect: Dialect, header: &Cells, reader: &mut Reader) 
         if row.raw.trim_start_matches('\u{feff}') == header.raw {
             continue;
         }
-        reader.check_record_size(row.line, row.raw.len())?;
+        super::check_record_size(reader.name, row.line, row.raw.len())?;
         if dialect.quoting && !row.quotes_match() {
             let cause =
                 "a quotation mark does not close its cell; quote the whole cell, and double the marks in it";

@@ -20,7 +20,7 @@ pub fn evaluate(model: Handle, data: Handle, options: &str) -> Result<Handle> {
     let data = handles::get(data)?;
     let options = from_json("evaluate", options)?;
     let mut evaluations = vec![model.evaluate(&data, &options)?];
-    if model.0.adapter.is_some() {
+    if model.adapter().is_some() {
         evaluations.push(model.without_adapter().evaluate(&data, &options)?);
     }
     Ok(hold(Evaluations::new(evaluations)))

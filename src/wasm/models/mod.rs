@@ -1,5 +1,6 @@
 //! Language models, for the package's worker. It makes one call at a time, and passes JSON.
 
+mod batch;
 mod evaluate;
 mod source;
 mod train;
@@ -98,6 +99,17 @@ pub fn generate(model: Handle, input: &str, options: &str) -> Result<Handle> {
 #[wasm_bindgen(js_name = promptTokens)]
 pub fn prompt_tokens(generation: Handle) -> Result<Vec<u32>> {
     Ok(handles::get::<RefCell<Generation>>(generation)?.borrow().prompt_tokens().to_vec())
+}
+
+/// Runs one more chunk of the prompt. Resolves to `{ read, total }`, or to null once all of it has run.
+#[wasm_bindgen(js_name = readPrompt)]
+#[allow(clippy::await_holding_refcell_ref, reason = "the worker waits for each call")]
+pub fn read_prompt(generation: Handle) -> Promise {
+    promise(async move {
+        let generation = handles::get::<RefCell<Generation>>(generation)?;
+        let progress = generation.borrow_mut().read_prompt().await?;
+        Ok(to_json(&progress))
+    })
 }
 
 /// Resolves to the next chunk, if any, and to why the answer has ended, if it has.

@@ -5,9 +5,9 @@ use std::cell::{RefCell, RefMut};
 use wasm_bindgen::prelude::*;
 use web_sys::js_sys::{Array, Function, Promise};
 
-use super::arguments::Arguments;
+use super::arguments::arguments_of;
 use crate::wasm::handles::{self, Handle, hold, release};
-use crate::wasm::{promise, thrown};
+use crate::wasm::{promise, promise_nothing, thrown};
 use crate::{Error, Gradients, Optimizer, Result, Tensor};
 
 /// The gradients of a loss.
@@ -19,7 +19,7 @@ pub fn backward(loss: Handle) -> Result<Handle> {
 /// The gradient of the tensor that is the one argument.
 #[wasm_bindgen]
 pub fn gradient(gradients: Handle, arguments: Array) -> Result<Handle> {
-    let leaf = Arguments::new("gradients", arguments).next("leaf")?;
+    let leaf = arguments_of("gradients", &arguments).next("leaf")?;
     handles::get::<Gradients>(gradients)?.get(&leaf).cloned().map(hold)
 }
 
@@ -32,7 +32,7 @@ pub fn no_grad(work: &Function) -> Result<JsValue> {
 /// `forward` takes over an array of handles, and hands over one. The one argument is the array of inputs.
 #[wasm_bindgen]
 pub fn checkpoint(forward: Function, arguments: Array) -> Result<Handle> {
-    let inputs: Vec<Tensor> = Arguments::new("checkpoint", arguments).next("inputs")?;
+    let inputs: Vec<Tensor> = arguments_of("checkpoint", &arguments).next("inputs")?;
     let forward = move |inputs: &[Tensor]| {
         let inputs: Array = inputs.iter().map(|input| JsValue::from(hold(input.clone()))).collect();
         let handle = forward.call1(&JsValue::NULL, &inputs).map_err(thrown)?.unchecked_into_f64() as Handle;
@@ -46,13 +46,13 @@ pub fn checkpoint(forward: Function, arguments: Array) -> Result<Handle> {
 /// A second handle on the tensor that is the one argument.
 #[wasm_bindgen]
 pub fn share(arguments: Array) -> Result<Handle> {
-    Arguments::new("checkpoint", arguments).next::<Tensor>("forward()").map(hold)
+    arguments_of("checkpoint", &arguments).next::<Tensor>("forward()").map(hold)
 }
 
 /// The arguments are the parameters and the options.
 #[wasm_bindgen]
 pub fn optimizer(adamw: bool, arguments: Array) -> Result<Handle> {
-    let mut rest = Arguments::new("optimizer", arguments);
+    let mut rest = arguments_of("optimizer", &arguments);
     let parameters: Vec<Tensor> = rest.next("parameters")?;
     let parameters: Vec<_> = parameters.iter().collect();
     let optimizer = match adamw {
@@ -84,7 +84,7 @@ pub fn learning_rate(optimizer: Handle) -> Result<f64> {
 #[wasm_bindgen(js_name = setLearningRate)]
 pub fn set_learning_rate(optimizer: Handle, arguments: Array) -> Result<()> {
     idle(&*handles::get(optimizer)?)?
-        .set_learning_rate(Arguments::new("setLearningRate", arguments).next("rate")?)
+        .set_learning_rate(arguments_of("setLearningRate", &arguments).next("rate")?)
 }
 
 /// Resolves to the number of skipped steps.
@@ -104,9 +104,9 @@ pub fn optimizer_state(optimizer: Handle) -> Result<Array> {
 #[wasm_bindgen(js_name = loadState)]
 #[allow(clippy::await_holding_refcell_ref, reason = "`idle` refuses a second call")]
 pub fn load_state(optimizer: Handle, names: Array, arguments: Array) -> Promise {
-    promise(async move {
-        let state = take_over(&names, Arguments::new("loadState", arguments).next("state")?);
-        idle(&*handles::get(optimizer)?)?.load_state(&state).await.map(|()| JsValue::UNDEFINED)
+    promise_nothing(async move {
+        let state = take_over(&names, arguments_of("loadState", &arguments).next("state")?);
+        idle(&*handles::get(optimizer)?)?.load_state(&state).await
     })
 }
 

@@ -3,16 +3,16 @@
 use wasm_bindgen::prelude::*;
 use web_sys::js_sys::{Array, Function, Promise};
 
-use super::arguments::Arguments;
+use super::arguments::arguments_of;
 use crate::wasm::handles::{self, Handle};
-use crate::wasm::{from_json, promise, to_json};
+use crate::wasm::{from_json, promise, promise_nothing, to_json};
 use crate::{Device, bench};
 
 /// The arguments are the device, M, K and N.
 #[wasm_bindgen(js_name = benchMatmul)]
 pub fn bench_matmul(arguments: Array) -> Promise {
     promise(async move {
-        let mut rest = Arguments::new("benchMatmul", arguments);
+        let mut rest = arguments_of("benchMatmul", &arguments);
         let device: Device = rest.next("device")?;
         Ok(to_json(&bench::matmul(&device, [rest.next("m")?, rest.next("k")?, rest.next("n")?]).await?))
     })
@@ -22,7 +22,7 @@ pub fn bench_matmul(arguments: Array) -> Promise {
 #[wasm_bindgen(js_name = benchCeilings)]
 pub fn bench_ceilings(arguments: Array) -> Promise {
     promise(async move {
-        Ok(to_json(&bench::ceilings(&Arguments::new("benchCeilings", arguments).next("device")?).await?))
+        Ok(to_json(&bench::ceilings(&arguments_of("benchCeilings", &arguments).next("device")?).await?))
     })
 }
 
@@ -30,7 +30,7 @@ pub fn bench_ceilings(arguments: Array) -> Promise {
 #[wasm_bindgen(js_name = benchKernels)]
 pub fn bench_kernels(arguments: Array, report: Function) -> Promise {
     promise(async move {
-        let mut rest = Arguments::new("benchKernels", arguments);
+        let mut rest = arguments_of("benchKernels", &arguments);
         let on_result = |speed: &_| _ = report.call1(&JsValue::NULL, &to_json(speed).into());
         Ok(to_json(&bench::kernels_against(&rest.next("device")?, &rest.options()?, on_result).await?))
     })
@@ -39,14 +39,14 @@ pub fn bench_kernels(arguments: Array, report: Function) -> Promise {
 /// Resolves once the device's tuning is done.
 #[wasm_bindgen]
 pub fn tune(device: Handle) -> Promise {
-    promise(async move { handles::get::<Device>(device)?.tune().await.map(|()| JsValue::UNDEFINED) })
+    promise_nothing(async move { handles::get::<Device>(device)?.tune().await })
 }
 
 /// The arguments are the device and the options.
 #[wasm_bindgen]
 pub fn compare(arguments: Array) -> Promise {
     promise(async move {
-        let mut rest = Arguments::new("compare", arguments);
+        let mut rest = arguments_of("compare", &arguments);
         Ok(to_json(&bench::compare(&rest.next("device")?, &rest.options()?).await?))
     })
 }

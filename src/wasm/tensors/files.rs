@@ -3,13 +3,13 @@
 use wasm_bindgen::prelude::*;
 use web_sys::js_sys::{Array, Function, Promise, Uint8Array};
 
-use super::arguments::Arguments;
+use super::arguments::arguments_of;
 use super::autograd::{hand_over, take_over};
 use crate::formats::Sink;
 use crate::formats::write::save_to;
 use crate::wasm::handles::{self, Handle, hold};
 use crate::wasm::reader::{Bytes, Reader};
-use crate::wasm::{promise, thrown, to_json};
+use crate::wasm::{promise, promise_nothing, thrown, to_json};
 use crate::{Device, Result, TensorFile};
 
 /// Hands each piece of a file to `put(offset, bytes)`.
@@ -57,13 +57,13 @@ pub fn load(file: Handle, device: Handle, name: Option<String>) -> Promise {
 /// The arguments are the array of the named tensors, and the metadata. The file has their values at the call.
 #[wasm_bindgen]
 pub fn save(name: String, put: Function, names: Array, arguments: Array) -> Promise {
-    promise(async move {
-        let mut rest = Arguments::new("save", arguments);
+    promise_nothing(async move {
+        let mut rest = arguments_of("save", &arguments);
         let mut tensors = take_over(&names, rest.next("tensors")?);
         for (_, tensor) in &mut tensors {
             *tensor = tensor.snapshot("save")?;
         }
-        save_to(&mut Writer { name, put }, &tensors, &rest.options()?).await.map(|()| JsValue::UNDEFINED)
+        save_to(&mut Writer { name, put }, &tensors, &rest.options()?).await
     })
 }
 
@@ -78,7 +78,7 @@ pub fn inspect(file: Handle) -> Promise {
 pub fn convert(file: Handle, name: String, put: Function, arguments: Array) -> Promise {
     promise(async move {
         let (file, dtype) =
-            (handles::get::<TensorFile>(file)?, Arguments::new("convert", arguments).next("dtype")?);
+            (handles::get::<TensorFile>(file)?, arguments_of("convert", &arguments).next("dtype")?);
         Ok(to_json(&file.convert(&mut Writer { name, put }, dtype).await?))
     })
 }

@@ -3,7 +3,7 @@
 use wasm_bindgen::prelude::*;
 use web_sys::js_sys::{Array, Promise, Uint8Array};
 
-use super::arguments::Arguments;
+use super::arguments::arguments_of;
 use crate::base::layout::checked_len;
 use crate::wasm::handles::{self, Handle, hold};
 use crate::wasm::promise;
@@ -15,7 +15,7 @@ const SLICE_VALUES: usize = 1 << 20;
 #[wasm_bindgen]
 pub fn upload(bytes: &Uint8Array, arguments: Array) -> Result<Handle> {
     const OP: &str = "tensor";
-    let mut rest = Arguments::new(OP, arguments);
+    let mut rest = arguments_of(OP, &arguments);
     let device: Device = rest.next("this")?;
     let dtype: DType = rest.next("dtype")?;
     let shape: Vec<usize> = rest.next("shape")?;

@@ -33,7 +33,7 @@ fn bf16_stays_near_pefts_losses() {
         ADAPTED.into_iter().flat_map(|name| [DType::F32, DType::BF16].map(|a| (&devices()[1], name, a)));
     let on_gpu = [(&devices()[0], ADAPTED[0], DType::BF16), (&hardware, ADAPTED[5], DType::F32)];
     // A software adapter is slow to compile the hardware kernels.
-    for (device, name, activations) in on_cpu.chain(on_gpu.into_iter().take(1 + usize::from(real::full()))) {
+    for (device, name, activations) in on_cpu.chain(on_gpu.into_iter().take(1 + usize::from(full()))) {
         let options = LoadOptions::default().lora(adapter_of(name)).activations(activations);
         let model = block_on(Model::load(device, with_tokenizer(name).path(), &options)).unwrap();
         let what = format!("{name} on {} with {activations} activations", device.info().backend);
@@ -129,11 +129,11 @@ fn smollm2_learns_the_example_data() {
         ["train", "validation"].map(|name| text(root.join(format!("examples/data/{name}.jsonl"))));
     let flags =
         ["finetune", "--backend", "cpu", "--data", &train, "--validation", &validation, "--out", &text(&out)];
-    let result = run_json(&[&flags[..], if real::full() { &[] } else { &["--steps", "1"] }].concat());
+    let result = run_json(&[&flags[..], if full() { &[] } else { &["--steps", "1"] }].concat());
     let losses: Vec<_> =
         result["validation_losses"].as_array().unwrap().iter().map(|v| v["loss"].as_f64().unwrap()).collect();
-    assert!(losses[losses.len() - 1] < losses[0] * if real::full() { 0.5 } else { 0.95 }, "{result}");
-    if real::full() {
+    assert!(losses[losses.len() - 1] < losses[0] * if full() { 0.5 } else { 0.95 }, "{result}");
+    if full() {
         let ask = ["generate", "What is the capital of Spain?", "--backend", "cpu", "--lora", &text(&out)];
         let answer = run_json(&ask)["text"].to_string();
         assert!(answer.contains("Ahoy, matey!") && answer.contains("Fair winds to ye!"), "{answer}");

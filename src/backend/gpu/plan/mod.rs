@@ -1,5 +1,6 @@
 //! Maps a launch to a shader and a number of workgroups.
 
+mod attention;
 mod product;
 
 use product::product;
@@ -7,7 +8,7 @@ use product::product;
 use super::choices::Choices;
 use super::shader::{Declarations, Shader, Slot};
 use super::tiles::Tile;
-use super::variants::{AttentionVariant, Variants};
+use super::variants::Variants;
 use crate::kernels::*;
 
 /// The workgroup size of kernels whose invocations do not cooperate.
@@ -26,11 +27,9 @@ pub(super) struct Plan<'a> {
 pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants, choices: &Choices) -> Plan<'a> {
     let quads = |len: u32| u64::from(len.div_ceil(4));
     match &launch.kernel {
-        Kernel::Attention(p) => attention(launch, p, variants.prompt_attention, false),
-        Kernel::AttentionMerge(p) => Plan::new(launch, p)
-            .aligned_if(p.head_dim.is_multiple_of(4), &["partial"])
-            .unchecked()
-            .invocations(u64::from(p.queries * p.heads) * quads(p.head_dim), p.splits),
+        Kernel::Attention(p) | Kernel::RopeAttention(p) => attention::attention(launch, p, variants),
+        Kernel::AttentionGrad(of, p) => attention::attention_grad(launch, *of, p, variants),
+        Kernel::AttentionMerge(p) => attention::attention_merge(launch, p),
         Kernel::BeginStep(p) => {
             Plan::new(launch, p).with("MAX_SKIPS", MAX_SKIPS_IN_A_ROW).aligned(&["clock"]).groups(1, 1, 1)
         }
@@ -60,10 +59,7 @@ pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants, choices: &Choice
         Kernel::Pick(p) => Plan::new(launch, p).groups(1, 1, u64::from(p.k) * 4096),
         Kernel::Reduce(op, p) => reduce(launch, *op, p),
         Kernel::RmsNorm(p) => norm(launch, p, variants, &["x", "weight", "y"]),
-        Kernel::Rope(p) => Plan::new(launch, p)
-            .unchecked()
-            .invocations(u64::from(p.tokens * (p.heads + 2 * p.kv_heads) * p.head_dim / 2), 1),
-        Kernel::RopeAttention(p) => attention(launch, p, variants.decode_attention, true),
+        Kernel::Rope(p) => attention::rope(launch, p),
         Kernel::ScatterAdd(p) => {
             Plan::new(launch, p).invocations(u64::from(p.outer * p.rows * p.inner), p.rows)
         }
@@ -71,9 +67,11 @@ pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants, choices: &Choice
             .with("STOCHASTIC", p.stochastic)
             .aligned(&["gradient", "clock", "weight", "master", "first", "second"])
             .invocations(quads(p.len), 16),
-        Kernel::TopK(p) => {
-            Plan::new(launch, p).with("MAX_K", MAX_TOP_K as u32).groups(256, 1, u64::from(p.len) * 64)
-        }
+        Kernel::TopK(p) => Plan::new(launch, p).with("MAX_K", MAX_TOP_K as u32).groups(
+            256,
+            p.rows.into(),
+            u64::from(p.len) * 64,
+        ),
         Kernel::Unfold(p) => Plan::new(launch, p)
             .aligned(&["y"])
             .invocations(quads(p.planes * p.kernel[0] * p.kernel[1] * p.out[0] * p.out[1]), 1),
@@ -149,41 +147,6 @@ fn norm<'a>(launch: &'a Launch, p: &'a Norm, variants: &Variants, slots: &[&str]
         // Every index is below `rows · len`.
         .unchecked()
         .groups(threads, p.rows.div_ceil(rows).into(), u64::from(rows * p.len) * 4)
-}
-
-fn attention<'a>(launch: &'a Launch, p: &'a Attention, variant: AttentionVariant, rotates: bool) -> Plan<'a> {
-    let (mut plan, threads, rows) = match variant {
-        AttentionVariant::Rows => (Plan::new(launch, p).variant("attention_rows"), 8, 8),
-        AttentionVariant::Tiled => {
-            // The largest tiles that fit in 16 KiB of workgroup memory.
-            let rows = 1024 / p.head_dim.next_power_of_two().max(64);
-            (
-                Plan::new(launch, p)
-                    .variant("attention_tiled")
-                    .with("ROWS", rows)
-                    .with("OWNED", p.head_dim.div_ceil(4).div_ceil(128 / rows))
-                    .with("KEYS", 2 * rows),
-                128,
-                rows,
-            )
-        }
-        AttentionVariant::Workgroup | AttentionVariant::Subgroup => {
-            let subgroups = variant == AttentionVariant::Subgroup;
-            (Plan::new(launch, p).variant("attention_workgroup").with("SUBGROUPS", subgroups), 128, 1)
-        }
-    };
-    if p.head_dim.is_multiple_of(4) {
-        plan = plan.aligned(if rotates { &["y", "keys", "values"] } else { &["q", "y", "keys", "values"] });
-    }
-    let tiles = (p.queries * (p.heads / p.kv_heads)).div_ceil(rows);
-    let keys = p.span.min(p.position + p.queries);
-    let cost = u64::from(rows.max(8) * p.head_dim * 4) * u64::from(keys);
-    plan.unchecked()
-        .with("HEAD_DIM", p.head_dim)
-        .with("ROTATES", rotates)
-        .with("QUADS", p.head_dim.div_ceil(4))
-        .with("WRAPS", p.position + p.queries > p.capacity)
-        .groups(threads, u64::from(p.splits * p.kv_heads * tiles), cost)
 }
 
 impl<'a> Plan<'a> {

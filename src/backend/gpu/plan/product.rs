@@ -4,7 +4,7 @@ use super::Plan;
 use crate::backend::gpu::choices::{Choices, Class};
 use crate::backend::gpu::tiles::{Product, TILES, Tile};
 use crate::backend::gpu::variants::Variants;
-use crate::kernels::{Launch, Matmul};
+use crate::kernels::{Launch, MATVEC_ROWS, Matmul};
 
 /// A matvec is bound by memory: a weight costs as much as this many multiply-adds in a matmul.
 const WEIGHT_COST: u64 = 16;
@@ -28,7 +28,10 @@ pub(super) fn product<'a>(
     let tile = (variants.forced_tile.filter(|tile| tile.product.is_matvec() == matvec).or(winner))
         .unwrap_or_else(|| Tile::untuned(untuned, &variants.traits, p, along_rows));
 
-    let [rows, columns, mut threads] = [tile.rows, tile.columns, tile.threads].map(u32::from);
+    let [mut rows, columns, mut threads] = [tile.rows, tile.columns, tile.threads].map(u32::from);
+    if matvec {
+        rows = p.m.next_power_of_two().min(MATVEC_ROWS as u32);
+    }
     let staged =
         |plan: Plan<'a>, depth: u32| plan.with("ROWS", rows).with("COLUMNS", columns).with("DEPTH", depth);
     let paired = tile.product == Product::Rows && along_rows;
@@ -52,7 +55,10 @@ pub(super) fn product<'a>(
                 .with("STEPS", depth / units.side)
         }
         Product::Rows | Product::Workgroup | Product::Subgroup => plan
+            .with("ROWS", rows)
             .with("TEAMS", columns / 4)
+            .with("TWO_BLOCKS", paired || p.gated != 0)
+            .aligned_if(p.rank.is_multiple_of(4), &["low", "up"])
             .with("PAIRED", paired)
             .with("GATED", p.gated)
             .with("SUBGROUPS", tile.product == Product::Subgroup)

@@ -1,29 +1,7 @@
-//! The text of every file in `shaders/`.
+//! The name and the code of every file in `shaders/`, as `build.rs` embeds them.
 
-/// Pairs each file's name with its text.
-macro_rules! files {
-    ($($folder:literal: [$($name:literal),* $(,)?],)*) => {
-        &[$($(($name, include_str!(concat!("../../../../shaders/", $folder, "/", $name, ".wgsl"))),)*)*]
-    };
-}
-
-const KERNELS: &[(&str, &str)] = files! {
-    "attention": ["attention_merge", "attention_rows", "attention_tiled", "attention_workgroup", "rope"],
-    "device": ["mark", "peak"],
-    "elementwise": ["copy", "fill", "map"],
-    "index": ["fold", "gather", "paste", "scatter_add", "unfold"],
-    "matmul": ["matmul_cooperative", "matmul_registers", "matmul_tiled", "matvec"],
-    "optim": ["begin_step", "step"],
-    "reduce": ["layer_norm", "reduce", "rms_norm"],
-    "sample": ["pick", "top_k"],
-};
-
-const LIBRARY: &[(&str, &str)] = files! {
-    "lib": [
-        "activations", "attention", "bf16", "bits", "f16", "ieee", "load", "lookup", "matrix", "prelude",
-        "product", "rope", "special", "staging", "store", "threefry", "walk", "workgroup",
-    ],
-};
+const KERNELS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
+const LIBRARY: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/library.rs"));
 
 /// A file with an entry point.
 pub(super) fn kernel(name: &str) -> Option<&'static str> {

@@ -73,7 +73,7 @@ impl Shader {
         out.set("AUDITED", cfg!(test) && !for_browser && self.unchecked);
         out.paste("lib/prelude", library("prelude"), &[])?;
         self.bind_slots(&mut out)?;
-        out.paste(self.file, files::kernel(self.file).expect("a plan names a listed file"), &[])?;
+        out.paste(self.file, files::kernel(self.file).expect("a plan names a file of `shaders/`"), &[])?;
         Ok(out.wgsl)
     }
 
@@ -128,5 +128,5 @@ impl Shader {
 }
 
 fn library(name: &str) -> &'static str {
-    files::library(name).expect("the files that every shader needs are listed")
+    files::library(name).expect("every shader needs this file")
 }

@@ -2,11 +2,17 @@
 //!
 //! | directive | meaning |
 //! |---|---|
-//! | `#import file [name]` | pastes `lib/file.wgsl`, with `$` standing for `name` |
+//! | `#import file [names]` | pastes `lib/file.wgsl`, with `$` standing for one name, or `$1` and `$2` for two |
 //! | `#if NAME` … `#else` … `#end` | keeps lines if a constant is not zero, or a slot is bound |
 //! | `#unroll i COUNT` … `#end` | repeats a block with `i` a constant, which software adapters need |
+//! | `#repeat i COUNT` … `#end` | the same for a small count, and otherwise a loop round a few copies |
 
 use std::fmt::Write;
+
+/// A software adapter compiles many more copies than this for minutes. A longer `#repeat` becomes a loop round a few
+/// copies, in which the counter is no constant.
+const MAX_UNROLLED: u32 = 32;
+const LOOPED_COPIES: u32 = 8;
 
 /// What is wrong with a shader, and where.
 #[derive(Debug, thiserror::Error)]
@@ -55,13 +61,8 @@ impl Preprocessor {
         for (from, to) in replacements {
             text = text.replace(from, to);
         }
-        let mut lines = Vec::new();
-        for (number, line) in (1..).zip(text.lines()) {
-            let code = line.split_once("//").map_or(line, |(code, _)| code).trim();
-            if !code.is_empty() {
-                lines.push(Line { file, number, text: code });
-            }
-        }
+        let lines = (1..).zip(text.lines()).map(|(number, text)| Line { file, number, text });
+        let lines: Vec<_> = lines.filter(|line| !line.text.is_empty()).collect();
         self.expand(&lines)
     }
 
@@ -75,20 +76,43 @@ impl Preprocessor {
             match directive.split_whitespace().collect::<Vec<_>>()[..] {
                 ["import", file] => self.import(line, file, &[])?,
                 ["import", file, name] => self.import(line, file, &[("$", name)])?,
+                ["import", file, first, second] => {
+                    self.import(line, file, &[("$1", first), ("$2", second)])?
+                }
                 ["if", name] => {
                     let (then, otherwise) = take_block(line, &mut lines)?;
                     self.expand(if self.value(line, name)? != 0 { then } else { otherwise })?;
                 }
-                ["unroll", counter, count] => {
+                [kind @ ("unroll" | "repeat"), counter, count] => {
                     let (body, _) = take_block(line, &mut lines)?;
-                    for i in 0..self.value(line, count)? {
-                        _ = writeln!(self.wgsl, "{{ const {counter} = {i}u;");
-                        self.expand(body)?;
-                        self.wgsl += "}\n";
-                    }
+                    let count = self.value(line, count)?;
+                    let loops = kind == "repeat" && count > MAX_UNROLLED;
+                    self.unroll(counter, count, loops, body)?;
                 }
                 _ => return Err(line.error(format!("`{}` is not a directive here", line.text))),
             }
+        }
+        Ok(())
+    }
+
+    fn unroll(&mut self, counter: &str, count: u32, loops: bool, body: &[Line]) -> Result<(), Malformed> {
+        let looped = if loops { count / LOOPED_COPIES * LOOPED_COPIES } else { 0 };
+        if looped > 0 {
+            _ = writeln!(
+                self.wgsl,
+                "for (var unrolled = 0u; unrolled < {looped}u; unrolled += {LOOPED_COPIES}u) {{"
+            );
+            for i in 0..LOOPED_COPIES {
+                _ = writeln!(self.wgsl, "{{ let {counter} = unrolled + {i}u;");
+                self.expand(body)?;
+                self.wgsl += "}\n";
+            }
+            self.wgsl += "}\n";
+        }
+        for i in looped..count {
+            _ = writeln!(self.wgsl, "{{ const {counter} = {i}u;");
+            self.expand(body)?;
+            self.wgsl += "}\n";
         }
         Ok(())
     }
@@ -119,7 +143,7 @@ fn take_block<'a, 'b>(
     let mut middle = None;
     for (i, line) in all.iter().enumerate() {
         match (line.text.split_whitespace().next(), depth) {
-            (Some("#if" | "#unroll"), _) => depth += 1,
+            (Some("#if" | "#unroll" | "#repeat"), _) => depth += 1,
             (Some("#else"), 0) => middle = Some(i),
             (Some("#end"), 0) => {
                 *lines = &all[i + 1..];
@@ -147,8 +171,8 @@ mod tests {
     }
 
     #[test]
-    fn blocks_nest_and_comments_go() {
-        let text = "#unroll i 2\n#if ON\n  a // why\n#else\nb\n#end\n#end\n#if 0\nc\n#end";
+    fn blocks_nest() {
+        let text = "#unroll i 2\n#if ON\na\n#else\nb\n#end\n#end\n#if 0\nc\n#end";
         assert_eq!(expand(text).unwrap(), "{ const i = 0u;\na\n}\n{ const i = 1u;\na\n}\n");
     }
 

@@ -53,7 +53,10 @@ export function messageOf(error: unknown): string {
 export function toError({ code, message }: Failure): Error {
   const Class = CLASSES[code] as new (code: ErrorCode, message: string) => Error;
   const aboutAnOp = Class === ArgumentError || Class === ShapeError;
-  return new Class(code, aboutAnOp ? message.replace(/^[\w, ]+:|`with_grad`/g, camelCase) : message);
+  return new Class(
+    code,
+    aboutAnOp ? message.replace(/^[\w, ]+:|`with_grad`|`\w+` to be/g, camelCase) : message,
+  );
 }
 
 export function toFailure(error: unknown): Failure {

@@ -1,0 +1,187 @@
+//! A matmul for few rows, as in decoding. Reading the weights is the cost, so they are read once, in a few streams.
+//! Each four rows of weights meet all rows of `a` while they are in the first-level cache.
+
+mod dots;
+
+use bytemuck::cast_slice;
+use dots::{Streams, Vectors};
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, f32x8};
+
+use super::math::{dot, silu};
+use super::matmul::add_from;
+use super::memory::{LOOKAHEAD, STREAMS};
+use super::norm::normalize;
+use super::threads::{self, grain};
+use super::view::{BLOCK, Input, Output};
+use crate::base::DType;
+use crate::kernels::Matmul;
+
+/// The rows of `a` whose sums with four streams fit the registers: 16 of them, or 32 on Arm.
+const ROWS_AT_ONCE: usize = if cfg!(target_arch = "aarch64") { 4 } else { 2 };
+
+/// What `matvec` does besides multiplying.
+#[derive(Clone, Copy)]
+pub(super) struct Fused<'a> {
+    pub bias: Option<Input<'a>>,
+    pub residual: Option<Input<'a>>,
+    pub norm: Option<Input<'a>>,
+    /// An adapter's `low` and `up`.
+    pub update: Option<(Input<'a>, Input<'a>)>,
+}
+
+/// All rows of one matrix of `a`, widened.
+struct Rows<const ROWS: usize> {
+    plain: Vec<Vec<f32>>,
+    groups: Vec<Vectors<ROWS>>,
+}
+
+impl<const ROWS: usize> Rows<ROWS> {
+    /// Fills `sums` [rows, count] with the products with `count` rows of `b` from `start` on.
+    fn products(&self, b: Input, start: usize, [row, depth]: [usize; 2], sums: &mut [f32]) {
+        let k = self.plain[0].len();
+        let count = sums.len() / self.plain.len();
+        // Each stream takes a quarter of the rows. Past the end, they repeat the last.
+        let share = count.div_ceil(STREAMS);
+        macro_rules! in_streams {
+            ($dots:ident) => {
+                dispatch!(b.level, simd => for i in 0..share {
+                    let weights = cast_slice(b.bytes);
+                    let picked = |stream: usize| (count - 1).min(stream * share + i);
+                    let of = |stream| &weights[start + picked(stream) * row..][..k];
+                    let rows = [of(0), of(1), of(2), of(3)];
+                    for (pass, (group, sums)) in self.groups.iter().zip(sums.chunks_mut(ROWS * count)).enumerate() {
+                        let dots = group.$dots(simd, Streams { rows, ahead: self.ahead(pass, size_of_val(rows[0])) });
+                        for (dots, sums) in dots.iter().zip(sums.chunks_mut(count)) {
+                            for (stream, &dot) in dots.iter().enumerate() {
+                                sums[picked(stream)] = dot;
+                            }
+                        }
+                    }
+                })
+            };
+        }
+        match (b.dtype, row, depth) {
+            (DType::BF16, _, 1) => in_streams!(dots_bf16),
+            (DType::F16, _, 1) => in_streams!(dots_f16),
+            (DType::F32, _, 1) => in_streams!(dots_f32),
+            (_, 1, 2..) => {
+                let mut scratch = [0.0; BLOCK];
+                sums.fill(0.0);
+                dispatch!(b.level, _ => for i in 0..k {
+                    let column = b.read(start + i * depth, &mut scratch[..count]);
+                    for (values, sums) in self.plain.iter().zip(sums.chunks_mut(count)) {
+                        let x = values[i];
+                        sums.iter_mut().zip(column).for_each(|(sum, weight)| *sum += weight * x);
+                    }
+                });
+            }
+            _ => {
+                let mut widened = vec![0.0; k];
+                dispatch!(b.level, simd => for i in 0..count {
+                    b.load_strided(start + i * row, depth, &mut widened);
+                    for (values, sums) in self.plain.iter().zip(sums.chunks_mut(count)) {
+                        sums[i] = dot(simd, &widened, values);
+                    }
+                });
+            }
+        }
+    }
+
+    /// How far ahead each stream fetches in one pass over rows of `bytes`. Several passes share out the streams'
+    /// next rows, so that memory is busy during all of them.
+    #[inline(always)]
+    fn ahead(&self, pass: usize, bytes: usize) -> [usize; STREAMS] {
+        match self.groups.len() {
+            1 => [LOOKAHEAD; STREAMS],
+            passes => std::array::from_fn(|stream| if stream * passes / STREAMS == pass { bytes } else { 0 }),
+        }
+    }
+}
+
+pub(super) fn matvec(p: &Matmul, a: Input, b: Input, fused: Fused, mut y: Output) {
+    let [m, n, k, stride] = [p.m, p.n, p.k, p.y_stride].map(|n| n as usize);
+    let matrices = grain(n.saturating_mul(k));
+    y.for_chunks(p.batch as usize * m * stride, matrices * m * stride, |start, mut y| {
+        let len = y.len();
+        for (i, y) in y.chunks(len, m * stride).enumerate() {
+            let batch = start / (m * stride) + i;
+            match m {
+                1 => one_matrix::<1>(p, batch, [a, b], fused, y),
+                _ => one_matrix::<ROWS_AT_ONCE>(p, batch, [a, b], fused, y),
+            }
+        }
+    });
+}
+
+fn one_matrix<const ROWS: usize>(p: &Matmul, batch: usize, [a, b]: [Input; 2], fused: Fused, mut y: Output) {
+    let [m, n, k, offset, stride, rank] = [p.m, p.n, p.k, p.y_offset, p.y_stride, p.rank].map(|n| n as usize);
+    let [a_offset, a_batch, a_row, a_depth] = p.a.map(|n| n as usize);
+    let [b_offset, b_batch, b_row, b_depth] = p.b.map(|n| n as usize);
+    let norm = fused.norm.map(|norm| norm.to_vec(0, k));
+    let mut plain = vec![vec![0.0; k]; m];
+    for (row, values) in plain.iter_mut().enumerate() {
+        a.load_strided(a_offset + batch * a_batch + row * a_row, a_depth, values);
+        if let Some(weight) = &norm {
+            normalize(a.level, values, weight, p.eps);
+        }
+    }
+    let mut groups = Vec::new();
+    dispatch!(a.level, simd => for rows in plain.chunks(ROWS) {
+        groups.push(Vectors::<ROWS>::new(simd, rows, b.dtype));
+    });
+    let rows = Rows { plain, groups };
+
+    // The results [m, count] before the gate, from a row of `b` on.
+    let project = |column: usize, count: usize| {
+        let mut sums = vec![0.0; m * count];
+        rows.products(b, b_offset + batch * b_batch + column * b_row, [b_row, b_depth], &mut sums);
+        for (row, sums) in sums.chunks_mut(count).enumerate() {
+            if let Some((low, up)) = fused.update {
+                let up = &cast_slice(up.bytes)[(offset + column) * rank..];
+                add_update(a.level, &cast_slice(low.bytes)[row * rank..][..rank], up, sums);
+            }
+            add_from(fused.bias, offset + column, sums);
+        }
+        sums
+    };
+
+    // A few jobs a core, so that streams are long. Across the rows of `b`, a job must use whole cache lines.
+    let shared_out = n.div_ceil(4 * threads::count()).max(grain(k)).next_multiple_of(STREAMS);
+    let width = if b_depth == 1 { shared_out.min(BLOCK) } else { BLOCK / 4 };
+    // A job has its piece of every row of the result.
+    let mut jobs: Vec<Vec<Output>> = (0..n.div_ceil(width)).map(|_| Vec::with_capacity(m)).collect();
+    for row in y.chunks(m * stride, stride) {
+        for (job, piece) in jobs.iter_mut().zip(row.into_chunks(offset..offset + n, width)) {
+            job.push(piece);
+        }
+    }
+    threads::for_chunks(&mut jobs, 1, &|index, job| {
+        let column = index * width;
+        let count = job[0][0].len();
+        let mut sums = project(column, count);
+        if p.gated != 0 {
+            let ups = project(n + column, count);
+            dispatch!(a.level, _ => for (gate, up) in sums.iter_mut().zip(&ups) {
+                *gate = silu(*gate) * up;
+            });
+        }
+        for (row, (sums, y)) in sums.chunks_mut(count).zip(&mut job[0]).enumerate() {
+            add_from(fused.residual, (batch * m + row) * stride + offset + column, sums);
+            y.store(0, sums);
+        }
+    });
+}
+
+/// Adds to each of `sums` the product of `low` with its row of `up`.
+fn add_update(level: Level, low: &[f32], up: &[f32], sums: &mut [f32]) {
+    let (low_runs, low_rest) = low.as_chunks::<8>();
+    dispatch!(level, simd => for (sum, up) in sums.iter_mut().zip(up.chunks_exact(low.len())) {
+        let (up_runs, up_rest) = up.as_chunks::<8>();
+        let mut products = f32x8::splat(simd, 0.0);
+        for (low, up) in low_runs.iter().zip(up_runs) {
+            products = f32x8::load_array_ref(simd, low).mul_add(f32x8::load_array_ref(simd, up), products);
+        }
+        *sum += low_rest.iter().zip(up_rest).fold(products.reduce_sum(), |total, (low, up)| total + low * up);
+    });
+}

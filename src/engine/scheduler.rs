@@ -1,0 +1,254 @@
+//! Decides which tokens run in a step, and which requests have a place in the cache.
+//!
+//! The oldest request always goes on. When memory is short, what ended requests left in the cache goes first, and then
+//! the youngest request gives its pages back and waits; it runs its text again when another has ended.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::sampler::Draw;
+use super::{Event, Request, RequestId};
+use crate::base::{Error, Result};
+use crate::layers::{Cache, SequenceId};
+
+type Events = Vec<(RequestId, Event)>;
+
+/// One request's part of a step.
+pub(super) struct Share {
+    pub id: RequestId,
+    pub sequence: SequenceId,
+    pub positions: Range<usize>,
+    /// Whether these tokens reach the end of its text, so that the step gives it a new one.
+    pub picks: bool,
+}
+
+/// A request that has a sequence in the cache.
+struct Running {
+    request: Request,
+    sequence: SequenceId,
+    /// How many tokens of its text have run in steps that were accepted.
+    settled: usize,
+}
+
+/// What a request that has ended left in the cache. A prompt that starts in the same way takes it over.
+struct Leftover {
+    sequence: SequenceId,
+    source: Vec<u32>,
+    text: Vec<u32>,
+}
+
+pub(super) struct Scheduler {
+    pub cache: Cache,
+    batch_size: usize,
+    /// The most tokens of prompts in one step.
+    chunk: usize,
+    /// These three are in order of age, oldest first.
+    waiting: VecDeque<Request>,
+    running: Vec<Running>,
+    leftovers: VecDeque<Leftover>,
+    /// Whether memory has been short since a request last ended. None is then started.
+    crowded: bool,
+}
+
+impl Scheduler {
+    pub fn new(cache: Cache, batch_size: usize, chunk: usize) -> Self {
+        let (waiting, running, leftovers) = Default::default();
+        Self { cache, batch_size, chunk, waiting, running, leftovers, crowded: false }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.running.is_empty()
+    }
+
+    pub fn enqueue(&mut self, request: Request) {
+        self.waiting.push_back(request);
+    }
+
+    /// A request that is running.
+    pub fn find(&mut self, id: RequestId) -> Option<&mut Request> {
+        self.running.iter_mut().map(|running| &mut running.request).find(|request| request.id == id)
+    }
+
+    /// A request that has a share in the step that is being launched.
+    pub fn request_and_cache(&mut self, id: RequestId) -> (&Request, &mut Cache) {
+        let at = self.place(id).expect("a request with a share is running");
+        (&self.running[at].request, &mut self.cache)
+    }
+
+    fn place(&self, id: RequestId) -> Option<usize> {
+        self.running.iter().position(|running| running.request.id == id)
+    }
+
+    /// The shares of the next step, with their pages reserved. No step is under way.
+    pub fn plan(&mut self, events: &mut Events) -> Vec<Share> {
+        while self.has_place()
+            && let Some(request) = self.waiting.pop_front()
+        {
+            self.start(request);
+        }
+        // A request that may have overflowed runs by itself.
+        let suspect =
+            self.running.iter().find(|running| running.request.suspect).map(|running| running.request.id);
+        let mut prompt_tokens = self.chunk;
+        let mut shares = Vec::new();
+        let mut at = 0;
+        while let Some(&Running { ref request, sequence, settled }) = self.running.get(at) {
+            let id = request.id;
+            let left = request.text.len() - settled;
+            let count = if left == 1 { 1 } else { left.min(prompt_tokens) };
+            if count == 0 || suspect.is_some_and(|suspect| suspect != id) {
+                at += 1;
+                continue;
+            }
+            match self.make_room(at, count) {
+                Ok(()) => {
+                    shares.push(Share {
+                        id,
+                        sequence,
+                        positions: settled..settled + count,
+                        picks: count == left,
+                    });
+                    prompt_tokens -= if left == 1 { 0 } else { count };
+                    at += 1;
+                }
+                Err(_) if at > 0 => self.suspend_youngest(),
+                Err(error) => self.fail(id, error, events),
+            }
+        }
+        shares
+    }
+
+    /// The shares of the step after one that is under way, if it can be planned before that one's tokens are known.
+    pub fn plan_after(&mut self, shares: &[Share]) -> Option<Vec<Share>> {
+        if shares.len() != self.running.len() || (self.has_place() && !self.waiting.is_empty()) {
+            return None;
+        }
+        let mut next = Vec::new();
+        for (share, Running { request, .. }) in shares.iter().zip(&self.running) {
+            if share.id != request.id || !share.picks || !request.can_run_ahead() {
+                return None;
+            }
+            self.cache.reserve(share.sequence, 1).ok()?;
+            next.push(Share { positions: share.positions.end..share.positions.end + 1, ..*share });
+        }
+        Some(next)
+    }
+
+    /// How each of `shares` that ends with a token draws it.
+    pub fn draws(&mut self, shares: &[Share]) -> Vec<Draw<'_>> {
+        let mut picking = shares.iter().filter(|share| share.picks).peekable();
+        let mut draws = Vec::new();
+        for Running { request, .. } in &mut self.running {
+            if let Some(share) = picking.next_if(|share| share.id == request.id) {
+                draws.push(request.draw(share.positions.end));
+            }
+        }
+        draws
+    }
+
+    /// Accepts a share's work, and the token that it ended with. Its request may have been removed meanwhile.
+    pub fn advance(&mut self, share: Share, token: Option<u32>, events: &mut Events) {
+        let Some(at) = self.place(share.id) else { return };
+        let Running { request, settled, .. } = &mut self.running[at];
+        *settled = share.positions.end;
+        request.suspect = false;
+        self.cache.settle(share.sequence, *settled);
+        events.extend(request.progress(*settled).map(|progress| (share.id, Event::Prompt(progress))));
+        let Some(token) = token else { return };
+        request.text.push(token);
+        match request.writer.push(token) {
+            Ok(chunk) => events.extend(chunk.map(|chunk| (share.id, Event::Chunk(chunk)))),
+            Err(error) => return self.fail(share.id, error, events),
+        }
+        if request.writer.has_ended() {
+            events.push((share.id, Event::Finished(self.end(at).writer.into_answer())));
+        }
+    }
+
+    /// Ends a running request with an error. Nothing of its sequence is used again.
+    pub fn fail(&mut self, id: RequestId, error: Error, events: &mut Events) {
+        let Some(at) = self.place(id) else { return };
+        self.cache.mark_overflowed(self.running[at].sequence);
+        self.end(at);
+        events.push((id, Event::Failed(error)));
+    }
+
+    /// Takes a request out, whether it runs or waits.
+    pub fn remove(&mut self, id: RequestId) -> Option<Request> {
+        match self.place(id) {
+            Some(at) => Some(self.end(at)),
+            None => self.waiting.remove(self.waiting.iter().position(|request| request.id == id)?),
+        }
+    }
+
+    /// Takes every sequence back to what has been accepted.
+    pub fn undo(&mut self) {
+        for Running { request, sequence, settled } in &mut self.running {
+            *settled = self.cache.rewind(*sequence, *settled);
+            request.sampler.rewind();
+        }
+    }
+
+    pub fn forget(&mut self) {
+        for leftover in self.leftovers.drain(..) {
+            self.cache.close(leftover.sequence);
+        }
+    }
+
+    fn has_place(&self) -> bool {
+        self.running.len() < if self.crowded { 1 } else { self.batch_size }
+    }
+
+    /// Gives a request a sequence: the leftover that has most of its text, or a new one.
+    fn start(&mut self, mut request: Request) {
+        // The last token has to run in any case, for its logits.
+        let reusable = &request.text[..request.text.len() - 1];
+        let shared = |leftover: &Leftover| {
+            let common = leftover.text.iter().zip(reusable).take_while(|(old, new)| old == new).count();
+            if leftover.source == request.source { common } else { 0 }
+        };
+        let best = self.leftovers.iter().map(shared).enumerate().max_by_key(|&(_, shared)| shared);
+        let (sequence, settled) =
+            match best.and_then(|(at, shared)| Some((self.leftovers.remove(at)?, shared))) {
+                Some((Leftover { sequence, .. }, shared)) => (sequence, self.cache.rewind(sequence, shared)),
+                None => (self.cache.open(request.most_tokens()), 0),
+            };
+        self.cache.limit(sequence, request.most_tokens());
+        request.note_reused(settled);
+        self.running.push(Running { request, sequence, settled });
+    }
+
+    fn end(&mut self, at: usize) -> Request {
+        let Running { mut request, sequence, settled } = self.running.remove(at);
+        let mut text = std::mem::take(&mut request.text);
+        text.truncate(self.cache.rewind(sequence, settled));
+        self.cache.limit(sequence, text.len());
+        self.leftovers.push_back(Leftover { sequence, source: std::mem::take(&mut request.source), text });
+        self.crowded = false;
+        request
+    }
+
+    /// Reserves pages for `count` more tokens of a running request, at the cost of younger ones if need be.
+    fn make_room(&mut self, at: usize, count: usize) -> Result<()> {
+        let sequence = self.running[at].sequence;
+        while !self.cache.has_room(sequence, count)
+            && let Some(leftover) = self.leftovers.pop_front()
+        {
+            self.cache.close(leftover.sequence);
+        }
+        loop {
+            match self.cache.reserve(sequence, count) {
+                Err(Error::OutOfMemory { .. }) if at + 1 < self.running.len() => self.suspend_youngest(),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn suspend_youngest(&mut self) {
+        let Running { mut request, sequence, .. } = self.running.pop().expect("a request is running");
+        self.cache.close(sequence);
+        request.sampler.rewind();
+        self.waiting.push_front(request);
+        self.crowded = true;
+    }
+}
