@@ -1,7 +1,6 @@
 // The page's side of an evaluation. The worker gives one answer for each request, so it can be cancelled.
 
-import { abortable, checkSignal } from "../runtime/abort.js";
-import { refuse } from "../runtime/failure.js";
+import { abortable, checkCallback, checkSignal } from "../runtime/abort.js";
 import { optionsOf, toJson } from "../runtime/json.js";
 import type { Connection } from "./connection.js";
 import { dataOf } from "./data.js";
@@ -17,8 +16,7 @@ export async function evaluate(
 ): Promise<Evaluation> {
   const { signal, onAnswer, promptKey, completionKey, textKey, ...settings } = optionsOf(OP, options);
   checkSignal(OP, signal);
-  if (onAnswer !== undefined && typeof onAnswer !== "function")
-    throw refuse(OP, "a function as `onAnswer`", onAnswer);
+  checkCallback(OP, "onAnswer", onAnswer);
   const examples = dataOf(OP, "data", data, { promptKey, completionKey, textKey });
   const json = toJson(OP, settings);
   const job = model.connection.newJob();

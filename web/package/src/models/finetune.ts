@@ -1,9 +1,8 @@
 // The page's side of a training run. The worker makes one step for each request, so a run can be cancelled
 // and lets answers take turns with it.
 
-import { abortable, checkSignal } from "../runtime/abort.js";
+import { abortable, checkCallback, checkSignal } from "../runtime/abort.js";
 import { ModelError } from "../runtime/errors.js";
-import { refuse } from "../runtime/failure.js";
 import { optionsOf, toJson } from "../runtime/json.js";
 import type { Connection } from "./connection.js";
 import { dataOf } from "./data.js";
@@ -20,8 +19,7 @@ export async function finetune(
 ): Promise<FinetuneResult> {
   const { signal, onStep } = optionsOf(OP, options);
   checkSignal(OP, signal);
-  if (onStep !== undefined && typeof onStep !== "function")
-    throw refuse(OP, "a function as `onStep`", onStep);
+  checkCallback(OP, "onStep", onStep);
   const settings = runOf(OP, data, options);
   const run = model.connection.newJob();
   let hasStepped = false;

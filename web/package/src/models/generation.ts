@@ -1,6 +1,9 @@
 import { abortable } from "../runtime/abort.js";
 import type { Connection } from "./connection.js";
-import type { Chunk, StopReason } from "./types.js";
+import type { Chunk, GenerateOptions, StopReason } from "./types.js";
+
+/** The options that stay on the page. */
+type Hooks = { [Name in "signal" | "onPrompt"]: GenerateOptions[Name] };
 
 const forgotten = new FinalizationRegistry<() => void>((end) => end());
 
@@ -30,8 +33,8 @@ export class Generation implements AsyncIterableIterator<Chunk, undefined> {
   readonly #chunks: AsyncGenerator<Chunk, undefined>;
 
   /** @internal */
-  constructor(model: { connection: Connection }, prompt: string, options: string, signal?: AbortSignal) {
-    this.#chunks = this.#run(model, prompt, options, signal);
+  constructor(model: { connection: Connection }, prompt: string, options: string, hooks: Hooks) {
+    this.#chunks = this.#run(model, prompt, options, hooks);
   }
 
   /** The class's name. It also stops Vue and its like from wrapping this object in a proxy. */
@@ -58,7 +61,12 @@ export class Generation implements AsyncIterableIterator<Chunk, undefined> {
   }
 
   /** It takes the model and not just its connection, which keeps the model from its finaliser. */
-  async *#run(model: { connection: Connection }, prompt: string, options: string, signal?: AbortSignal) {
+  async *#run(
+    model: { connection: Connection },
+    prompt: string,
+    options: string,
+    { signal, onPrompt }: Hooks,
+  ) {
     const answer = model.connection.newJob();
     const end = ender(model.connection, answer, signal);
     forgotten.register(this, end, this);
@@ -66,6 +74,12 @@ export class Generation implements AsyncIterableIterator<Chunk, undefined> {
       this.promptTokens = await abortable(signal, () =>
         model.connection.request("generate", answer, prompt, options),
       );
+      // A chunk at a time, so that a signal stops a long prompt and other answers get their turns.
+      for (;;) {
+        const progress = await abortable(signal, () => model.connection.request("readPrompt", answer));
+        if (progress) onPrompt?.(progress);
+        if (!progress || progress.read === progress.total) break;
+      }
       while (!this.stopReason) {
         const { chunk, stopReason } = await abortable(signal, () => model.connection.request("next", answer));
         this.stopReason = stopReason;

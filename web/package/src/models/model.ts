@@ -1,9 +1,10 @@
-import { checkSignal } from "../runtime/abort.js";
+import { checkCallback, checkSignal } from "../runtime/abort.js";
 import { Owner } from "../runtime/disposable.js";
 import { DisposedError } from "../runtime/errors.js";
 import { refuse } from "../runtime/failure.js";
 import { optionsOf, stringify, toJson } from "../runtime/json.js";
 import type { DeviceInfo } from "../runtime/types.js";
+import { generateBatch } from "./batch.js";
 import type { Connection } from "./connection.js";
 import { evaluate } from "./evaluate.js";
 import { finetune, preview } from "./finetune.js";
@@ -11,7 +12,9 @@ import { Generation } from "./generation.js";
 import { adapterPlaceOf } from "./place.js";
 import type { ModelInfo } from "./protocol.js";
 import type {
+  Answer,
   Audit,
+  BatchOptions,
   BenchOptions,
   EvaluateOptions,
   Evaluation,
@@ -72,9 +75,32 @@ export class Model extends Owner {
    * ```
    */
   generate(prompt: Prompt, options: GenerateOptions = {}): Generation {
-    const { signal, ...rest } = optionsOf("generate", options);
+    const { signal, onPrompt, ...rest } = optionsOf("generate", options);
     checkSignal("generate", signal);
-    return new Generation(this, promptJson("generate", prompt), toJson("generate", rest), signal);
+    checkCallback("generate", "onPrompt", onPrompt);
+    return new Generation(this, promptJson("generate", prompt), toJson("generate", rest), {
+      signal,
+      onPrompt,
+    });
+  }
+
+  /**
+   * Answers several prompts together, which is much faster than one after another, and gives the answers in the
+   * prompts' order. If any prompt is refused, it rejects before any work is done.
+   *
+   * @example
+   * ```ts
+   * const [colour, fruit] = await model.generateBatch(["Name a colour.", "Name a fruit."]);
+   * ```
+   */
+  async generateBatch(prompts: readonly Prompt[], options: BatchOptions = {}): Promise<Answer[]> {
+    const given: unknown = prompts;
+    if (!Array.isArray(given)) throw refuse("generateBatch", "an array of prompts", prompts);
+    return generateBatch(
+      this,
+      Array.from(prompts, (prompt) => promptJson("generateBatch", prompt)),
+      options,
+    );
   }
 
   /** The ids of plain text, with the start or end token that the tokenizer adds. */

@@ -4,6 +4,7 @@ import type { Failure } from "../runtime/failure.js";
 import type { DeviceInfo } from "../runtime/types.js";
 import type { Place } from "./place.js";
 import type {
+  Answer,
   Audit,
   Chunk,
   Evaluation,
@@ -12,6 +13,7 @@ import type {
   ModelSpeed,
   Preview,
   Progress,
+  PromptProgress,
   Score,
   StopReason,
   TrainingStep,
@@ -51,6 +53,11 @@ export interface Trained {
   weights: Uint8Array<ArrayBuffer>;
 }
 
+export interface BatchStep {
+  idle: boolean;
+  ended: ({ index: number; answer: Answer } | { index: number; error: Failure })[];
+}
+
 export interface Methods {
   load(load: Load): Promise<ModelInfo>;
   memory(): Memory;
@@ -58,8 +65,12 @@ export interface Methods {
   decode(tokens: string): string;
   /** The page numbers its jobs, so that it can end one without waiting. Gives the prompt's ids. */
   generate(job: number, prompt: string, options: string): number[];
+  /** Runs one more chunk of the prompt. Gives `null` once all of it has run. */
+  readPrompt(job: number): Promise<PromptProgress | null>;
   next(job: number): Promise<{ chunk: Chunk | null; stopReason: StopReason | null }>;
-  /** Frees an answer, a run or an evaluation. */
+  startBatch(job: number, prompts: string[], options: string): void;
+  stepBatch(job: number): Promise<BatchStep>;
+  /** Frees an answer, a batch, a run or an evaluation. */
   end(job: number): void;
   score(text: string): Promise<Score>;
   audit(prompt: string, options: string): Promise<Audit>;

@@ -3,6 +3,7 @@
 import * as wasm from "../generated/models.js";
 import { instantiate } from "../io/wasm.js";
 import { call, callAsync } from "../runtime/bridge.js";
+import { toError, toFailure } from "../runtime/failure.js";
 import { fromJson } from "../runtime/json.js";
 import type { DeviceInfo } from "../runtime/types.js";
 import { validationIn, withDatasets } from "./datasets.js";
@@ -96,8 +97,29 @@ export class Session implements Methods {
     return [...call(() => wasm.promptTokens(handle))];
   }
 
+  readPrompt(job: number): ReturnType<Methods["readPrompt"]> {
+    return report(() => wasm.readPrompt(this.#handle(job)));
+  }
+
   next(job: number): ReturnType<Methods["next"]> {
     return report(() => wasm.next(this.#handle(job)));
+  }
+
+  startBatch(job: number, prompts: string[], options: string): void {
+    const handle = call(() => wasm.startBatch(this.#model, options));
+    this.#jobs.set(job, handle);
+    for (const [index, prompt] of prompts.entries()) {
+      try {
+        call(() => wasm.addToBatch(handle, prompt));
+      } catch (error) {
+        const { code, message } = toFailure(error);
+        throw toError({ code, message: `prompts[${index}]: ${message}` });
+      }
+    }
+  }
+
+  stepBatch(job: number): ReturnType<Methods["stepBatch"]> {
+    return report(() => wasm.stepBatch(this.#handle(job)));
   }
 
   end(job: number): void {

@@ -98,6 +98,35 @@ export interface GenerateOptions {
   system?: string;
   /** Stops the work, and makes the call or the loop throw the signal's reason. */
   signal?: AbortSignal;
+  /** Called after each chunk of the prompt, of up to 256 tokens, has run. */
+  onPrompt?: (progress: PromptProgress) => void;
+}
+
+/** How many of a prompt's tokens have run. */
+export interface PromptProgress {
+  read: number;
+  total: number;
+}
+
+/** How to answer several prompts. The options for generating apply to each of them. */
+export interface BatchOptions extends Omit<GenerateOptions, "onPrompt"> {
+  /** How many prompts run together, from 1 to 256. The default is 8. */
+  batchSize?: number;
+  /** Called as each answer ends, with the index of its prompt. */
+  onAnswer?: (answer: Answer, index: number) => void;
+}
+
+/** The answer to one prompt of a batch. */
+export interface Answer {
+  text: string;
+  /** The prompt's ids, after the chat template. */
+  promptTokens: number[];
+  /** The answer's ids, without an end token. */
+  tokens: number[];
+  /** `null` if it failed. */
+  stopReason: StopReason | null;
+  /** Why it failed, such as an overflow. It is then empty, and the other answers are not affected. */
+  error?: Error;
 }
 
 /** The next piece of an answer. */

@@ -1,5 +1,10 @@
 import { refuse } from "./failure.js";
 
+export function checkCallback(op: string, name: string, callback: unknown): void {
+  if (callback === undefined || typeof callback === "function") return;
+  throw refuse(op, `a function as \`${name}\``, callback);
+}
+
 export function checkSignal(op: string, signal: unknown): void {
   const valid = signal === undefined || Object.prototype.toString.call(signal) === "[object AbortSignal]";
   if (!valid) throw refuse(op, "an AbortSignal as `signal`", signal);

@@ -50,7 +50,14 @@ export function chat(): HTMLElement[] {
     meter: HTMLElement,
   ) {
     const raw = typeof prompt === "string";
-    const answer = model.generate(prompt, { maxTokens: maxTokens.value, temperature: 0, raw, signal });
+    const answer = model.generate(prompt, {
+      maxTokens: maxTokens.value,
+      temperature: 0,
+      raw,
+      signal,
+      onPrompt: ({ read, total }) =>
+        fill(meter, read < total && `Reading the prompt: ${read} of ${total} tokens`),
+    });
     let started = 0;
     for await (const { text } of answer) {
       const following = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
