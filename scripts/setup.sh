@@ -242,7 +242,16 @@ need_reference_python() {
     torch 'transformers>=5.27,<6' peft ml_dtypes safetensors gguf >&2
 }
 
-# Exports LLAMA_BENCH. Set it yourself to compare with another build of llama.cpp.
+# Exports LLAMA_PYTHON, which has a llama.cpp that was compiled here. Ready-made builds can be five times slower.
+need_llama_python() {
+  local prefix=$DEV/llama-python
+  export LLAMA_PYTHON=$prefix/bin/python
+  [ -x "$LLAMA_PYTHON" ] || make_venv "$prefix"
+  CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" "$LLAMA_PYTHON" -m pip install -q --disable-pip-version-check \
+    --no-binary llama-cpp-python llama-cpp-python==0.3.38 >&2
+}
+
+# Exports LLAMA_BENCH, for the GPU. Set it yourself to compare with another build of llama.cpp.
 need_llama_bench() {
   [ -z "${LLAMA_BENCH:-}" ] || return 0
   local prefix=$DEV/peers

@@ -12,16 +12,17 @@ import torch
 import transformers
 
 import accuracy
+import batch
 import finetune
 import hardware
 import scaling
 import speed
-from llama_cpp import LlamaCpp
+from llama import LlamaCpp
 from ours import Ours
 from report import Row, print_table
 from workload import MODEL, NEW_TOKENS, PROMPT_TOKENS, model_folder
 
-SECTIONS = ["accuracy", "gpu", "cpu", "finetune"]
+SECTIONS = ["accuracy", "gpu", "cpu", "batch", "finetune"]
 # These take long, or need a GPU.
 ON_REQUEST = ["scaling", "hardware"]
 
@@ -75,6 +76,8 @@ def main() -> int:
         rows += print_table("GPU, bf16", speed.gpu(ours, llama(), args.rounds))
     if "cpu" in sections:
         rows += print_table("CPU, bf16", speed.cpu(ours, llama(), args.rounds))
+    if "batch" in sections:
+        rows += print_table(batch.TITLE, batch.measure(ours, args.rounds))
     if "finetune" in sections:
         rows += print_table(finetune.TITLE, finetune.measure(ours, args.rounds))
     if "hardware" in sections:

@@ -72,6 +72,11 @@ class Ours:
         args = ["generate", prompt, "--temperature", 0, "--max-tokens", count, *flags]
         return self._compute(backend, "bf16", *args, measured=True)
 
+    def answer_all(self, prompts: Path, count: int, batch_size: int) -> Json:
+        """The result of `generate --input` on the CPU."""
+        flags = ["--temperature", 0, "--max-tokens", count, "--batch-size", batch_size]
+        return self._compute("cpu", "bf16", "generate", "--input", prompts, *flags)
+
     def finetune(self, *flags: object) -> Json:
         """The result of `finetune` on the CPU, with `peak_resident_bytes` added."""
         with tempfile.TemporaryDirectory() as out:

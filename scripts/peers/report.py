@@ -1,5 +1,6 @@
 """Markdown tables of figures and their targets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,6 +18,8 @@ class Row:
     against: str
     other: float
     target: tuple[Literal["≥", "≤"], float] | None = None
+    # The ratio in each round, if it is noisy.
+    ratios: Sequence[float] = ()
 
     @property
     def met(self) -> bool:
@@ -28,7 +31,8 @@ class Row:
 
     def __str__(self) -> str:
         cells = [self.measure, number(self.ours), self.against, number(self.other)]
-        cells.append(f"{self.ours / self.other:.3g}")
+        spread = f" ({min(self.ratios):.2g} to {max(self.ratios):.2g})" if self.ratios else ""
+        cells.append(f"{self.ours / self.other:.3g}{spread}")
         if self.target:
             cells += [f"{self.target[0]} {self.target[1]:g}", "met" if self.met else "**missed**"]
         else:

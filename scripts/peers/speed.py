@@ -9,7 +9,7 @@ import torch
 from safetensors import safe_open
 from transformers import AutoTokenizer
 
-from llama_cpp import LlamaCpp
+from llama import LlamaCpp
 from ours import Json, Ours, speed_of
 from pytorch import PyTorch
 from report import Row
@@ -28,8 +28,19 @@ def interleave(rounds: int, contenders: dict[str, Callable[[], Speed]]) -> list[
             figures = f"prompt {last.prompt:.1f}, decoding {last.decode:.1f} tokens/s"
             print(f"round {turn}, {name}: {figures}", file=sys.stderr)
     return [
-        Speed(median(run.prompt for run in each), median(run.decode for run in each))
+        Speed(median(run.prompt for run in each), median(run.decode for run in each), each)
         for each in runs.values()
+    ]
+
+
+def beside(us: Speed, name: str, peer: Speed, aims: tuple[float, float]) -> list[Row]:
+    """The prompt's row and decoding's, each with its ratio in every round."""
+    rounds = list(zip(us.rounds, peer.rounds, strict=True))
+    prompts = [ours.prompt / theirs.prompt for ours, theirs in rounds]
+    decodes = [ours.decode / theirs.decode for ours, theirs in rounds]
+    return [
+        Row(PROMPT, us.prompt, name, peer.prompt, ("≥", aims[0]), prompts),
+        Row(DECODE, us.decode, name, peer.decode, ("≥", aims[1]), decodes),
     ]
 
 
@@ -61,7 +72,7 @@ def gpu(ours: Ours, llama: LlamaCpp, rounds: int) -> list[Row]:
         rounds,
         {
             "brainfloat": keeping(runs, lambda: ours.bench("gpu", "bf16")),
-            "llama.cpp": lambda: llama.bench(device),
+            "llama.cpp": lambda: llama.on_gpu(device),
         },
     )
     facts = runs[0]
@@ -74,8 +85,7 @@ def gpu(ours: Ours, llama: LlamaCpp, rounds: int) -> list[Row]:
     host_ms = median(run["host_seconds_per_token"] for run in runs) * 1e3
     dispatches, layers = facts["dispatches_per_token"], facts["layers"]
     return [
-        Row(PROMPT, us.prompt, "llama.cpp", peer.prompt, ("≥", 2)),
-        Row(DECODE, us.decode, "llama.cpp", peer.decode, ("≥", 1.2)),
+        *beside(us, "llama.cpp", peer, (2, 1.2)),
         # The 0.01 leaves room for padding.
         Row("weights, MB", weights, "weights, millions", count_weights(ours) / MB, ("≤", 2.01)),
         Row("peak device memory, MB", peak, "weights + KV cache", weights + cache, ("≤", 1.2)),
@@ -95,7 +105,7 @@ def cpu(ours: Ours, llama: LlamaCpp, rounds: int) -> list[Row]:
             "brainfloat f32": keeping(f32_runs, lambda: ours.bench("cpu", "f32")),
             "PyTorch fp32": PyTorch.load(ours.model, torch.float32).bench,
             "PyTorch bf16": PyTorch.load(ours.model, torch.bfloat16).bench,
-            "llama.cpp": lambda: llama.bench(runs[0]["device"]),
+            "llama.cpp": llama.on_cpu,
         },
     )
     facts, f32_facts = runs[0], f32_runs[0]
@@ -105,13 +115,11 @@ def cpu(ours: Ours, llama: LlamaCpp, rounds: int) -> list[Row]:
     resident = generate(ours, "cpu")["peak_resident_bytes"] / MB
     budget = weights + cache + 150
     return [
-        Row(PROMPT, us.prompt, "PyTorch fp32", fp32.prompt, ("≥", 1.1)),
+        *beside(us, "llama.cpp", peer, (1, 1)),
+        *beside(us, "PyTorch fp32", fp32, (1.1, 2.5)),
         Row(PROMPT, us.prompt, "PyTorch bf16", bf16.prompt),
-        Row(PROMPT, us.prompt, "llama.cpp", peer.prompt),
-        Row(PROMPT, us.prompt, "brainfloat f32", us_f32.prompt),
-        Row(DECODE, us.decode, "PyTorch fp32", fp32.decode, ("≥", 2.5)),
         Row(DECODE, us.decode, "PyTorch bf16", bf16.decode, ("≥", 2.5)),
-        Row(DECODE, us.decode, "llama.cpp", peer.decode, ("≥", 1)),
+        Row(PROMPT, us.prompt, "brainfloat f32", us_f32.prompt),
         Row(DECODE, us.decode, "brainfloat f32", us_f32.decode, ("≥", 1.5)),
         Row(DECODE, us.decode, f"reading memory at {bandwidth:.1f} GB/s", allowed, ("≥", 0.7)),
         Row("weights, MB", weights, "brainfloat f32", f32_facts["weight_bytes"] / MB, ("≤", 0.505)),

@@ -1,6 +1,7 @@
 """The work that every contender does."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,8 @@ class Speed:
 
     prompt: float
     decode: float
+    # For medians, the rounds that they are of.
+    rounds: Sequence["Speed"] = ()
 
 
 def model_folder() -> Path:

@@ -1,4 +1,4 @@
-"""The llama.cpp peer, through llama-bench."""
+"""The llama.cpp peer: a build for this processor on the CPU, and llama-bench on a GPU."""
 
 import json
 import os
@@ -21,24 +21,28 @@ class LlamaCpp:
         if not self.weights.exists():
             write_gguf(model, self.weights)
 
-    def bench(self, device: dict[str, Any]) -> Speed:
+    def on_cpu(self) -> Speed:
+        script = Path(__file__).with_name("llama_built_here.py")
+        sizes = [self.threads, PROMPT_TOKENS, NEW_TOKENS]
+        words = [str(word) for word in [os.environ["LLAMA_PYTHON"], script, self.weights, *sizes]]
+        return Speed(*json.loads(subprocess.check_output(words, text=True)))
+
+    def on_gpu(self, device: dict[str, Any]) -> Speed:
         """Runs where brainfloat did: `device` is from our JSON."""
         prompt = self._rate(device, "-p", PROMPT_TOKENS, "-n", 0)
         return Speed(prompt, self._rate(device, "-p", 0, "-n", NEW_TOKENS, "-d", PROMPT_TOKENS))
 
     def _rate(self, device: dict[str, Any], *work: object) -> float:
-        on_cpu = device["backend"] == "cpu"
-        place = ["-ngl", 0, "-dev", "none"] if on_cpu else ["-ngl", 99, "-sm", "none"]
+        place = ["-ngl", 99, "-sm", "none"]
         command = [os.environ["LLAMA_BENCH"], "-m", self.weights, "-t", self.threads, *place, *work]
         words = [str(word) for word in [*command, "-r", 1, "-o", "json", "-v"]]
         env = dict(os.environ)
-        if not on_cpu and "llvmpipe" in device["adapter"]:
+        if "llvmpipe" in device["adapter"]:
             env.setdefault("GGML_VK_VISIBLE_DEVICES", "0")  # or it passes over software adapters
         done = subprocess.run(words, capture_output=True, text=True, errors="replace", env=env)
         if done.returncode != 0:
             raise SystemExit(f"llama-bench failed:\n{done.stderr[-2000:]}")
-        if not on_cpu:
-            check_offloaded(done.stderr, device["backend"], device["adapter"])
+        check_offloaded(done.stderr, device["backend"], device["adapter"])
         (result,) = json.loads(done.stdout)
         return float(result["avg_ts"])
 
