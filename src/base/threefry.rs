@@ -4,7 +4,8 @@
 #[inline(always)]
 pub(crate) fn random_bits(key: [u32; 2], stream: u32, pair: u32) -> [u32; 2] {
     let keys = [key[0], key[1], key[0] ^ key[1] ^ 0x1bd1_1bda];
-    let (mut a, mut b) = (pair.wrapping_add(keys[0]), stream.wrapping_add(keys[1]));
+    let mut a = pair.wrapping_add(keys[0]);
+    let mut b = stream.wrapping_add(keys[1]);
     for n in 1..=5 {
         for bits in if n % 2 == 1 { [13, 15, 26, 6] } else { [17, 29, 16, 24] } {
             a = a.wrapping_add(b);

@@ -43,7 +43,8 @@ pub async fn ceilings(device: &Device) -> Result<Ceilings> {
     let copy_gb_per_s = 8.0 * x.numel() as f64 / time(device, &|| x.copied("bench", x.dtype())).await? / 1e9;
 
     // A million results fill the largest GPU. Slower devices get fewer, so that a run stays short.
-    let (mut len, turns) = (16 * PEAK_BLOCK, 256);
+    let mut len = 16 * PEAK_BLOCK;
+    let turns = 256;
     let gflops = loop {
         let seconds = time(device, &|| peak(device, None, len, turns)).await?;
         if seconds > 0.005 || 16 * len as u64 > x.numel() as u64 || len >= 1 << 21 {

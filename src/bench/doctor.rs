@@ -44,7 +44,8 @@ pub struct Diagnosis {
 pub async fn doctor(options: &DeviceOptions) -> Result<Diagnosis> {
     let start = web_time::Instant::now();
     let device = Device::new(options).await?;
-    let (info, open_seconds) = (device.info(), start.elapsed().as_secs_f64());
+    let info = device.info();
+    let open_seconds = start.elapsed().as_secs_f64();
     let adapters = if options.backend == Backend::Cpu { Vec::new() } else { Device::adapters().await };
     let reason = info.fallback.clone().unwrap_or_else(|| match options.backend {
         Backend::Cpu => "the CPU was asked for".to_owned(),

@@ -37,7 +37,8 @@ pub(super) async fn time_matmul(device: &Device, size: [usize; 3], tune: bool) -
         return Err(Error::argument("bench", "sizes from 1 on", format!("{size:?}")));
     }
     let [m, k, n] = size;
-    let (x, weight) = (device.uniform(&[m, k], -1.0, 1.0, 1)?, device.uniform(&[n, k], -1.0, 1.0, 2)?);
+    let x = device.uniform(&[m, k], -1.0, 1.0, 1)?;
+    let weight = device.uniform(&[n, k], -1.0, 1.0, 2)?;
     if tune {
         x.linear(&weight, None)?;
         device.tune().await?;
@@ -131,9 +132,10 @@ pub async fn kernels_against(
     dtypes.dedup();
     let mut speeds = Vec::new();
     for dtype in dtypes {
-        let (device, mut copy) = (device.with_dtype(dtype), None);
-        let (x, y) =
-            (device.uniform(&[SIDE, SIDE], -1.0, 1.0, 1)?, device.uniform(&[SIDE, SIDE], -1.0, 1.0, 2)?);
+        let device = device.with_dtype(dtype);
+        let mut copy = None;
+        let x = device.uniform(&[SIDE, SIDE], -1.0, 1.0, 1)?;
+        let y = device.uniform(&[SIDE, SIDE], -1.0, 1.0, 2)?;
         let mut record = |name, seconds: f64, [read, written]: [usize; 2], gflops: Option<f64>| {
             let [read, written] = [read, written].map(|bytes| bytes as f64 / seconds / 1e9);
             let gb_per_s = read + written;
@@ -159,8 +161,8 @@ pub async fn kernels_against(
             record(name.to_owned(), seconds, [inputs * x.numel() * dtype.size(), written], None);
         }
         for size @ [m, k, n] in MATMULS {
-            let (speed, bytes) =
-                (matmul(&device, size).await?, [m * k + k * n, m * n].map(|len| len * dtype.size()));
+            let speed = matmul(&device, size).await?;
+            let bytes = [m * k + k * n, m * n].map(|len| len * dtype.size());
             record(format!("matmul {m}×{k}×{n}"), speed.seconds, bytes, Some(speed.gflops));
         }
     }

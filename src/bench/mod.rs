@@ -37,7 +37,8 @@ async fn time(device: &Device, work: &(dyn Fn() -> Result<Tensor> + Sync)) -> Re
         Result::<_>::Ok(start.elapsed().as_secs_f64() / f64::from(runs))
     };
     batch(1).await?;
-    let (mut runs, mut best) = (1, batch(1).await?);
+    let mut runs = 1;
+    let mut best = batch(1).await?;
     while best * f64::from(runs) < BATCH_SECONDS && runs < 1 << 16 {
         runs *= 4;
         best = batch(runs).await?;

@@ -79,7 +79,8 @@ pub async fn model(model: &Model, options: &ModelOptions) -> Result<ModelSpeed> 
     let [start, middle, end] = run.time(new_tokens).await?;
 
     let share = |from: &Mark, to: &Mark| {
-        let (work, seconds) = (to.work.since(from.work), (to.time - from.time).as_secs_f64() * 1e9);
+        let work = to.work.since(from.work);
+        let seconds = (to.time - from.time).as_secs_f64() * 1e9;
         ceilings
             .map(|most| most.share(2.0 * work.multiply_adds as f64 / seconds, work.bytes as f64 / seconds))
     };

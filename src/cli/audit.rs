@@ -30,7 +30,8 @@ fn cells(value: f32) -> usize {
 
 /// A bar with a mark where fp16 ends.
 fn bar(value: f32) -> String {
-    let (limit, length) = (cells(F16_MAX), cells(value));
+    let limit = cells(F16_MAX);
+    let length = cells(value);
     format!("{:<limit$}│{}", "█".repeat(length.min(limit)), "█".repeat(length.saturating_sub(limit)))
 }
 
@@ -41,7 +42,8 @@ impl Audit {
                 "`audit` measures activations in f32; leave --activations out".into(),
             ));
         }
-        let (prompt, model) = (self.prompt.read()?, shared.model().await?);
+        let prompt = self.prompt.read()?;
+        let model = shared.model().await?;
         let options = GenerateOptions::default().raw(self.prompt.raw).max_tokens(self.max_tokens);
         let audit = model.audit(prompt, &options).await?;
         if shared.json {

@@ -69,7 +69,8 @@ fn print_ceilings(device: &Device, ceilings: &Ceilings) -> Outcome {
 fn print_profile(title: &str, times: &[KernelTime]) -> Outcome {
     let total: f64 = times.iter().map(|time| time.seconds).sum();
     let row = |KernelTime { kernel, dispatches, seconds, .. }: &KernelTime| {
-        let (all, each) = (seconds * 1e3, seconds * 1e6 / *dispatches as f64);
+        let all = seconds * 1e3;
+        let each = seconds * 1e6 / *dispatches as f64;
         vec![
             kernel.clone(),
             dispatches.to_string(),
@@ -145,7 +146,8 @@ async fn model(shared: &Shared, options: ModelOptions, random_weights: bool) -> 
 
 async fn matmul(shared: &Shared, size: [usize; 3], profile: bool) -> Outcome {
     let device = shared.device().await?;
-    let (speed, ceilings) = (bench::matmul(&device, size).await?, bench::ceilings(&device).await?);
+    let speed = bench::matmul(&device, size).await?;
+    let ceilings = bench::ceilings(&device).await?;
     let share = ceilings.share(speed.gflops, speed.gb_per_s);
     let again = async { bench::matmul(&device, size).await.map(drop) };
     let times = if profile { Some(bench::profile(&device, again).await?) } else { None };
@@ -168,11 +170,13 @@ async fn matmul(shared: &Shared, size: [usize; 3], profile: bool) -> Outcome {
 }
 
 async fn suite(shared: &Shared, options: ModelOptions) -> Outcome {
-    let (device, ceilings) = (shared.device().await?, ceilings(shared).await?);
+    let device = shared.device().await?;
+    let ceilings = ceilings(shared).await?;
     let kernels = bench::kernels_against(&device, &ceilings, |_| ()).await?;
     let mut dtypes: Vec<_> = kernels.iter().map(|kernel| kernel.dtype).collect();
     dtypes.dedup();
-    let (options, mut models) = (options.ceilings(ceilings), Vec::new());
+    let options = options.ceilings(ceilings);
+    let mut models = Vec::new();
     for &dtype in &dtypes {
         let model = bench::standard_model(&device.with_dtype(dtype), &shared.load_options()).await?;
         models.push((dtype, bench::model(&model, &options).await?));
@@ -185,11 +189,13 @@ async fn suite(shared: &Shared, options: ModelOptions) -> Outcome {
     print_ceilings(&device, &ceilings)?;
     let per_type = kernels.len() / dtypes.len();
     let rows = (0..per_type).flat_map(|op| kernels[op..].iter().step_by(per_type)).map(|kernel| {
-        let (time, rate) = (format!("{:.2}", kernel.seconds * 1e3), format!("{:.2}", kernel.gb_per_s));
+        let time = format!("{:.2}", kernel.seconds * 1e3);
+        let rate = format!("{:.2}", kernel.gb_per_s);
         let gflops = kernel.gflops.map_or(String::new(), |gflops| format!("{gflops:.1}"));
         let bound = if kernel.bound == Bound::Arithmetic { "arithmetic" } else { "memory" };
-        let (name, dtype, share) =
-            (kernel.name.clone(), kernel.dtype.to_string(), percent(kernel.share_of_ceiling));
+        let name = kernel.name.clone();
+        let dtype = kernel.dtype.to_string();
+        let share = percent(kernel.share_of_ceiling);
         vec![name, dtype, time, rate, gflops, share, bound.to_owned()]
     });
     print_table(&["op", "dtype", "ms", "GB/s", "GFLOP/s", "of ceiling", "bound by"], 2, rows)?;

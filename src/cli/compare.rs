@@ -32,7 +32,8 @@ impl Compare {
         print_device(&device)?;
         let rows = results.iter().map(|row| {
             let error = row.error.map_or("not finite".to_owned(), |error| format!("{error:.1e}"));
-            let (name, time) = (row.computation.to_owned(), format!("{:.2}", row.seconds * 1e3));
+            let name = row.computation.to_owned();
+            let time = format!("{:.2}", row.seconds * 1e3);
             vec![name, row.dtype.to_string(), megabytes(row.bytes), time, error, row.overflows.to_string()]
         });
         print_table(&["computation", "dtype", "MB", "ms", "error against f64", "overflows"], 2, rows)?;

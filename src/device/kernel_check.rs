@@ -125,7 +125,8 @@ impl Operands {
         size: [u32; 3],
         dtype: DType,
     ) -> Result<()> {
-        let ([m, k, n], [a, b]) = (size.map(|len| len as usize), PERIODS.map(<[_]>::len));
+        let [m, k, n] = size.map(|len| len as usize);
+        let [a, b] = PERIODS.map(<[_]>::len);
         let value = |side: usize, row: usize, depth: usize| {
             let [_, _, row_stride, depth_stride] = self.strides[side].map(|stride| stride as usize);
             PERIODS[side][(row * row_stride + depth * depth_stride) % PERIODS[side].len()]

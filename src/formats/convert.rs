@@ -115,7 +115,8 @@ impl TensorFile {
         }
         let width = entry.dtype.bitsize() / 8;
         for tile in tiles(&entry.shape, SLICE) {
-            let (in_file, mut values) = (tile.reversed(), Vec::with_capacity(tile.len() * width));
+            let in_file = tile.reversed();
+            let mut values = Vec::with_capacity(tile.len() * width);
             let (len, starts) = in_file.runs();
             for at in starts {
                 values.extend(self.read(entry, at, len).await?);

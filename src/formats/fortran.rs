@@ -17,7 +17,8 @@ pub(super) fn tiles(shape: &[usize], budget: u64) -> impl Iterator<Item = Tile> 
     let full = extents.find(|extent| volume(extent) <= budget).unwrap_or_else(|| vec![1; shape.len()]);
     let grid: Vec<_> = shape.iter().zip(&full).map(|(len, full)| len.div_ceil(*full)).collect();
     (0..volume(&grid)).map(move |mut index| {
-        let (mut origin, mut extent) = (full.clone(), full.clone());
+        let mut origin = full.clone();
+        let mut extent = full.clone();
         for axis in (0..shape.len()).rev() {
             origin[axis] = index % grid[axis] * full[axis];
             extent[axis] = full[axis].min(shape[axis] - origin[axis]);

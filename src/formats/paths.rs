@@ -119,7 +119,8 @@ pub fn convert_with(
     output: impl AsRef<Path>,
     options: &ConvertOptions,
 ) -> Result<Conversion> {
-    let (input, output) = (input.as_ref(), output.as_ref());
+    let input = input.as_ref();
+    let output = output.as_ref();
     let source = TensorFile::open(input)?;
     let mut sink = AtomicFile::create(output)?;
     let in_place =

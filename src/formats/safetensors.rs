@@ -83,7 +83,8 @@ fn encode(
     data_order: impl IntoIterator<Item = usize>,
     metadata: &Metadata,
 ) -> Option<(Vec<u8>, Vec<u64>)> {
-    let (mut spans, mut end) = (vec![(0, 0); tensors.len()], 0_u64);
+    let mut spans = vec![(0, 0); tensors.len()];
+    let mut end = 0_u64;
     for i in data_order {
         let (begin, (_, dtype, shape)) = (end, tensors[i]);
         end = begin.checked_add(byte_count(dtype, shape)?)?;
@@ -94,7 +95,8 @@ fn encode(
         fields.push(format!(r#""{METADATA_KEY}":{}"#, serde_json::to_string(metadata).ok()?));
     }
     for ((name, dtype, shape), (begin, end)) in tensors.iter().zip(&spans) {
-        let (name, shape) = (serde_json::json!(name), serde_json::json!(shape));
+        let name = serde_json::json!(name);
+        let shape = serde_json::json!(shape);
         fields
             .push(format!(r#"{name}:{{"dtype":"{dtype}","shape":{shape},"data_offsets":[{begin},{end}]}}"#));
     }

@@ -81,7 +81,8 @@ pub(super) fn decode(dtype: Dtype, bytes: &[u8]) -> Vec<f64> {
 
 /// A finite 8-bit float with a sign and `mantissa` bits of fraction.
 fn float8(byte: u8, mantissa: i32, bias: i32) -> f64 {
-    let (exponent, fraction) = (i32::from(byte & 0x7F) >> mantissa, i32::from(byte) % (1 << mantissa));
+    let exponent = i32::from(byte & 0x7F) >> mantissa;
+    let fraction = i32::from(byte) % (1 << mantissa);
     let significand = fraction + (exponent.min(1) << mantissa);
     let size = f64::from(significand) * two_to(exponent.max(1) - bias - mantissa);
     if byte < 0x80 { size } else { -size }
@@ -110,7 +111,9 @@ pub(super) fn cast(from: Dtype, bytes: &[u8], to: DType) -> Vec<u8> {
 /// `value` itself would; `half`'s own `from_f64` ignores the low bits that can decide a tie.
 fn to_odd(value: f64) -> f32 {
     let nearest = value as f32;
-    let (size, rounded) = (value.abs(), f64::from(nearest).abs());
-    let (up, down) = (rounded > size, rounded < size);
+    let size = value.abs();
+    let rounded = f64::from(nearest).abs();
+    let up = rounded > size;
+    let down = rounded < size;
     f32::from_bits((nearest.to_bits() - u32::from(up)) | u32::from(up || down))
 }

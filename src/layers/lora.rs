@@ -34,8 +34,11 @@ impl Lora {
             out += rows;
         }
         let Some((first, _)) = targets.first() else { return Ok(None) };
-        let (count, rank) = (targets.len(), factors[first].a.len() / linear.width());
-        let (mut a, mut b, mut spread) = (Vec::new(), vec![0.0; out * rank], vec![0.0; out * count]);
+        let count = targets.len();
+        let rank = factors[first].a.len() / linear.width();
+        let mut a = Vec::new();
+        let mut b = vec![0.0; out * rank];
+        let mut spread = vec![0.0; out * count];
         for (target, (module, rows)) in targets.iter().enumerate() {
             a.extend_from_slice(&factors[module].a);
             b[rows.start * rank..rows.end * rank].copy_from_slice(&factors[module].b);
@@ -61,7 +64,9 @@ impl Lora {
     /// Reads each module's factors back into `factors`.
     pub async fn read(&self, factors: &mut BTreeMap<String, Factors>) -> Result<()> {
         let [a, b] = &self.weights;
-        let (rank, a, b) = (b.shape()[1], a.to_vec().await?, b.to_vec().await?);
+        let rank = b.shape()[1];
+        let a = a.to_vec().await?;
+        let b = b.to_vec().await?;
         for ((module, rows), a) in self.targets.iter().zip(a.chunks(a.len() / self.targets.len())) {
             let b = b[rows.start * rank..rows.end * rank].to_vec();
             factors.insert(module.clone(), Factors { a: a.to_vec(), b });

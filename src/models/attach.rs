@@ -123,7 +123,8 @@ impl Model {
             }
             Ok(())
         })?;
-        let (adapter, base) = (Some(Arc::new(adapter)), Some(self.without_adapter()));
+        let adapter = Some(Arc::new(adapter));
+        let base = Some(self.without_adapter());
         Ok(Self(Arc::new(Loaded { network, adapter, base, ..Loaded::clone(&self.0) })))
     }
 }

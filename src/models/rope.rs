@@ -85,7 +85,8 @@ impl Rope {
 
     /// Pairs that turn few times over the original context are slowed, and those that turn often are not.
     fn llama3(&mut self, p: &Config) -> Result<()> {
-        let (few, many) = (p.positive("low_freq_factor")?, p.positive("high_freq_factor")?);
+        let few = p.positive("low_freq_factor")?;
+        let many = p.positive("high_freq_factor")?;
         let context = p.positive("original_max_position_embeddings")?;
         if many < few {
             return Err(p.invalid("high_freq_factor is below low_freq_factor"));
@@ -97,15 +98,19 @@ impl Rope {
     /// As llama3, but the ramp is linear in the pair's number, and the scores are sharpened.
     fn yarn(&mut self, p: &Config) -> Result<()> {
         let p = p.with_defaults(json!({ "beta_fast": 32, "beta_slow": 1, "truncate": true }));
-        let (factor, pairs) = (p.positive("factor")?, self.frequencies.len() as f64);
-        let (context, theta) = (p.positive("original_max_position_embeddings")?, p.positive("rope_theta")?);
+        let factor = p.positive("factor")?;
+        let pairs = self.frequencies.len() as f64;
+        let context = p.positive("original_max_position_embeddings")?;
+        let theta = p.positive("rope_theta")?;
         let pair_turning =
             |key| p.positive(key).map(|turns| pairs * (context / (turns * TAU)).ln() / theta.ln());
-        let (mut low, mut high) = (pair_turning("beta_fast")?, pair_turning("beta_slow")?);
+        let mut low = pair_turning("beta_fast")?;
+        let mut high = pair_turning("beta_slow")?;
         if p.flag("truncate")? {
             (low, high) = (low.floor(), high.ceil());
         }
-        let (low, high) = (low.max(0.0), high.min(2.0 * pairs - 1.0));
+        let low = low.max(0.0);
+        let high = high.min(2.0 * pairs - 1.0);
         self.slow(factor, |pair, _| (pair - low) / if high == low { 0.001 } else { high - low });
 
         // Publishers add yarn to a config without raising `max_position_embeddings`.

@@ -51,8 +51,8 @@ impl T5Spec {
             other => return Err(config.unsupported(format!("feed_forward_proj {other:?} is not supported"))),
         };
         config.expect("dense_act_fn", function)?;
-        let (buckets, max_distance) =
-            (config.size("relative_attention_num_buckets")?, config.size("relative_attention_max_distance")?);
+        let buckets = config.size("relative_attention_num_buckets")?;
+        let max_distance = config.size("relative_attention_max_distance")?;
         if buckets < 4 || max_distance <= buckets / 2 {
             return Err(
                 config.invalid(format!("{buckets} buckets cannot cover a distance of {max_distance}"))

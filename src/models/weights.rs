@@ -172,7 +172,9 @@ impl<'a> Weights<'a> {
         let noise = if self.checkpoint.is_none() { noise(SLICE) } else { Vec::new() };
         let (mut done, mut waited) = (0, 0);
         for Upload { tensor, pieces, shift } in &self.uploads {
-            let (dtype, mut at, mut bytes) = (tensor.dtype(), 0, Vec::new());
+            let dtype = tensor.dtype();
+            let mut at = 0;
+            let mut bytes = Vec::new();
             for Piece { name, values } in pieces {
                 for start in values.clone().step_by(SLICE) {
                     let count = SLICE.min((values.end - start) as usize);

@@ -60,7 +60,8 @@ impl Tensor {
 
     /// silu(self) · `up`, rounded once.
     pub fn swiglu(&self, up: &Self) -> Result<Self> {
-        let (gate, pair) = (self.clone(), (self.clone(), up.clone()));
+        let gate = self.clone();
+        let pair = (self.clone(), up.clone());
         let rules = Rules::default()
             .on(self, move |g| slope(MapOp::SiluGrad, &pair.0, &g.mul(&pair.1)?))
             .on(up, move |g| gate.swiglu(g));

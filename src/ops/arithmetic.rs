@@ -38,7 +38,8 @@ impl Tensor {
             exponent => map("pow", MapOp::Pow, &[base.into(), exponent], dtype),
         };
         let wide = Some(DType::F32);
-        let ((a, b), (base, e)) = ((self.clone(), exponent.clone()), (self.clone(), exponent.clone()));
+        let (a, b) = (self.clone(), exponent.clone());
+        let (base, e) = (self.clone(), exponent.clone());
         let rules = Rules::default()
             .on(self, move |g| match &b {
                 Operand::Number(0.0) => g.mul(0),
@@ -138,14 +139,16 @@ fn sub(a: &Tensor, b: Operand) -> Result<Tensor> {
 }
 
 fn mul(a: &Tensor, b: Operand) -> Result<Tensor> {
-    let (y, factor) = (map("mul", MapOp::Mul, &[a.into(), b.clone()], None)?, a.clone());
+    let y = map("mul", MapOp::Mul, &[a.into(), b.clone()], None)?;
+    let factor = a.clone();
     let rules = Rules::default().on_operand(&b, move |g| g.mul(&factor));
     Ok(rules.on(a, move |g| g.mul(&b)).attach(y))
 }
 
 fn div(a: &Tensor, b: Operand) -> Result<Tensor> {
     let y = map("div", MapOp::Div, &[a.into(), b.clone()], None)?;
-    let (dividend, divisor) = (a.clone(), b.clone());
+    let dividend = a.clone();
+    let divisor = b.clone();
     let rules =
         Rules::default().on_operand(&b, move |g| g.div(&divisor)?.mul(&dividend)?.div(&divisor)?.neg());
     Ok(rules.on(a, move |g| g.div(&b)).attach(y))

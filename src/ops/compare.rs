@@ -72,11 +72,14 @@ impl Tensor {
 
     /// Holds each value between `min` and `max`, either of which may be `None`.
     pub fn clamp(&self, min: impl Into<Option<f64>>, max: impl Into<Option<f64>>) -> Result<Self> {
-        let (min, max) = (min.into(), max.into());
+        let min = min.into();
+        let max = max.into();
         if min.is_none() && max.is_none() {
             return Err(Error::argument("clamp", "a minimum or a maximum", "neither"));
         }
-        let (x, min, max) = (self.clone(), min.unwrap_or(f64::NEG_INFINITY), max.unwrap_or(f64::INFINITY));
+        let x = self.clone();
+        let min = min.unwrap_or(f64::NEG_INFINITY);
+        let max = max.unwrap_or(f64::INFINITY);
         let y = map("clamp", MapOp::Clamp, &[self.into(), min.into(), max.into()], None)?;
         Ok(y.with_rule(self, move |g| g.where_(&x.ge(min)?, 0)?.where_(&x.le(max)?, 0)))
     }
@@ -84,7 +87,8 @@ impl Tensor {
 
 fn choose(op: &'static str, condition: &Tensor, yes: Operand, no: Operand) -> Result<Tensor> {
     condition.expect_indices(op, "a condition")?;
-    let (taken, passed) = (condition.clone(), condition.clone());
+    let taken = condition.clone();
+    let passed = condition.clone();
     let rules = Rules::default()
         .on_operand(&yes, move |g| g.where_(&taken, 0))
         .on_operand(&no, move |g| g.masked_fill(&passed, 0.0));

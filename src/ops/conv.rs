@@ -34,7 +34,8 @@ impl Tensor {
     /// Convolves with `weight` `[out, channels / groups, height, width]`, and adds `bias` `[out]`.
     pub fn conv2d(&self, weight: &Self, bias: Option<&Self>, options: &Conv2dOptions) -> Result<Self> {
         const OP: &str = "conv2d";
-        let ([batch, channels], groups) = (self.image(OP)?, options.groups);
+        let [batch, channels] = self.image(OP)?;
+        let groups = options.groups;
         let (out, kernel) = match *weight.shape() {
             [out, each, height, width]
                 if groups > 0 && each.checked_mul(groups) == Some(channels) && out % groups == 0 =>
@@ -52,8 +53,8 @@ impl Tensor {
         }
         bias.map_or(Ok(()), |bias| bias.expect_float(OP))?;
         let windows = self.unfold(OP, kernel, options, 0.0)?;
-        let (depth, [height, width]) =
-            (channels / groups * kernel[0] * kernel[1], [3, 4].map(|i| windows.shape()[i]));
+        let depth = channels / groups * kernel[0] * kernel[1];
+        let [height, width] = [3, 4].map(|i| windows.shape()[i]);
         let columns = windows.reshape(&[batch, groups, depth, height * width])?;
         let dtype =
             bias.into_iter().chain([weight]).fold(self.dtype(), |dtype, other| dtype.promote(other.dtype()));
@@ -109,8 +110,8 @@ impl Tensor {
         fill: f32,
     ) -> Result<Self> {
         let [batch, channels] = self.image(op)?;
-        let (size, &Conv2dOptions { stride, padding, dilation, .. }) =
-            ([2, 3].map(|i| self.shape()[i]), options);
+        let size = [2, 3].map(|i| self.shape()[i]);
+        let &Conv2dOptions { stride, padding, dilation, .. } = options;
         let in_range = [kernel, stride, dilation].as_flattened().iter().all(|n| (1..=MAX_DEPTH).contains(n));
         if !in_range || padding.iter().any(|&n| n > MAX_DEPTH) || kernel[0] * kernel[1] > MAX_DEPTH {
             let expected = format!("a window of 1 to {MAX_DEPTH} values, and steps and padding no larger");
@@ -130,7 +131,8 @@ impl Tensor {
         )?;
         let [size, kernel, stride, padding, dilation, out] =
             [size, kernel, stride, padding, dilation, [height, width]].map(|pair| pair.map(|n| n as u32));
-        let (planes, fill) = ((batch * channels) as u32, self.dtype().encode(fill));
+        let planes = (batch * channels) as u32;
+        let fill = self.dtype().encode(fill);
         let p = Windows { size, kernel, stride, padding, dilation, out, planes, fill };
         Self::launch(op, Call::Unfold { p, x: &self.compact(op)?, y: &y })?;
 

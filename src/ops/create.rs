@@ -122,7 +122,8 @@ fn whole(op: &'static str, value: f64) -> Result<u32> {
 
 /// The largest value of `dtype` that is below `limit`.
 fn below(dtype: DType, limit: f32) -> f32 {
-    let (bits, rounded) = (dtype.encode(limit), dtype.round(limit));
+    let bits = dtype.encode(limit);
+    let rounded = dtype.round(limit);
     match rounded {
         _ if rounded < limit => rounded,
         _ if rounded > 0.0 => dtype.decode(bits - 1),

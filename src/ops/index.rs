@@ -46,10 +46,13 @@ impl Tensor {
 
     /// `embedding` in a frozen table that is split into blocks of rows, rounded to `dtype`.
     pub(crate) fn embedding_in(blocks: &[Self], ids: &Self, dtype: DType) -> Result<Self> {
-        let (total, width) = (blocks.iter().map(|block| block.shape()[0] as u32).sum(), blocks[0].shape()[1]);
-        let (count, inner) = (ids.numel() as u32, width as u32);
+        let total = blocks.iter().map(|block| block.shape()[0] as u32).sum();
+        let width = blocks[0].shape()[1];
+        let count = ids.numel() as u32;
+        let inner = width as u32;
         let mut p = Gather { outer: 1, count, inner, index_count: 1, total, ..Gather::default() };
-        let (ids, mut found) = (ids.compact("embedding")?, None);
+        let ids = ids.compact("embedding")?;
+        let mut found = None;
         for block in blocks {
             (p.first, p.rows) = (p.first + p.rows, block.shape()[0] as u32);
             let y = Self::empty("embedding", block.home(), &[ids.numel(), width], dtype)?;
@@ -88,10 +91,12 @@ impl Tensor {
             total: rows,
             ..Gather::default()
         };
-        let (indices, source) = (indices.compact(op)?, self.shape().to_vec());
+        let indices = indices.compact(op)?;
+        let source = self.shape().to_vec();
         Self::launch(op, Call::Gather { p, x: &self.compact(op)?, index: &indices, earlier: None, y: &y })?;
         Ok(y.with_rule(self, move |g| {
-            let (sums, g) = (g.home().with_dtype(DType::F32).zeros(&source)?, g.compact(op)?);
+            let sums = g.home().with_dtype(DType::F32).zeros(&source)?;
+            let g = g.compact(op)?;
             for first in (0..count).step_by(SCATTER_PASS as usize) {
                 let pass = Gather { first, rows: SCATTER_PASS.min(count - first), ..p };
                 Self::launch(op, Call::ScatterAdd { p: pass, x: &g, index: &indices, y: &sums })?;

@@ -88,7 +88,8 @@ impl Tensor {
                     dtype,
                 )?;
 
-                let (a, b) = (self.clone(), other.clone());
+                let a = self.clone();
+                let b = other.clone();
                 let rules = bias.into_iter().fold(Rules::default(), |rules, bias| rules.on(bias, unchanged));
                 let rules = rules.on(self, move |g| g.matmul(&b.transpose(-1, -2)?));
                 Ok(rules.on(other, move |g| a.transpose(-1, -2)?.matmul(g)).attach(y))
@@ -108,7 +109,8 @@ pub(super) fn product(
     dtype: DType,
 ) -> Result<Tensor> {
     let (device, rank) = (a.home(), a.dim());
-    let (m, k) = (a.shape()[rank - 2], a.shape()[rank - 1]);
+    let m = a.shape()[rank - 2];
+    let k = a.shape()[rank - 1];
     let columns = |block: &Tensor| block.shape()[rank - 2] >> u32::from(fusion.gated);
     let width: usize = blocks.iter().map(columns).sum();
     let shape = [&a.shape()[..rank - 1], &[width]].concat();
@@ -184,7 +186,8 @@ impl Device {
 /// The operand with its offset and its batch, row and depth strides. It is copied only if its batch axes
 /// cannot be walked as one.
 fn batched(op: &'static str, operand: &Tensor) -> Result<(Tensor, [u32; 4])> {
-    let (layout, rank) = (&operand.layout(), operand.dim());
+    let layout = &operand.layout();
+    let rank = operand.dim();
     let Some(batch) = layout.merged_stride(0..rank - 2).or((operand.numel() == 0).then_some(0)) else {
         return batched(op, &operand.copied(op, operand.dtype())?);
     };

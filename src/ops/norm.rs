@@ -91,9 +91,12 @@ impl Tensor {
             )?;
             y
         };
-        let (x, input, w) = (self.clone(), self.clone(), weight.clone());
+        let x = self.clone();
+        let input = self.clone();
+        let w = weight.clone();
         let rules = Rules::default().on(weight, move |g| g.mul(normalized(&input)?.0)).on(self, move |g| {
-            let ((unit, scale), g) = (normalized(&x)?, g.mul(&w)?);
+            let (unit, scale) = normalized(&x)?;
+            let g = g.mul(&w)?;
             let along = g.mul(&unit)?.scaled_sum(OP, Some(axis), -1.0 / len as f32)?;
             map(OP, MapOp::MulAdd, &[unit.into(), along.into(), g.into()], None)?.mul(scale)
         });

@@ -41,7 +41,8 @@ impl Tensor {
                 // Each block is read where it lies, and adds its share to those before it.
                 let (mut sum, mut first) = (None, 0);
                 for block in &blocks {
-                    let (columns, weight) = (g.narrow(1, first, block.shape()[0]), block.transpose(0, 1)?);
+                    let columns = g.narrow(1, first, block.shape()[0]);
+                    let weight = block.transpose(0, 1)?;
                     let fusion = Fusion { residual: sum.as_ref(), ..Fusion::default() };
                     sum = Some(product(OP, &columns, &[weight], fusion, DType::F32)?);
                     first += block.shape()[0];
@@ -99,7 +100,9 @@ impl Tensor {
                 |a: &Tensor, b: &Tensor| product(OP, a, &[b.detach()], Fusion::default(), DType::F32);
             if a.shape()[0] <= b.shape()[0] { product(a, b) } else { product(b, a)?.transpose(0, 1) }
         }
-        let (x, a, b) = (self.detach(), down.detach(), up.detach());
+        let x = self.detach();
+        let a = down.detach();
+        let b = up.detach();
         let rules =
             Rules::default().on(self, move |g| g.matmul(&a)).on(down, move |g| g.transpose(0, 1)?.matmul(&x));
         let narrow = rules.attach(thin(&self.detach(), &down.detach())?);

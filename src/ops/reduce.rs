@@ -52,14 +52,16 @@ impl Reduction<'_> {
             return Ok((device.with_dtype(self.dtype).full(&shape, 0.0 * f64::from(self.scale))?, None));
         }
 
-        let (mut values, mut origins) = (x.compact(op)?, None);
+        let mut values = x.compact(op)?;
+        let mut origins = None;
         loop {
             let span = len.min(device.cuts().reduce_span);
             let lanes = if inner == 1 && len % 4 == 0 && len >= LANES * span { LANES } else { 1 };
             let parts = len.div_ceil(lanes * span) * lanes;
             let (dtype, scale) = if parts == 1 { (self.dtype, self.scale) } else { (DType::F32, 1.0) };
             let stage = |dtype| Tensor::empty(op, device, &[outer, parts, inner], dtype);
-            let (y, indices) = (stage(dtype)?, with_indices.then(|| stage(DType::U32)).transpose()?);
+            let y = stage(dtype)?;
+            let indices = with_indices.then(|| stage(DType::U32)).transpose()?;
             let p = {
                 let [outer, len, inner, span, parts, lanes] =
                     [outer, len, inner, span, parts, lanes].map(|n| n as u32);
@@ -184,7 +186,8 @@ impl Tensor {
     fn extreme(&self, op: &'static str, function: ReduceOp, axis: Option<isize>) -> Result<Self> {
         let axis = self.reduced_axis(op, axis)?;
         let y = Reduction { dtype: self.dtype(), ..Reduction::new(op, function, axis) }.values(self)?;
-        let (x, best) = (self.clone(), y.clone());
+        let x = self.clone();
+        let best = y.clone();
         let rule = move |g: &Self| match axis {
             Some(axis) => {
                 g.where_(&x.positions(axis)?.eq(Reduction::new(op, function, Some(axis)).indices(&x)?)?, 0)

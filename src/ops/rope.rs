@@ -15,7 +15,8 @@ impl Tensor {
             return Err(self.wrong_shape("rope", "a last axis of even length"));
         };
         let x = self.to(DType::F32)?;
-        let (low, high) = (x.narrow(x.dim() - 1, 0, half), x.narrow(x.dim() - 1, half, half));
+        let low = x.narrow(x.dim() - 1, 0, half);
+        let high = x.narrow(x.dim() - 1, half, half);
         for table in [cos, sin] {
             if broadcast("rope", table.shape(), low.shape()).ok().as_deref() != Some(low.shape()) {
                 return Err(table.wrong_shape("rope", format!("tables that broadcast to {:?}", low.shape())));

@@ -78,13 +78,16 @@ impl Tensor {
         if labels.shape() != [examples] {
             return Err(labels.wrong_shape(OP, format!("labels [{examples}]")));
         }
-        let (normalizer, labels) = (Normalizer::new(OP, self, 1)?, labels.unsqueeze(1)?);
+        let normalizer = Normalizer::new(OP, self, 1)?;
+        let labels = labels.unsqueeze(1)?;
         let y = normalizer.apply(MapOp::LogSoftmax, &normalizer.x.gather(1, &labels)?, DType::F32)?.neg()?;
         let rule = move |g: &Self| {
             // Subtracts 1 at each label in place: a one-hot tensor would be as large as the logits.
-            let (slopes, labels) = (normalizer.probabilities()?, labels.compact(OP)?);
+            let slopes = normalizer.probabilities()?;
+            let labels = labels.compact(OP)?;
             let minus_ones = slopes.device().full(&[examples], -1.0)?;
-            let (outer, total) = (examples as u32, classes as u32);
+            let outer = examples as u32;
+            let total = classes as u32;
             let p = Gather { outer, count: 1, inner: 1, index_outer: 1, rows: 1, total, ..Gather::default() };
             Self::launch(OP, Call::ScatterAdd { p, x: &minus_ones, index: &labels, y: &slopes })?;
             slopes.mul(g)

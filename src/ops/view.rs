@@ -56,7 +56,8 @@ impl Tensor {
 
     /// A view with a new axis of length one at `axis`.
     pub fn unsqueeze(&self, axis: isize) -> Result<Self> {
-        let (at, mut layout) = (resolve_axis("unsqueeze", axis, self.dim() + 1)?, self.layout().clone());
+        let at = resolve_axis("unsqueeze", axis, self.dim() + 1)?;
+        let mut layout = self.layout().clone();
         layout.shape.insert(at, 1);
         layout.strides.insert(at, 0);
         checked_len("unsqueeze", &layout.shape)?;
@@ -65,7 +66,8 @@ impl Tensor {
 
     /// A view without `axis` if its length is one, and otherwise the same tensor.
     pub fn squeeze(&self, axis: isize) -> Result<Self> {
-        let (at, mut layout) = (resolve_axis("squeeze", axis, self.dim())?, self.layout().clone());
+        let at = resolve_axis("squeeze", axis, self.dim())?;
+        let mut layout = self.layout().clone();
         if layout.shape.remove(at) != 1 {
             return Ok(self.clone());
         }
@@ -125,7 +127,8 @@ impl Tensor {
     /// Joins this tensor and `others` along `axis`. Their other axes must be equal.
     pub fn cat(&self, others: &[&Self], axis: isize) -> Result<Self> {
         let axis = resolve_axis("cat", axis, self.dim())?;
-        let (mut shape, mut dtype) = (self.shape().to_vec(), self.dtype());
+        let mut shape = self.shape().to_vec();
+        let mut dtype = self.dtype();
         for other in others {
             if other.dim() != self.dim() || (0..self.dim()).any(|i| i != axis && other.shape()[i] != shape[i])
             {
@@ -135,7 +138,8 @@ impl Tensor {
             dtype = dtype.promote(other.dtype());
         }
         let y = Self::empty("cat", self.home(), &shape, dtype)?;
-        let (mut rules, mut start) = (Rules::default(), 0);
+        let mut rules = Rules::default();
+        let mut start = 0;
         for part in std::iter::once(self).chain(others.iter().copied()) {
             let len = part.shape()[axis];
             y.paste("cat", &part.detach().to(dtype)?, axis, start)?;

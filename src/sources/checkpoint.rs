@@ -61,7 +61,8 @@ impl Checkpoint {
             shards.entry(shard).or_default().push(tensor);
         }
 
-        let (mut files, mut tensors) = (Vec::new(), BTreeMap::new());
+        let mut files = Vec::new();
+        let mut tensors = BTreeMap::new();
         for (shard, names) in shards {
             let file = require(source, &shard).await?;
             let mut entries: BTreeMap<_, _> =

@@ -309,7 +309,8 @@ impl Tensor {
 
     /// The f32 gradient that reaches each leaf, if `gradient` is this tensor's.
     fn propagate(&self, gradient: Self) -> Result<Gradients> {
-        let (mut pending, mut leaves) = (Vec::new(), Vec::new());
+        let mut pending = Vec::new();
+        let mut leaves = Vec::new();
         pending.extend(self.0.node.clone().map(|node| Reached { node, gradient }));
         no_grad(|| {
             // The latest node has had all its uses, so its gradient is complete.

@@ -19,7 +19,8 @@ impl Tensor {
         let cut: Vec<bool> =
             self.shape().iter().map(|&len| self.numel() > MAX_SHOWN && len > 2 * EDGE).collect();
         for axis in (0..self.dim() as isize).filter(|&axis| cut[axis as usize]) {
-            let (edge, len) = (EDGE as isize, self.shape()[axis as usize] as isize);
+            let edge = EDGE as isize;
+            let len = self.shape()[axis as usize] as isize;
             shown = shown.slice(axis, 0, edge)?.cat(&[&shown.slice(axis, len - edge, len)?], axis)?;
         }
         let cells: Vec<_> = self
@@ -56,7 +57,8 @@ fn cell(dtype: DType, bits: u32) -> String {
 fn shorten(value: f32, dtype: DType, fewest: i32, round: fn(f64) -> f64) -> f64 {
     let rounded = |digits: i32| {
         let place = value.abs().log10().floor() as i32 - digits;
-        let (value, unit) = (f64::from(value), 10_f64.powi(place.abs()));
+        let value = f64::from(value);
+        let unit = 10_f64.powi(place.abs());
         let count = round(if place < 0 { value * unit } else { value / unit });
         serde_json::from_str(&format!("{count}e{place}")).ok()
     };

@@ -52,7 +52,8 @@ impl Device {
     }
 
     fn upload(&self, op: &'static str, bytes: &[u8], shape: &[usize], dtype: DType) -> Result<Tensor> {
-        let (len, given) = (checked_len(op, shape)?, bytes.len() / dtype.size());
+        let len = checked_len(op, shape)?;
+        let given = bytes.len() / dtype.size();
         if given != len {
             return Err(Error::shape(op, format!("{len} values for shape {shape:?}"), given));
         }

@@ -141,7 +141,8 @@ impl Json {
             Some(indent) if !items.is_empty() => format!("\n{}", " ".repeat(depth * usize::from(indent))),
             _ => String::new(),
         };
-        let (inner, outer) = (line(depth + 1), line(depth));
+        let inner = line(depth + 1);
+        let outer = line(depth);
         Ok(format!("{open}{inner}{}{outer}{close}", items.join(&format!("{}{inner}", self.comma))))
     }
 

@@ -46,7 +46,8 @@ impl Tokenizer {
         let inner = definition::build(file, &config, by_class)?;
         let special_tokens = definition::special_tokens(&config);
         let named = |name: &str| inner.token_to_id(special_tokens.get(name)?);
-        let (start_of_text, end_of_text) = (named("bos_token"), named("eos_token"));
+        let start_of_text = named("bos_token");
+        let end_of_text = named("eos_token");
         let template = ChatTemplate::new(files.template()?, special_tokens);
         let turns = TurnTokens::find(&inner, &template);
 
@@ -61,7 +62,8 @@ impl Tokenizer {
             let tokens = ids.into_iter().filter_map(|id| Some((id, added.get(&id)?.content.clone())));
             Controls::new(tokens.collect::<HashMap<_, _>>()).map_err(invalid)
         };
-        let (controls, separators) = (spelt(controls)?, spelt(separators)?);
+        let controls = spelt(controls)?;
+        let separators = spelt(separators)?;
 
         // A stand-in for a text shows what goes around one.
         let stand_in = Encoding::from_tokens(vec![Token::new(u32::MAX, "a".into(), (0, 1))], 0);

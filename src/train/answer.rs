@@ -104,7 +104,8 @@ impl Answers<'_> {
         }
         let mut apart = Message { content: rest.trim_start().into(), ..answer.clone() };
         apart.fields.insert(REASONING.into(), reasoning.trim().into());
-        let (as_text, as_field) = (self.finished(before, answer).ok()?, self.finished(before, &apart).ok()?);
+        let as_text = self.finished(before, answer).ok()?;
+        let as_field = self.finished(before, &apart).ok()?;
         let count = |text: &str, part: &str| text.matches(part).count();
         let is_kept = count(&as_field, reasoning.trim()) >= count(&as_text, reasoning.trim());
         (is_kept && count(&as_field, "</think>") < count(&as_text, "</think>")).then_some(apart)

@@ -161,7 +161,8 @@ impl Maker<'_> {
 
     /// Raw text's ids, with one start token even if the text spells its own.
     fn started(&self, text: &str, limit: usize) -> Result<Vec<u32>> {
-        let (start, ids) = (self.tokenizer.start_tokens(), self.tokenizer.encode_raw_from(text, 0, limit)?);
+        let start = self.tokenizer.start_tokens();
+        let ids = self.tokenizer.encode_raw_from(text, 0, limit)?;
         Ok(if ids.starts_with(start) { ids } else { [start, &ids].concat() })
     }
 

@@ -189,14 +189,16 @@ impl Training {
         if self.failed {
             return Err(self.failure("loss"));
         }
-        let (done, steps) = (self.report.losses.len() as u32, self.report.steps);
+        let done = self.report.losses.len() as u32;
+        let steps = self.report.steps;
         if done >= steps {
             return Ok(None);
         }
         if self.report.validation_losses.is_empty() {
             self.validate().await?;
         }
-        let (start, step) = (Instant::now(), done + 1);
+        let start = Instant::now();
+        let step = done + 1;
         let examples = self.order.batch(self.data.all.len(), done, &self.options);
         let batch: Vec<_> = examples.iter().flat_map(|&example| &self.data.all[example].texts).collect();
         let tokens: u64 = batch.iter().map(|text| text.ids.len() as u64).sum();

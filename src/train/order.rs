@@ -13,8 +13,10 @@ impl Order {
     /// Of `count` examples, those of the step after `done` others. They depend on nothing else, so a run resumes
     /// exactly.
     pub fn batch(&mut self, count: usize, done: u32, options: &FinetuneOptions) -> &[usize] {
-        let (size, batches) = (options.batch_size, count.div_ceil(options.batch_size));
-        let (pass, batch) = (done as usize / batches, done as usize % batches);
+        let size = options.batch_size;
+        let batches = count.div_ceil(options.batch_size);
+        let pass = done as usize / batches;
+        let batch = done as usize % batches;
         if self.pass.replace(pass) != Some(pass) {
             self.examples = (0..count).collect();
             for last in (1..count).rev().filter(|_| options.shuffle) {

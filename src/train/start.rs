@@ -44,7 +44,8 @@ impl FinetuneOptions {
             return Ok(adapter.clone());
         }
 
-        let (rank, mut factors) = (self.rank.unwrap_or(8), BTreeMap::new());
+        let rank = self.rank.unwrap_or(8);
+        let mut factors = BTreeMap::new();
         let chosen = (0..).zip(modules).filter(|(_, m)| self.targets.is_empty() || targeted(m));
         // In f32: the weights, their last good copy, their gradients and two moments.
         let bytes = chosen.clone().map(|(_, m)| 5 * 4 * rank as u64 * (m.rows + m.width) as u64).sum();

@@ -6,7 +6,9 @@ use crate::base::threefry::{random_bits, unit_interval};
 use crate::kernels::{Fill, FillOp};
 
 pub(super) fn fill(op: FillOp, p: &Fill, mut y: Output) {
-    let (a, b, len) = (f32::from_bits(p.a), f32::from_bits(p.b), p.len as usize);
+    let a = f32::from_bits(p.a);
+    let b = f32::from_bits(p.b);
+    let len = p.len as usize;
     let mut by_pairs = |pair: &(dyn Fn([f32; 2]) -> [f32; 2] + Sync)| {
         y.for_blocks(len, |start, block| {
             for (i, values) in (start as u32 / 2..).zip(block.chunks_mut(2)) {

@@ -48,7 +48,8 @@ pub(super) fn map(op: MapOp, p: &Walk, inputs: [Option<Input>; 3], mut y: Output
 /// The op's result for each bit pattern of `x`'s type.
 fn tabulate(op: MapOp, p: &Walk, x: Input) -> Box<[u16; 1 << 16]> {
     let patterns: Vec<u16> = (0..=u16::MAX).collect();
-    let (mut table, ignored) = (bytemuck::zeroed_box::<[u16; 1 << 16]>(), AtomicU32::new(0));
+    let mut table = bytemuck::zeroed_box::<[u16; 1 << 16]>();
+    let ignored = AtomicU32::new(0);
     let all = Walk {
         scalars: p.scalars,
         ..Walk::new(&[1 << 16], [Some(&Layout::contiguous(&[1 << 16])), None, None])
@@ -126,7 +127,8 @@ fn staged(op: MapOp, p: &Walk, inputs: &[Option<Input>; 3], start: usize, mut y:
 
 /// As `load`, but the block holds each u32's own bits.
 fn load_integers(p: &Walk, input: usize, x: &Input, start: usize, into: &mut [f32]) {
-    let (into, stride) = (cast_slice_mut(into), p.axes[0][input] as usize);
+    let into = cast_slice_mut(into);
+    let stride = p.axes[0][input] as usize;
     runs(p, input, start, into.len(), |range, at| {
         range.enumerate().for_each(|(i, to)| into[to] = x.raw(at + i * stride));
     });

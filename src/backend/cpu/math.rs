@@ -90,7 +90,8 @@ pub(super) fn gelu_tanh_argument(x: f32) -> f32 {
 pub(super) fn dot<S: fearless_simd::Simd>(simd: S, a: &[f32], b: &[f32]) -> f32 {
     use fearless_simd::f32x16;
     use fearless_simd::prelude::*;
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
+    let (a, a_rest) = a.as_chunks::<16>();
+    let (b, b_rest) = b.as_chunks::<16>();
     let mut sums = f32x16::splat(simd, 0.0);
     for (a, b) in a.iter().zip(b) {
         sums = f32x16::load_array_ref(simd, a).mul_add(f32x16::load_array_ref(simd, b), sums);

@@ -76,7 +76,8 @@ fn multiply_rows<S: Simd, const ROWS: usize>(
 fn transposed<S: Simd>(simd: S, [a, b, c, d]: [&[f32]; 4]) -> [f32x4<S>; 4] {
     let (ac_low, ac_high) = f32x4::from_slice(simd, a).interleave(f32x4::from_slice(simd, c));
     let (bd_low, bd_high) = f32x4::from_slice(simd, b).interleave(f32x4::from_slice(simd, d));
-    let ((first, second), (third, fourth)) = (ac_low.interleave(bd_low), ac_high.interleave(bd_high));
+    let (first, second) = ac_low.interleave(bd_low);
+    let (third, fourth) = ac_high.interleave(bd_high);
     [first, second, third, fourth]
 }
 
@@ -120,7 +121,8 @@ impl<'a> Matrix<'a> {
 fn pack(a: Matrix, rows: usize, k: usize) -> Vec<Column> {
     let mut panels = vec![Column::default(); rows.div_ceil(PANEL) * k];
     threads::for_chunks(&mut panels, k, &|index, panel| {
-        let (first, count) = (index * PANEL, PANEL.min(rows - index * PANEL));
+        let first = index * PANEL;
+        let count = PANEL.min(rows - index * PANEL);
         if a.along_rows() {
             return panel
                 .iter_mut()
@@ -191,7 +193,8 @@ fn transposed_job(
     sums: &mut [Column],
 ) {
     let mut widened = [0.0; JOB_COLUMNS * DEPTH];
-    let (panels, tiles) = (packed.len() / k, sums.len() / GROUP);
+    let panels = packed.len() / k;
+    let tiles = sums.len() / GROUP;
     for start in (0..k).step_by(DEPTH) {
         let depth = DEPTH.min(k - start);
         for (k, values) in (start..start + depth).zip(widened.chunks_mut(JOB_COLUMNS)) {
@@ -235,7 +238,8 @@ pub(super) fn matmul(
         for (matrix, first) in
             (0..y.len() / (m * stride)).flat_map(|i| (0..m).step_by(block_rows).map(move |r| (i, r)))
         {
-            let (batch, rows) = (start / (m * stride) + matrix, block_rows.min(m - first));
+            let batch = start / (m * stride) + matrix;
+            let rows = block_rows.min(m - first);
             let packed = pack(Matrix::new(a, p.a, batch, first), rows, k);
             let sums = product(a.level, &packed, Matrix::new(b, p.b, batch, 0), n, k);
 
@@ -255,7 +259,8 @@ pub(super) fn matmul(
                         }
                     });
                     for (row, values) in block.iter_mut().enumerate().take(y.len() / stride) {
-                        let (values, to) = (&mut values[..count], row * stride + offset + column);
+                        let values = &mut values[..count];
+                        let to = row * stride + offset + column;
                         add_from(bias, offset + column, values);
                         add_from(residual, (batch * m + first) * stride + at + to, values);
                         y.store(to, values);

@@ -15,7 +15,9 @@ pub(super) fn runs(
     mut visit: impl FnMut(std::ops::Range<usize>, usize),
 ) {
     let axes = p.axes();
-    let (mut position, mut rest, mut at) = ([0; 8], start as u32, p.offsets[input]);
+    let mut position = [0; 8];
+    let mut rest = start as u32;
+    let mut at = p.offsets[input];
     for (position, axis) in position.iter_mut().zip(axes) {
         (*position, rest) = (rest % axis[3], rest / axis[3]);
         at += *position * axis[input];
@@ -72,7 +74,8 @@ fn taps(p: &Windows, mut visit: impl FnMut(usize, Option<usize>)) {
     };
     let mut index = 0;
     for tap in 0..p.kernel[0] * p.kernel[1] {
-        let (tap_row, tap_column) = (tap / p.kernel[1], tap % p.kernel[1]);
+        let tap_row = tap / p.kernel[1];
+        let tap_column = tap % p.kernel[1];
         for row in (0..p.out[0]).map(|window| along(0, tap_row, window)) {
             for column in (0..p.out[1]).map(|window| along(1, tap_column, window)) {
                 visit(index, row.zip(column).map(|(row, column)| (row * p.size[1] + column) as usize));
@@ -98,7 +101,8 @@ pub(super) fn unfold(p: &Windows, x: Input, mut y: Output) {
 pub(super) fn fold(p: &Windows, x: Input, mut y: Output) {
     let (pixels, unfolded) = plane_lens(p);
     y.for_chunks(p.planes as usize * pixels, pixels, |start, mut y| {
-        let (plane, mut sums) = (start / pixels * unfolded, vec![0.0; pixels]);
+        let plane = start / pixels * unfolded;
+        let mut sums = vec![0.0; pixels];
         taps(p, |index, pixel| pixel.into_iter().for_each(|pixel| sums[pixel] += x.get(plane + index)));
         y.store(0, &sums);
     });

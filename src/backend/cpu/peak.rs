@@ -21,8 +21,10 @@ pub(super) fn peak(p: &Peak, x: Option<Input>, mut y: Output) {
 
 #[inline(always)]
 fn read<S: Simd>(simd: S, words: &[u32], y: &mut [u32]) {
-    let (lines, y) = (words.as_chunks::<16>().0, y.as_chunks_mut::<16>().0);
-    let (share, turns) = (lines.len() / STREAMS, PEAK_READS / STREAMS);
+    let lines = words.as_chunks::<16>().0;
+    let y = y.as_chunks_mut::<16>().0;
+    let share = lines.len() / STREAMS;
+    let turns = PEAK_READS / STREAMS;
     for (i, y) in y.iter_mut().enumerate() {
         let mut all = u32x16::splat(simd, 0);
         for line in i * turns..(i + 1) * turns {

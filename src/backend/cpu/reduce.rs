@@ -153,13 +153,15 @@ impl Lanes {
     #[allow(clippy::needless_range_loop, reason = "one index into slices of one length is what vectorises")]
     fn fold_lanes<T: Direct, const N: usize>(&mut self, band: [&[T]; N], first: usize, width: usize) {
         let band = band.map(|row| &row[..width]);
-        let (values, centers) = (&mut self.values[first..][..width], &self.centers[first..][..width]);
+        let values = &mut self.values[first..][..width];
+        let centers = &self.centers[first..][..width];
         macro_rules! sum {
             (|$x:ident, $center:tt| $term:expr) => {
                 for lane in 0..width {
                     let mut sum = values[lane];
                     for row in &band {
-                        let ($x, $center) = (row[lane].widen(), centers[lane]);
+                        let $x = row[lane].widen();
+                        let $center = centers[lane];
                         sum += $term;
                     }
                     values[lane] = sum;
@@ -173,7 +175,8 @@ impl Lanes {
             ReduceOp::Max | ReduceOp::Min => {
                 let sign = u32::from(self.op == ReduceOp::Min) << 31;
                 let seen = self.rows_seen as u32;
-                let (ranks, rows) = (&mut self.ranks[first..][..width], &mut self.rows[first..][..width]);
+                let ranks = &mut self.ranks[first..][..width];
+                let rows = &mut self.rows[first..][..width];
                 for lane in 0..width {
                     let mut best = (values[lane], ranks[lane], rows[lane]);
                     for row in 0..N {
@@ -190,7 +193,8 @@ impl Lanes {
     /// Joins the lanes that are `results.len()` apart, each row of lanes having held several steps. For extremes,
     /// `steps` gets where each stood, counted from the start of the part.
     fn finish(&self, results: &mut [f32], steps: &mut [u32]) {
-        let (count, per_row) = (results.len(), self.width / results.len());
+        let count = results.len();
+        let per_row = self.width / results.len();
         let total = |lane: usize| self.totals[lane] + f64::from(self.values[lane]);
         match (self.is_extreme(), per_row) {
             (false, 1) => (0..count).for_each(|lane| results[lane] = total(lane) as f32),
@@ -238,8 +242,11 @@ pub(super) fn reduce(
 
     // The results from `start` on, and where each extreme stood in its part.
     let fold_job = |start: usize, count: usize| {
-        let (centers, values, totals, ranks, rows) =
-            ([0.0; BLOCK], [0.0; BLOCK], [0.0; BLOCK], [0; BLOCK], [0; BLOCK]);
+        let centers = [0.0; BLOCK];
+        let values = [0.0; BLOCK];
+        let totals = [0.0; BLOCK];
+        let ranks = [0; BLOCK];
+        let rows = [0; BLOCK];
         let mut lanes = Lanes {
             op,
             level: x.level,
@@ -252,11 +259,14 @@ pub(super) fn reduce(
             rows_seen: 0,
             widened: Vec::new(),
         };
-        let (mut results, mut places, mut scratch) = (vec![0.0; count], vec![0; count], [0.0; BLOCK]);
+        let mut results = vec![0.0; count];
+        let mut places = vec![0; count];
+        let mut scratch = [0.0; BLOCK];
         let mut done = 0;
         while done < count {
             let (outer, first, column) = locate(start + done);
-            let (steps, at) = (span.min(len.saturating_sub(first)), (outer * len + first) * inner + column);
+            let steps = span.min(len.saturating_sub(first));
+            let at = (outer * len + first) * inner + column;
             let taken = match inner {
                 _ if short_rows => (count - done).min(BLOCK / inner * inner),
                 ..MIN_WIDTH => inner,

@@ -51,7 +51,8 @@ pub(super) fn step(
     if scale < 0.0 {
         return;
     }
-    let (len, job) = (p.len as usize, grain(1));
+    let len = p.len as usize;
+    let job = grain(1);
     let mut states = state.each_mut().map(|state| {
         state.as_mut().map(|state| bytemuck::cast_slice_mut::<_, f32>(state.bytes)[..len].chunks_mut(job))
     });
@@ -62,10 +63,13 @@ pub(super) fn step(
 
     threads::for_chunks(&mut jobs, 1, &|index, jobs| {
         let (weight, [master, first, second]) = &mut jobs[0];
-        let (mut w, mut g) = ([0.0; BLOCK], [0.0; BLOCK]);
+        let mut w = [0.0; BLOCK];
+        let mut g = [0.0; BLOCK];
         for at in (0..weight.len()).step_by(BLOCK) {
             let range = at..weight.len().min(at + BLOCK);
-            let (w, g, start) = (&mut w[..range.len()], &mut g[..range.len()], index * job + at);
+            let w = &mut w[..range.len()];
+            let g = &mut g[..range.len()];
+            let start = index * job + at;
             gradient.load(start, g);
             match master {
                 Some(master) => w.copy_from_slice(&master[range.clone()]),

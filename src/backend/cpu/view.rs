@@ -273,7 +273,9 @@ impl<'a> Output<'a> {
 
     /// Cuts the first `len` values into chunks, and calls `work` in parallel with each one's start and view.
     pub fn for_chunks(&mut self, len: usize, chunk: usize, work: impl Fn(usize, Output) + Sync) {
-        let (dtype, level, overflows) = (self.dtype, self.level, self.overflows);
+        let dtype = self.dtype;
+        let level = self.level;
+        let overflows = self.overflows;
         let bytes = &mut self.bytes[..len * dtype.size()];
         threads::for_chunks(bytes, chunk.min(len).max(1) * dtype.size(), &|i, bytes| {
             work(i * chunk, Output { bytes, dtype, level, overflows });

@@ -102,7 +102,8 @@ impl Adapter {
         subgroups: bool,
     ) -> Result<(wgpu::Device, wgpu::Queue, Traits)> {
         use wgpu::Features;
-        let (features, limits) = (self.inner.features(), self.inner.limits());
+        let features = self.inner.features();
+        let limits = self.inner.limits();
         let subgroups = subgroups && !default_limits && features.contains(Features::SUBGROUP);
         let matrix_units = self.matrix_units().filter(|_| subgroups);
         let mut descriptor = wgpu::DeviceDescriptor {
@@ -111,7 +112,8 @@ impl Adapter {
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         };
-        let (wanted, required) = (&mut descriptor.required_features, &mut descriptor.required_limits);
+        let wanted = &mut descriptor.required_features;
+        let required = &mut descriptor.required_limits;
         if !default_limits {
             *wanted = features & Features::TIMESTAMP_QUERY;
             wanted.set(Features::SUBGROUP, subgroups);
@@ -236,7 +238,9 @@ fn why_none() -> &'static str {
 fn on_a_mac_only_apple_silicon_has_matrix_units() {
     let lanes = |backend, name: &str, most| {
         let limits = Limits::of(&wgpu::Limits::default());
-        let (name, driver, features) = (name.into(), String::new(), Vec::new());
+        let name = name.into();
+        let driver = String::new();
+        let features = Vec::new();
         lanes_of_units(&AdapterInfo { name, backend, kind: "integrated", driver, features, limits }, most)
     };
     assert_eq!(lanes("metal", "Apple M2 Pro", 64), Some(32));

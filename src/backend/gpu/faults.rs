@@ -18,7 +18,8 @@ pub(super) struct Faults(Arc<Mutex<Option<Fault>>>);
 impl Faults {
     pub fn watch(device: &wgpu::Device) -> Self {
         let faults = Self::default();
-        let (errors, losses) = (faults.clone(), faults.clone());
+        let errors = faults.clone();
+        let losses = faults.clone();
         device.on_uncaptured_error(Arc::new(move |error| {
             errors.lock().get_or_insert(match error {
                 wgpu::Error::OutOfMemory { .. } => Fault::OutOfMemory,

@@ -76,7 +76,8 @@ struct Batch {
 impl Batch {
     /// An empty one with as much room, since decoding records the same batch again.
     fn next(&self) -> Self {
-        let (dispatches, params) = (self.dispatches.len(), self.params.len());
+        let dispatches = self.dispatches.len();
+        let params = self.params.len();
         Self {
             dispatches: Vec::with_capacity(dispatches),
             params: Vec::with_capacity(params),
@@ -195,7 +196,8 @@ impl Gpu {
         pass.dispatch_workgroups(1, 1, 1);
         drop(pass);
         staged.iter().for_each(|staged| staged.copy(&mut encoder, &self.status));
-        let (commands, start) = (encoder.finish(), web_time::Instant::now());
+        let commands = encoder.finish();
+        let start = web_time::Instant::now();
         let submission = self.queue.submit([commands]);
         self.counters.submit_seconds += start.elapsed().as_secs_f64();
         batch.freed.iter().for_each(wgpu::Buffer::destroy);
@@ -290,7 +292,8 @@ impl Executor for Gpu {
             for binding in launch.bindings() {
                 self.buffers[binding.buffer.0].last_batch = self.current_batch();
             }
-            let (pipeline, bind_group) = (pipeline.clone(), bind_group.clone());
+            let pipeline = pipeline.clone();
+            let bind_group = bind_group.clone();
             let batch = &mut self.batch;
             batch.dispatches.push(Dispatch { pipeline, bind_group, groups: groups as u32 });
             batch.params.extend_from_slice(bytemuck::bytes_of(&[first_group as u32, 0, 0, 0]));

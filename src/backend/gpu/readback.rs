@@ -70,7 +70,9 @@ impl Readback {
         let range = 0..DATA_OFFSET + source.2;
         let (sender, mapped) = futures_channel::oneshot::channel();
         staging.0.map_async(wgpu::MapMode::Read, range.clone(), |result| _ = sender.send(result));
-        let (device, faults, spare) = (self.device.clone(), self.faults.clone(), self.spare.clone());
+        let device = self.device.clone();
+        let faults = self.faults.clone();
+        let spare = self.spare.clone();
         Box::pin(async move {
             wait(&device, &faults, submission)?;
             mapped.await.map_err(|error| faults.lose(error))?.map_err(|error| faults.lose(error))?;

@@ -179,7 +179,8 @@ impl Finetune {
         if shared.json {
             return print_model_report(&model, report);
         }
-        let (first, last) = (report.losses[0], report.losses[report.losses.len() - 1]);
+        let first = report.losses[0];
+        let last = report.losses[report.losses.len() - 1];
         print(&format!(
             "{} steps on {} examples; loss {first:.4} to {last:.4}",
             report.steps, report.examples
@@ -241,7 +242,8 @@ impl Finetune {
 
 /// Saves what is left of a run that has failed, and says where that is.
 async fn rescue(training: &Training, destination: &Destination, error: &Error) -> Failure {
-    let (out, working) = (destination.out.display(), destination.working.display());
+    let out = destination.out.display();
+    let working = destination.working.display();
     if destination.replaces() && training.report().losses.len() <= STEPS_WITHOUT_GAIN {
         destination.remove_unfinished();
         return Failure::Error(format!("{error}; {out} is as it was"));

@@ -62,7 +62,8 @@ impl Tuner {
         default_limits: bool,
         store: Option<Box<dyn Store>>,
     ) -> Self {
-        let (choices, traits) = (gpu.choices(), gpu.traits());
+        let choices = gpu.choices();
+        let traits = gpu.traits();
         let cache = Cache::new(store.or_else(default_store), &adapter.info, &traits);
         let saved = cache.load().await;
         *choices.lock() = saved;

@@ -56,7 +56,8 @@ pub(super) async fn trial(
 
     let y = checker.upload(dtype, &[0.0], (m * n) as usize)?;
     let launch = operands.product(m == 1, [m, k, n], y);
-    let (mut runs, mut best) = ([1; 2], [f64::INFINITY; 2]);
+    let mut runs = [1; 2];
+    let mut best = [f64::INFINITY; 2];
     let shortest = BATCH_SECONDS.max(4.0 * clock.time(checker.backend, &launch, 0).await?);
     // The first rounds lengthen the batches.
     let mut rounds = 0;

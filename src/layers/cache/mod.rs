@@ -272,7 +272,8 @@ impl Cache {
                 self.pools.iter().all(|pool| pool.most_pages(tokens) <= self.most_pages_in_a_tensor(pool));
             fits_tensors && self.bytes_for(tokens) <= room
         };
-        let (mut fitting, mut too_many) = (0, context.div_ceil(PAGE_TOKENS) + 1);
+        let mut fitting = 0;
+        let mut too_many = context.div_ceil(PAGE_TOKENS) + 1;
         while too_many - fitting > 1 {
             let pages = fitting.midpoint(too_many);
             if fits(pages * PAGE_TOKENS) { fitting = pages } else { too_many = pages }

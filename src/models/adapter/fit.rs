@@ -80,7 +80,8 @@ impl AdapterFiles {
             modules_to_save: settings.modules_to_save,
             tokenizer,
         };
-        let (rank, alpha) = (settings.rank, settings.alpha);
+        let rank = settings.rank;
+        let alpha = settings.alpha;
         Ok(Adapter { rank, alpha, rslora: settings.rslora, factors, frozen: frozen.into() })
     }
 
@@ -135,7 +136,8 @@ impl AdapterFiles {
             let module = name.strip_suffix(".weight").unwrap_or(name);
             self.settings.modules_to_save.iter().any(|target| is_named(module, target))
         };
-        let (mut copies, mut originals) = (BTreeMap::new(), BTreeMap::new());
+        let mut copies = BTreeMap::new();
+        let mut originals = BTreeMap::new();
         for stored in &self.whole {
             let wrapped = current(stored.strip_prefix(PREFIX).unwrap_or(stored));
             let original = wrapped.replace(".base_layer.", ".").replace(".original_module.", ".");

@@ -22,7 +22,8 @@ pub(super) fn read(config: &Config) -> Result<(DecoderSpec, usize)> {
 /// A decoder without biases, windows or extra norms, and its context.
 pub(super) fn plain(config: &Config) -> Result<(DecoderSpec, usize)> {
     let config = config.with_defaults(json!({ "rms_norm_eps": 1e-6, "hidden_act": "silu" }));
-    let (hidden, heads) = (config.size("hidden_size")?, config.size("num_attention_heads")?);
+    let hidden = config.size("hidden_size")?;
+    let heads = config.size("num_attention_heads")?;
     let kv_heads = config.optional_size("num_key_value_heads")?.unwrap_or(heads);
     let head_dim = config.optional_size("head_dim")?.unwrap_or(hidden / heads);
     if heads % kv_heads != 0 {
@@ -41,7 +42,8 @@ pub(super) fn plain(config: &Config) -> Result<(DecoderSpec, usize)> {
         "gelu_pytorch_tanh" | "gelu_new" => Activation::GatedGelu,
         other => return Err(config.unsupported(format!("the activation {other:?} is not supported"))),
     };
-    let (scale, eps) = (1.0 / (head_dim as f64).sqrt(), config.positive("rms_norm_eps")?);
+    let scale = 1.0 / (head_dim as f64).sqrt();
+    let eps = config.positive("rms_norm_eps")?;
     let spec = DecoderSpec {
         vocabulary: config.size("vocab_size")?,
         hidden,

@@ -41,7 +41,8 @@ impl Sum {
                 format!("tensor {:?} is {}", entry.name, entry.dtype),
             ));
         }
-        let (len, width) = (entry.shape.iter().product(), factors.map_or(1, |_| entry.shape[1]));
+        let len = entry.shape.iter().product();
+        let width = factors.map_or(1, |_| entry.shape[1]);
         let step = SLICE.next_multiple_of(width);
         for start in (0..len).step_by(step) {
             let read = |dtype| read_as(found, start as u64, step.min(len - start), dtype, 0.0);
@@ -75,7 +76,8 @@ impl Sum {
             changes.iter_mut().zip(a).for_each(|(change, a)| *change += self.scale * b * a);
         }
         for (value, change) in row.iter_mut().zip(changes) {
-            let (old, new) = (*value, self.dtype.round(*value + change));
+            let old = *value;
+            let new = self.dtype.round(*value + change);
             self.report.changed += u64::from(change != 0.0);
             self.report.rounded_away += u64::from(change != 0.0 && new == self.dtype.round(old));
             self.squares[0] += (f64::from(new) - f64::from(old) - f64::from(change)).powi(2);

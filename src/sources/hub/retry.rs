@@ -55,7 +55,8 @@ pub(super) fn persist<T>(
             }
             Err(Failure::Transient(_)) if failures < RETRIES => backoff * (1 << failures),
             Err(Failure::Postponed(Error::Network { file, cause }, wait)) if wait > MAX_WAIT - waited => {
-                let (wait, limit) = (wait.as_secs(), MAX_WAIT.as_secs());
+                let wait = wait.as_secs();
+                let limit = MAX_WAIT.as_secs();
                 let cause = format!("{cause}; try again in {wait} s, since a load waits at most {limit} s");
                 return Err(Error::Network { file, cause });
             }

@@ -113,7 +113,8 @@ fn assignment(tag: &Tag) -> Option<Assignment> {
         depth += bracket(token);
         depth == 0 && matches!(token, Token::Assign)
     })?;
-    let (target, value) = (&rest[..equals], &rest[equals + 1..]);
+    let target = &rest[..equals];
+    let value = &rest[equals + 1..];
     Some(Assignment {
         value: value.first()?.1.start..value.last()?.1.end,
         to_attribute: target.iter().any(|(token, _)| matches!(token, Token::Dot)),

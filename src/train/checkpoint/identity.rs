@@ -91,7 +91,8 @@ impl Training {
         for module in self.weights.iter().flatten().flat_map(|lora| lora.modules()) {
             targets.add(module.bytes().map(u32::from));
         }
-        let (options, adapter) = (&self.options, &self.settings);
+        let options = &self.options;
+        let adapter = &self.settings;
         let identity = json!({
             DTYPE: self.model.device().dtype(),
             OWN_TYPES: self.model.keeps_types(),

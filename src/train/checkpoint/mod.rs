@@ -169,7 +169,8 @@ impl Training {
         if let Some(difference) = difference.or(warmup_difference) {
             return Err(saved.refusal(format!("this run's {difference}; resume it as it was started")));
         }
-        let (done, steps) = (run.losses.len(), self.options.steps.unwrap_or(run.steps));
+        let done = run.losses.len();
+        let steps = self.options.steps.unwrap_or(run.steps);
         if done > steps as usize {
             return Err(saved.refusal(format!("this run has made {done} steps, and {steps} are asked for")));
         }

@@ -71,7 +71,8 @@ impl Row {
 }
 
 pub(super) fn same_key(a: &str, b: &str) -> bool {
-    let (a, b) = (a.trim(), b.trim());
+    let a = a.trim();
+    let b = b.trim();
     if a.is_ascii() && b.is_ascii() {
         a.eq_ignore_ascii_case(b)
     } else {

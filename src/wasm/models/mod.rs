@@ -58,7 +58,8 @@ pub fn load_model(device: Handle, folder: Folder, options: String, report: Funct
                 _ = report.call2(&JsValue::NULL, &(done as f64).into(), &(total as f64).into());
             }
         });
-        let (device, options) = (handles::get::<Device>(device)?, from_json("loadModel", &options)?);
+        let device = handles::get::<Device>(device)?;
+        let options = from_json("loadModel", &options)?;
         Model::from_source(&device, &folder, &options, &on_progress).await.map(hold)
     })
 }
@@ -91,7 +92,8 @@ pub fn decode(model: Handle, tokens: &str) -> Result<String> {
 /// Starts an answer.
 #[wasm_bindgen]
 pub fn generate(model: Handle, input: &str, options: &str) -> Result<Handle> {
-    let (input, options) = (prompt("generate", input)?, from_json("generate", options)?);
+    let input = prompt("generate", input)?;
+    let options = from_json("generate", options)?;
     handles::get::<Model>(model)?.generate(input, &options).map(RefCell::new).map(hold)
 }
 
@@ -137,7 +139,8 @@ pub fn score(model: Handle, input: String) -> Promise {
 #[wasm_bindgen]
 pub fn audit(model: Handle, input: String, options: String) -> Promise {
     promise(async move {
-        let (input, options) = (prompt("audit", &input)?, from_json("audit", &options)?);
+        let input = prompt("audit", &input)?;
+        let options = from_json("audit", &options)?;
         Ok(to_json(&handles::get::<Model>(model)?.audit(input, &options).await?))
     })
 }

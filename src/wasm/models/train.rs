@@ -49,8 +49,10 @@ pub fn choose_split(folder: &str, names: &str, split: &str, required: bool) -> R
 /// Starts a run.
 #[wasm_bindgen]
 pub fn finetune(model: Handle, data: Handle, validation: Option<Handle>, options: &str) -> Result<Handle> {
-    let (data, validation) = (handles::get(data)?, validation.map(handles::get).transpose()?);
-    let (model, options) = (handles::get::<Model>(model)?, from_json("finetune", options)?);
+    let data = handles::get(data)?;
+    let validation = validation.map(handles::get).transpose()?;
+    let model = handles::get::<Model>(model)?;
+    let options = from_json("finetune", options)?;
     model.finetune(&data, validation.as_deref(), &options).map(RefCell::new).map(hold)
 }
 

@@ -24,7 +24,8 @@ impl Sink for Writer {
     }
 
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
-        let (offset, bytes) = (offset as f64, Uint8Array::from(bytes));
+        let offset = offset as f64;
+        let bytes = Uint8Array::from(bytes);
         self.put.call2(&JsValue::NULL, &offset.into(), &bytes).map(drop).map_err(thrown)
     }
 }
@@ -46,7 +47,8 @@ pub fn file_header(file: Handle) -> Result<String> {
 #[wasm_bindgen]
 pub fn load(file: Handle, device: Handle, name: Option<String>) -> Promise {
     promise(async move {
-        let (file, device) = (handles::get::<TensorFile>(file)?, handles::get::<Device>(device)?);
+        let file = handles::get::<TensorFile>(file)?;
+        let device = handles::get::<Device>(device)?;
         Ok(hand_over(match name {
             Some(name) => vec![(name.clone(), file.load(&device, &name).await?)],
             None => file.load_all(&device).await?,
@@ -77,8 +79,8 @@ pub fn inspect(file: Handle) -> Promise {
 #[wasm_bindgen]
 pub fn convert(file: Handle, name: String, put: Function, arguments: Array) -> Promise {
     promise(async move {
-        let (file, dtype) =
-            (handles::get::<TensorFile>(file)?, arguments_of("convert", &arguments).next("dtype")?);
+        let file = handles::get::<TensorFile>(file)?;
+        let dtype = arguments_of("convert", &arguments).next("dtype")?;
         Ok(to_json(&file.convert(&mut Writer { name, put }, dtype).await?))
     })
 }

@@ -20,7 +20,8 @@ pub fn upload(bytes: &Uint8Array, arguments: Array) -> Result<Handle> {
     let dtype: DType = rest.next("dtype")?;
     let shape: Vec<usize> = rest.next("shape")?;
     let given: DType = rest.next("dtype")?;
-    let (len, count) = (checked_len(OP, &shape)?, bytes.length() as usize / given.size());
+    let len = checked_len(OP, &shape)?;
+    let count = bytes.length() as usize / given.size();
     if count != len {
         return Err(Error::shape(OP, format!("{len} values for shape {shape:?}"), count));
     }
@@ -37,7 +38,8 @@ pub fn upload(bytes: &Uint8Array, arguments: Array) -> Result<Handle> {
 pub fn download(tensor: Handle, into: Uint8Array, widen: bool) -> Promise {
     promise(async move {
         let tensor = handles::get::<Tensor>(tensor)?;
-        let (len, dtype) = (tensor.numel(), tensor.dtype());
+        let len = tensor.numel();
+        let dtype = tensor.dtype();
         let values = if len > SLICE_VALUES { tensor.snapshot("read")? } else { tensor.detach() };
         let values = values.reshape(&[len])?;
         let mut offset = 0;
