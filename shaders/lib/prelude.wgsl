@@ -1,4 +1,4 @@
-// What every kernel starts with. `Params`, `Status`, `BadLookup` and the storage types' names come from Rust.
+// What every kernel starts with. `Params`, `Status`, `BadLookup`, `Span` and the storage types' names come from Rust.
 
 #import bits
 #import ieee

@@ -3,15 +3,6 @@
 // The lowest f32. It stands for minus infinity, which WGSL cannot be trusted with.
 const LOWEST = -0x1.fffffep127f;
 
-struct Span {
-    first_row: u32,
-    queries: u32,
-    position: u32,
-    keys: u32,
-    item: u32,
-    keys_at: u32,
-}
-
 // The launch's `i`th span.
 fn load_span(i: u32) -> Span {
     let at = (p.first_span + i) * 6u;

@@ -1,18 +1,9 @@
 // y = (x − mean) / sqrt(variance + eps) · weight + bias, along each row, rounded once.
-// With SHARED a workgroup takes a row; without, for software adapters, an invocation does.
 //
 // The mean is taken of the distances from the row's first value, and the variance of those from the mean.
 // A row far from zero thus loses no digits.
 
-#import workgroup
-
-fn row_sum(thread: Thread, sums: vec4f) -> f32 {
-#if SHARED
-    return workgroup_sum(thread, sum4(sums));
-#else
-    return sum4(sums);
-#end
-}
+#import row
 
 // Four values of the row at `start`, less `origin` and then `mean`. Lanes past the row's end are zero.
 fn centered(start: u32, i: u32, origin: f32, mean: f32) -> vec4f {
@@ -21,18 +12,15 @@ fn centered(start: u32, i: u32, origin: f32, mean: f32) -> vec4f {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
+    let row = row_of(group, thread);
 #if SHARED
-    let row = group_index(group);
-    let first = thread.local * 4u;
-    const STEP = THREADS * 4u;
+    // Every workgroup has a row.
 #else
-    let row = thread_index(group, thread.local);
-    let first = 0u;
-    const STEP = 4u;
     if row >= p.rows {
         return;
     }
 #end
+    let first = first_value(thread);
     let start = row * p.len;
     let origin = x_quad(start).x;
     var sums = vec4f();

@@ -1,33 +1,25 @@
 // y = x / sqrt(mean(x²) + eps) · weight, along each row, rounded once.
-// With SHARED a workgroup takes a row; without, for software adapters, an invocation does.
 
-#import workgroup
+#import row
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
+    let row = row_of(group, thread);
 #if SHARED
-    let row = group_index(group);
-    let first = thread.local * 4u;
-    const STEP = THREADS * 4u;
+    // Every workgroup has a row.
 #else
-    let row = thread_index(group, thread.local);
-    let first = 0u;
-    const STEP = 4u;
     if row >= p.rows {
         return;
     }
 #end
+    let first = first_value(thread);
     let start = row * p.len;
     var squares = vec4f();
     for (var i = first; i < p.len; i += STEP) {
         let values = x_head(start + i, p.len - i);
         squares += values * values;
     }
-    var total = sum4(squares);
-#if SHARED
-    total = workgroup_sum(thread, total);
-#end
-    let scale = rsqrt_of(total / f32(p.len) + p.eps);
+    let scale = rsqrt_of(row_sum(thread, squares) / f32(p.len) + p.eps);
     for (var i = first; i < p.len; i += STEP) {
         y_store(start + i, x_quad(start + i) * scale * weight_quad(i), p.len - i);
     }

@@ -240,6 +240,19 @@ fn hidden_states_of_ids_or_embeddings_give_transformers_logits() {
             assert!(peak(&logits.sub(&expected).unwrap()) < 1e-3 * peak(&expected));
             assert_eq!(states[0].shape()[0], 5);
         }
+        // The gradient of the embeddings, against the change that a small step along it makes.
+        let total = |x: &Tensor| {
+            let states = model.hidden_states(std::slice::from_ref(x)).unwrap();
+            states[0].linear(&table, None).unwrap().sin().unwrap().sum(None).unwrap()
+        };
+        let x = embedded[0].with_grad().unwrap();
+        let slope = total(&x).backward().unwrap().get(&x).unwrap().clone();
+        let step = slope.mul(1e-4 / f64::from(peak(&slope))).unwrap();
+        let predicted = block_on(slope.mul(&step).unwrap().sum(None).unwrap().item()).unwrap();
+        let [after, before] =
+            [x.add(&step), x.sub(&step)].map(|x| block_on(total(&x.unwrap()).item()).unwrap());
+        assert!(((after - before) / 2.0 / predicted - 1.0).abs() < 0.02, "{after} {before} {predicted}");
+
         let mixed = [texts[0].clone(), embedded[0].clone()];
         assert!(matches!(model.hidden_states(&mixed), Err(Error::Shape { .. })));
     }

@@ -8,7 +8,7 @@ use std::fmt::Write;
 use preprocess::{Malformed, Preprocessor};
 
 use crate::base::DType;
-use crate::kernels::{BadLookup, LOGGED_LOOKUPS, MAX_INPUTS, MAX_OUTPUTS, Params, Signature, Status};
+use crate::kernels::{BadLookup, LOGGED_LOOKUPS, MAX_INPUTS, MAX_OUTPUTS, Params, Signature, Span, Status};
 
 /// How a shader sees one tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,6 +99,7 @@ impl Shader {
             Status::FIELDS.iter().map(|(name, kind)| format!("{name}: atomic<{kind}>, ")).collect();
         _ = writeln!(wgsl, "struct Params {{ @size(16) first_group: u32, {params}}}");
         _ = writeln!(wgsl, "struct BadLookup {{ {}}}", members(BadLookup::FIELDS));
+        _ = writeln!(wgsl, "struct Span {{ {}}}", members(Span::FIELDS));
         _ = writeln!(wgsl, "struct Status {{ {counters}log: array<BadLookup, LOGGED_LOOKUPS> }}");
     }
 
