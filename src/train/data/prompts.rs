@@ -24,7 +24,7 @@ pub(crate) fn read_prompts(name: &str, text: &str) -> Result<Vec<(usize, Prompt)
         })?;
     } else {
         let lines = (1..).zip(text.split(['\n', '\r'])).filter(|(_, line)| !line.trim().is_empty());
-        prompts.extend(lines.map(|(number, line)| (number, Prompt::from(line))));
+        prompts.extend(lines.map(|(number, line)| (number, Prompt::from(line.trim()))));
     }
     if prompts.is_empty() {
         return Err(Error::format(name, "there are no prompts"));
@@ -35,7 +35,7 @@ pub(crate) fn read_prompts(name: &str, text: &str) -> Result<Vec<(usize, Prompt)
 fn prompt_of(mut row: Row) -> Result<Prompt, String> {
     let mut messages = match (row.take_any(&["prompt"]), row.take_any(&["messages"])) {
         (Some(_), Some(_)) => return Err("it has both \"prompt\" and \"messages\"; keep one".into()),
-        (None, None) => return Err("it has neither a \"prompt\" nor \"messages\"".into()),
+        (None, None) => return Err("it has neither a \"prompt\" nor \"messages\", or they are empty".into()),
         (Some((key, turns @ Value::Array(_))), None) | (None, Some((key, turns))) => {
             let turns = list(key, turns)?.into_iter().map(|turn| Ok(message::read(turn)?.0));
             turns.collect::<Result<Vec<_>, String>>()?
