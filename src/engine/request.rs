@@ -66,6 +66,16 @@ impl Request {
         is_decoding && self.text.len() < self.most_tokens() && !self.suspect && self.sampler.stays_on_device()
     }
 
+    /// How many of its first tokens it could take from a sequence of `text`. Its last has to run, for the logits.
+    pub fn tokens_shared_with(&self, source: &[u32], text: &[u32]) -> usize {
+        let own = &self.text[..self.text.len() - 1];
+        if source == self.source {
+            own.iter().zip(text).take_while(|(own, other)| own == other).count()
+        } else {
+            0
+        }
+    }
+
     /// The draw of the token at `position`.
     pub fn draw(&mut self, position: usize) -> Draw<'_> {
         Draw { sampler: &mut self.sampler, text: &self.text, number: (position - self.opening_len) as u32 }

@@ -1,5 +1,7 @@
 //! Decides which tokens run in a step, and which requests have a place in the cache.
 //!
+//! What prompts have in common at their start, such as a system message, runs only once.
+//!
 //! The oldest request always goes on. When memory is short, what ended requests left in the cache goes first, and then
 //! the youngest request gives its pages back and waits; it runs its text again when another has ended.
 
@@ -9,6 +11,7 @@ use std::ops::Range;
 use super::sampler::Draw;
 use super::{Event, Request, RequestId};
 use crate::base::{Error, Result};
+use crate::kernels::PAGE_TOKENS;
 use crate::layers::{Cache, SequenceId};
 
 type Events = Vec<(RequestId, Event)>;
@@ -81,9 +84,8 @@ impl Scheduler {
 
     /// The shares of the next step, with their pages reserved. No step is under way.
     pub fn plan(&mut self, events: &mut Events) -> Vec<Share> {
-        while self.has_place()
-            && let Some(request) = self.waiting.pop_front()
-        {
+        while self.can_start() {
+            let request = self.waiting.pop_front().expect("a request waits");
             self.start(request);
         }
         // A request that may have overflowed runs by itself.
@@ -120,7 +122,7 @@ impl Scheduler {
 
     /// The shares of the step after one that is under way, if it can be planned before that one's tokens are known.
     pub fn plan_after(&mut self, shares: &[Share]) -> Option<Vec<Share>> {
-        if shares.len() != self.running.len() || (self.has_place() && !self.waiting.is_empty()) {
+        if shares.len() != self.running.len() || self.can_start() {
             return None;
         }
         let mut next = Vec::new();
@@ -195,24 +197,38 @@ impl Scheduler {
         }
     }
 
-    fn has_place(&self) -> bool {
-        self.running.len() < if self.crowded { 1 } else { self.batch_size }
+    /// Whether the oldest waiting request should start now. It holds back while a running one has yet to run more
+    /// than a page of their common start.
+    fn can_start(&self) -> bool {
+        let places = if self.crowded { 1 } else { self.batch_size };
+        let Some(next) = self.waiting.front().filter(|_| self.running.len() < places) else { return false };
+        let is_coming = |Running { request, settled, .. }: &Running| {
+            next.tokens_shared_with(&request.source, &request.text) > settled + PAGE_TOKENS
+        };
+        !self.running.iter().any(is_coming)
     }
 
-    /// Gives a request a sequence: the leftover that has most of its text, or a new one.
+    /// Gives a request a sequence, with as much of its text as the cache already holds.
     fn start(&mut self, mut request: Request) {
-        // The last token has to run in any case, for its logits.
-        let reusable = &request.text[..request.text.len() - 1];
-        let shared = |leftover: &Leftover| {
-            let common = leftover.text.iter().zip(reusable).take_while(|(old, new)| old == new).count();
-            if leftover.source == request.source { common } else { 0 }
+        let with_leftovers =
+            self.leftovers.iter().map(|left| request.tokens_shared_with(&left.source, &left.text));
+        let best_leftover = with_leftovers.enumerate().max_by_key(|&(_, shared)| shared);
+        let with_running = self.running.iter().map(|Running { request: other, sequence, settled }| {
+            (*sequence, request.tokens_shared_with(&other.source, &other.text[..*settled]))
+        });
+        let best_running = with_running.max_by_key(|&(_, shared)| shared);
+
+        // A leftover goes in any case, so that there are never more of them than places.
+        let (mut sequence, mut shared) = match best_leftover {
+            Some((at, shared)) => (self.leftovers.remove(at).expect("it was just found").sequence, shared),
+            None => (self.cache.open(0), 0),
         };
-        let best = self.leftovers.iter().map(shared).enumerate().max_by_key(|&(_, shared)| shared);
-        let (sequence, settled) =
-            match best.and_then(|(at, shared)| Some((self.leftovers.remove(at)?, shared))) {
-                Some((Leftover { sequence, .. }, shared)) => (sequence, self.cache.rewind(sequence, shared)),
-                None => (self.cache.open(request.most_tokens()), 0),
-            };
+        if let Some((other, more)) = best_running.filter(|&(_, more)| more > shared) {
+            self.cache.close(sequence);
+            sequence = self.cache.fork(other);
+            shared = more;
+        }
+        let settled = self.cache.rewind(sequence, shared);
         self.cache.limit(sequence, request.most_tokens());
         request.note_reused(settled);
         self.running.push(Running { request, sequence, settled });

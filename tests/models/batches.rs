@@ -100,6 +100,27 @@ fn requests_with_different_options_answer_as_they_do_alone() {
 }
 
 #[test]
+fn a_common_start_runs_once_and_changes_no_answer() {
+    for device in devices() {
+        // One has full attention, and one has sliding layers beside it.
+        for name in ["llama/tied", "families/gemma3"] {
+            let model = load(&wide(device), fixture(name));
+            let start = (0..37).map(|i| 3 + i % 29);
+            let prompts: Vec<Vec<u32>> = (0..7).map(|i| start.clone().chain([40 + i, 4]).collect()).collect();
+            let options = options(20).batch_size(4);
+            let answers = block_on(model.generate_batch(prompts.clone(), &options)).unwrap();
+            for (i, (together, prompt)) in answers.into_iter().map(Result::unwrap).zip(prompts).enumerate() {
+                assert_eq!(together.tokens, answer(&model, prompt, &options).tokens(), "{name} {i}");
+                // By the time of the fifth, a sliding layer has given the common pages back.
+                if i < 4 || name == "llama/tied" {
+                    assert_eq!(together.reused_tokens, if i == 0 { 0 } else { 37 }, "{name} {i}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
 fn the_cache_is_at_most_twice_the_pages_in_use() {
     let long = Scratch::of("llama/tied").set("config.json", "max_position_embeddings", 1_000_000);
     let model = load(&devices()[1], long.path());

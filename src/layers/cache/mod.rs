@@ -98,6 +98,14 @@ impl Cache {
         SequenceId(self.sequences.insert(Sequence { status: Status::Sound, len: 0, most, tables, own }))
     }
 
+    /// Starts a sequence that has the same tokens as `other`, and shares their pages.
+    pub fn fork(&mut self, other: SequenceId) -> SequenceId {
+        let other = &self.sequences[other.0];
+        let tables =
+            self.pools.iter_mut().zip(&other.tables).map(|(pool, table)| pool.share(table)).collect();
+        SequenceId(self.sequences.insert(Sequence { tables, own: other.own.clone(), ..*other }))
+    }
+
     pub fn close(&mut self, id: SequenceId) {
         self.rewind(id, 0);
         self.sequences.remove(id.0);
@@ -149,18 +157,28 @@ impl Cache {
         self.pools
             .iter()
             .zip(tables)
-            .all(|(pool, table)| pool.used() + table.missing(len + count) <= pool.capacity)
+            .all(|(pool, table)| pool.used() + pool.missing(table, *len, len + count) <= pool.capacity)
     }
 
     /// Gives a sequence the pages for `count` more tokens.
     pub fn reserve(&mut self, id: SequenceId, count: usize) -> Result<()> {
-        let tokens = self.len(id) + count;
+        let len = self.len(id);
         for index in 0..self.pools.len() {
-            let needed = self.pools[index].used() + self.sequences[id.0].tables[index].missing(tokens);
-            if needed > self.pools[index].capacity {
+            let pool = &self.pools[index];
+            let needed = pool.used() + pool.missing(&self.sequences[id.0].tables[index], len, len + count);
+            if needed > pool.capacity {
                 self.grow(index, needed)?;
             }
-            self.pools[index].extend(&mut self.sequences[id.0].tables[index], tokens);
+            let layers = self.layers.iter().flatten().filter(|layer| layer.pool == index);
+            let copy = |old: usize, new: usize| {
+                for tensor in layers.filter_map(|layer| layer.tensor.as_ref()) {
+                    // A kernel cannot read and write one buffer.
+                    let page = tensor.narrow(0, old, 1).copied(PURPOSE, tensor.dtype())?;
+                    tensor.paste(PURPOSE, &page, 0, new)?;
+                }
+                Ok(())
+            };
+            self.pools[index].extend(&mut self.sequences[id.0].tables[index], [len, len + count], copy)?;
         }
         Ok(())
     }

@@ -1,7 +1,10 @@
 //! The bookkeeping of a paged cache: which pages are free, and which hold a sequence's tokens.
+//!
+//! Sequences that start alike share pages. One that would write to a shared page gets a copy of it first.
 
 use std::collections::BTreeSet;
 
+use crate::base::Result;
 use crate::kernels::PAGE_TOKENS;
 use crate::layers::PROMPT_CHUNK;
 
@@ -14,6 +17,8 @@ pub(super) struct Pool {
     pub page_bytes: u64,
     pub widest_page_bytes: u64,
     free: BTreeSet<u32>,
+    /// For each page, how many sequences hold it.
+    holders: Vec<u32>,
 }
 
 /// One sequence's pages in one pool. Those before `first` have slid out of the window, and were given back.
@@ -24,15 +29,22 @@ pub(super) struct PageTable {
 }
 
 impl PageTable {
-    /// How many more pages it needs to hold `tokens`.
-    pub fn missing(&self, tokens: usize) -> usize {
+    /// How many more pages it needs to reach `tokens`.
+    fn short_of(&self, tokens: usize) -> usize {
         tokens.div_ceil(PAGE_TOKENS).saturating_sub(self.first + self.pages.len())
     }
 }
 
 impl Pool {
     pub fn new(window: Option<usize>) -> Self {
-        Self { window, capacity: 0, page_bytes: 0, widest_page_bytes: 0, free: BTreeSet::new() }
+        Self {
+            window,
+            capacity: 0,
+            page_bytes: 0,
+            widest_page_bytes: 0,
+            free: BTreeSet::new(),
+            holders: Vec::new(),
+        }
     }
 
     pub fn used(&self) -> usize {
@@ -41,6 +53,7 @@ impl Pool {
 
     pub fn grow_to(&mut self, capacity: usize) {
         self.free.extend(self.capacity as u32..capacity as u32);
+        self.holders.resize(capacity, 0);
         self.capacity = capacity;
     }
 
@@ -56,17 +69,64 @@ impl Pool {
         self.window.map(|window| window + (window / 4).min(PROMPT_CHUNK))
     }
 
-    /// Gives `table` pages for `tokens`. Enough are free.
-    pub fn extend(&mut self, table: &mut PageTable, tokens: usize) {
-        for _ in 0..table.missing(tokens) {
-            table.pages.push(self.free.pop_first().expect("the pool has grown"));
+    /// How many free pages it takes for a sequence of `len` tokens to grow to `tokens`.
+    pub fn missing(&self, table: &PageTable, len: usize, tokens: usize) -> usize {
+        table.short_of(tokens) + usize::from(self.shared_end(table, len).is_some())
+    }
+
+    /// Where in `table` the page of position `len` is, if it has one that is shared.
+    fn shared_end(&self, table: &PageTable, len: usize) -> Option<usize> {
+        let at = len / PAGE_TOKENS - table.first;
+        (self.holders[*table.pages.get(at)? as usize] > 1).then_some(at)
+    }
+
+    /// Gives a sequence of `len` tokens its own pages for those up to `tokens`. Enough are free.
+    /// If one replaces a shared page, `copy(old, new)` has to fill it.
+    pub fn extend(
+        &mut self,
+        table: &mut PageTable,
+        [len, tokens]: [usize; 2],
+        copy: impl FnOnce(usize, usize) -> Result<()>,
+    ) -> Result<()> {
+        if let Some(at) = self.shared_end(table, len) {
+            let new = *self.free.first().expect("the pool has grown");
+            copy(table.pages[at] as usize, new as usize)?;
+            let old = std::mem::replace(&mut table.pages[at], self.take());
+            self.give_back([old]);
+        }
+        for _ in 0..table.short_of(tokens) {
+            table.pages.push(self.take());
+        }
+        Ok(())
+    }
+
+    /// A table with the same pages, for another sequence.
+    pub fn share(&mut self, table: &PageTable) -> PageTable {
+        for &page in &table.pages {
+            self.holders[page as usize] += 1;
+        }
+        table.clone()
+    }
+
+    fn take(&mut self) -> u32 {
+        let page = self.free.pop_first().expect("the pool has grown");
+        self.holders[page as usize] = 1;
+        page
+    }
+
+    fn give_back(&mut self, pages: impl IntoIterator<Item = u32>) {
+        for page in pages {
+            self.holders[page as usize] -= 1;
+            if self.holders[page as usize] == 0 {
+                self.free.insert(page);
+            }
         }
     }
 
     /// Takes back the pages after the first `tokens`.
     pub fn truncate(&mut self, table: &mut PageTable, tokens: usize) {
         let kept = tokens.div_ceil(PAGE_TOKENS).saturating_sub(table.first).min(table.pages.len());
-        self.free.extend(table.pages.drain(kept..));
+        self.give_back(table.pages.drain(kept..));
         table.first = table.first.min(tokens / PAGE_TOKENS);
     }
 
@@ -74,7 +134,7 @@ impl Pool {
     pub fn slide(&mut self, table: &mut PageTable, tokens: usize) {
         let first = self.kept().map_or(0, |kept| tokens.saturating_sub(kept) / PAGE_TOKENS);
         if first > table.first {
-            self.free.extend(table.pages.drain(..first - table.first));
+            self.give_back(table.pages.drain(..first - table.first));
             table.first = first;
         }
     }
