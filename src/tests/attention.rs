@@ -112,7 +112,6 @@ fn every_variant_matches_f64() {
             case([1, 1, 2], &[1, 1, 3]),
             Case { dtypes: [DType::BF16; 2], ..case([3, 1, 6], &[33, 1, 2]) },
             Case { dtypes: [DType::F16; 2], ..case([5, 5, 80], &[17, 1]) },
-            case([2, 1, 512], &[19, 1]),
             Case { normalized: true, dtypes: [DType::F32; 2], ..case([6, 1, 10], &[9, 1]) },
             sliding(case([3, 1, 6], &[5, 40, 1, 1, 37, 1]), 7),
             sliding(case([3, 1, 6], &[3, 1, 1]), 1),
@@ -122,6 +121,15 @@ fn every_variant_matches_f64() {
         ] {
             check(&device, case);
         }
+    }
+}
+
+#[test]
+#[ignore = "lavapipe compiles its shaders for minutes; `scripts/test --full` runs it"]
+fn wide_heads_match_f64() {
+    for device in variants("attention") {
+        check(&device, case([2, 1, 256], &[19, 1]));
+        check(&device, case([2, 1, 512], &[19, 1]));
     }
 }
 

@@ -129,6 +129,7 @@ fn every_variant_matches_f64() {
 }
 
 #[test]
+#[ignore = "lavapipe compiles its shaders for minutes; `scripts/test --full` runs it"]
 fn the_widest_heads_match_f64() {
     // Every adapter takes the tiled variants for these.
     for device in [gpu_options(), DeviceOptions::default().backend(Backend::Cpu)].iter().map(open) {

@@ -6,7 +6,18 @@ use crate::ops::{Fusion, Weight};
 
 #[test]
 fn every_fusion_matches_f64() {
-    for device in variants("mat") {
+    let sets = ["software", "hardware"].map(|set| gpu_options().kernel(set.to_owned()));
+    check_fusions(sets.iter().chain([&DeviceOptions::default().backend(Backend::Cpu)]).map(open).collect());
+}
+
+#[test]
+#[ignore = "lavapipe compiles its shaders for minutes; `scripts/test --full` runs it"]
+fn every_fusion_matches_f64_on_every_variant() {
+    check_fusions(variants("mat"));
+}
+
+fn check_fusions(devices: Vec<Device>) {
+    for device in devices {
         // Tokens, depth, outputs, rows in a block, and an adapter's rank.
         for (m, k, n, block_rows, rank) in [
             (1, 576, 72, 144, 0),

@@ -39,6 +39,7 @@ fn has_matrix_units(device: &Device) -> bool {
 }
 
 #[test]
+#[ignore = "lavapipe compiles its shaders for minutes; `scripts/test --full` runs it"]
 fn every_tile_but_the_largest_matches_f64() {
     let device = open(&gpu_options().autotune(false));
     for &tile in TILES[1..].iter().filter(|tile| device.kernels().contains(&tile.product.name())) {
@@ -64,6 +65,7 @@ fn assert_no_matrix_units() {
 
 /// On inexact values, in shapes and layouts that a trial does not see.
 #[test]
+#[ignore = "lavapipe compiles its shaders for minutes; `scripts/test --full` runs it"]
 fn tiles_that_the_tuner_may_swap_give_the_same_bits() {
     let device = open(&gpu_options().autotune(false));
     let traits =

@@ -5,10 +5,15 @@ use super::*;
 const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const FLAN: &str = "google/flan-t5-small";
 
+/// Whether to run real weights on this back end. A software adapter takes minutes, so it waits for the full tests.
+fn is_due(backend: &str) -> bool {
+    backend == "cpu" || full()
+}
+
 #[test]
 fn smollm2_answers_as_transformers_does() {
     let expected = read_json(fixture("smollm2/expected.json"));
-    for (backend, count) in [("gpu", 16), ("cpu", 48)] {
+    for (backend, count) in [("gpu", 16), ("cpu", 48)].into_iter().filter(|run| is_due(run.0)) {
         let result = run_json(&[
             "generate",
             "Why is the sky blue?",
@@ -28,13 +33,13 @@ fn smollm2_answers_as_transformers_does() {
 fn smollm2_scores_a_long_text_as_transformers_does() {
     let expected = read_json(fixture("smollm2/expected.json"));
     let ids = ids_of(&expected["ids"]);
-    for (device, len) in devices().iter().zip([if full() { ids.len() } else { 65 }, ids.len()]) {
+    for device in devices().iter().filter(|device| is_due(device.info().backend)) {
         let model = load(&wide(device), SMOLLM2);
         assert_eq!(
             model.encode(&std::fs::read_to_string(fixture("smollm2/long.txt")).unwrap()).unwrap(),
             ids
         );
-        let all = logits(&model, &ids[..len]);
+        let all = logits(&model, &ids);
         for (row, sample) in
             all.chunks(model.vocabulary_size()).step_by(16).zip(expected["samples"].as_array().unwrap())
         {
@@ -51,7 +56,7 @@ fn smollm2_scores_a_long_text_as_transformers_does() {
 fn flan_t5_works_in_bf16_and_overflows_f16() {
     let expected = read_json(fixture("families/flan-t5-small.json"));
     let prompt = expected["prompt"].as_str().unwrap();
-    for backend in ["gpu", "cpu"] {
+    for backend in ["gpu", "cpu"].into_iter().filter(|backend| is_due(backend)) {
         let args = |command, dtype| {
             [command, prompt, "--model", FLAN, "--backend", backend, "--dtype", dtype, "--activations", dtype]
         };
