@@ -125,13 +125,19 @@ impl<'a> Group<'a> {
     ) {
         let size = source.dtype.size();
         let last = self.span.keys as usize - 1;
-        for (key, into) in keys.zip(into.chunks_mut(pitch)) {
-            // The next page may lie anywhere, which the processor cannot foresee.
-            let ahead = self.key_place(strides, last.min(key + PAGE_TOKENS)) * size;
-            for byte in (ahead..ahead + dim * size).step_by(64) {
-                prefetch(source.bytes.as_ptr().wrapping_add(byte));
+        let (mut at, mut ahead) = (0, 0);
+        for (key, into) in keys.clone().zip(into.chunks_mut(pitch)) {
+            if key == keys.start || key % PAGE_TOKENS == 0 {
+                at = self.key_place(strides, key);
+                ahead = self.key_place(strides, last.min(key + PAGE_TOKENS));
+            } else {
+                at += strides[3] as usize;
+                ahead += strides[3] as usize;
             }
-            let at = self.key_place(strides, key);
+            // The next page may lie anywhere, which the processor cannot foresee.
+            for byte in (0..dim * size).step_by(64) {
+                prefetch(source.bytes.as_ptr().wrapping_add(ahead.wrapping_mul(size)).wrapping_add(byte));
+            }
             // Inline for the 16-bit types: a call for each key would cost as much as its arithmetic.
             if source.dtype == DType::BF16 {
                 let stored = &source.bytes.as_chunks().0[at..][..dim];

@@ -43,6 +43,7 @@ impl<const ROWS: usize> Rows<ROWS> {
         let count = sums.len() / self.plain.len();
         // Each stream takes a quarter of the rows. Past the end, they repeat the last.
         let share = count.div_ceil(STREAMS);
+        let ahead: Vec<_> = (0..self.groups.len()).map(|pass| self.ahead(pass, k * b.dtype.size())).collect();
         macro_rules! in_streams {
             ($dots:ident) => {
                 dispatch!(b.level, simd => for i in 0..share {
@@ -50,11 +51,11 @@ impl<const ROWS: usize> Rows<ROWS> {
                     let picked = |stream: usize| (count - 1).min(stream * share + i);
                     let of = |stream| &weights[start + picked(stream) * row..][..k];
                     let rows = [of(0), of(1), of(2), of(3)];
-                    for (pass, (group, sums)) in self.groups.iter().zip(sums.chunks_mut(ROWS * count)).enumerate() {
-                        let dots = group.$dots(simd, Streams { rows, ahead: self.ahead(pass, size_of_val(rows[0])) });
-                        for (dots, sums) in dots.iter().zip(sums.chunks_mut(count)) {
-                            for (stream, &dot) in dots.iter().enumerate() {
-                                sums[picked(stream)] = dot;
+                    for (pass, (group, &ahead)) in self.groups.iter().zip(&ahead).enumerate() {
+                        let dots = group.$dots(simd, Streams { rows, ahead });
+                        for (row, dots) in (pass * ROWS..self.plain.len()).zip(dots) {
+                            for (stream, dot) in dots.into_iter().enumerate() {
+                                sums[row * count + picked(stream)] = dot;
                             }
                         }
                     }
@@ -90,7 +91,6 @@ impl<const ROWS: usize> Rows<ROWS> {
 
     /// How far ahead each stream fetches in one pass over rows of `bytes`. Several passes share out the streams'
     /// next rows, so that memory is busy during all of them.
-    #[inline(always)]
     fn ahead(&self, pass: usize, bytes: usize) -> [usize; STREAMS] {
         match self.groups.len() {
             1 => [LOOKAHEAD; STREAMS],
