@@ -214,7 +214,8 @@ impl Training {
         let tokens_per_s = self.work.0 as f64 / self.work.1.max(1e-6);
         self.report.tokens_per_s = tokens_per_s;
 
-        let due = step == steps || step % self.options.validate_every.unwrap_or(steps.div_ceil(4)) == 0;
+        let due =
+            step == steps || step.is_multiple_of(self.options.validate_every.unwrap_or(steps.div_ceil(4)));
         let validation_loss = if due { self.validate().await? } else { None };
         if step == steps && validation_loss.is_none() {
             // No later step would notice that this one has ruined the adapter.

@@ -107,7 +107,7 @@ fn peak<'a>(launch: &'a Launch, p: &'a Peak, variants: &Variants) -> Plan<'a> {
 fn walk<'a>(mut plan: Plan<'a>, p: &Walk) -> Plan<'a> {
     let innermost = p.axes[0];
     let outer = &p.axes()[1..];
-    let whole_quads = outer.is_empty() || innermost[3] % 4 == 0;
+    let whole_quads = outer.is_empty() || innermost[3].is_multiple_of(4);
     let inputs = plan.shader.declarations.signature.inputs;
     for (input, name) in inputs.iter().enumerate() {
         let on_quads =
