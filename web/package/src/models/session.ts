@@ -44,6 +44,7 @@ export class Session implements Methods {
   });
   #cache = false;
   #lastReport = { about: "", time: 0 };
+  #lateReport: ReturnType<typeof setTimeout> | undefined;
 
   constructor(notify: (notice: Notice) => void) {
     this.#notify = notify;
@@ -222,7 +223,12 @@ export class Session implements Methods {
   #report(progress: Progress): void {
     const [about, time] = ["file" in progress ? progress.file : progress.phase, performance.now()];
     const tooSoon = about === this.#lastReport.about && time < this.#lastReport.time + PROGRESS_MS;
-    if (tooSoon && progress.done !== progress.total) return;
+    clearTimeout(this.#lateReport);
+    if (tooSoon && progress.done !== progress.total) {
+      // If a download stalls now, no later report would take this one's place.
+      this.#lateReport = setTimeout(() => this.#report(progress), PROGRESS_MS);
+      return;
+    }
     this.#lastReport = { about, time };
     this.#notify({ progress });
   }
