@@ -28,6 +28,9 @@
 // The core serves models too. A build without them leaves a part of it unused, and the linker drops that.
 #![cfg_attr(not(feature = "models"), allow(dead_code, unused_imports))]
 
+#[cfg(not(target_arch = "wasm32"))]
+#[doc(hidden)]
+pub mod arrays;
 mod backend;
 mod base;
 pub mod bench;
@@ -66,7 +69,10 @@ pub use device::{Backend, Device, DeviceInfo, DeviceOptions, SelfTest};
 pub use formats::{Conversion, Inspection, TensorFile, TensorSummary};
 #[cfg(not(target_arch = "wasm32"))]
 pub use formats::{ConvertOptions, TensorWriter, convert, convert_with, inspect, save, save_with_metadata};
-pub use ops::{AttentionOptions, Conv2dOptions, Gelu, Operand, Pool2dOptions};
+pub use ops::{
+    AttentionOptions, Axes, BatchNormalized, Conv1dOptions, Conv2dOptions, Gelu, Interpolation, Operand,
+    Padding, Pool2dOptions, Sorted,
+};
 pub use optim::{AdamWOptions, Optimizer, Rounding, Schedule, SgdOptions};
 pub use tensor::{Bits, Gradients, Tensor, checkpoint, no_grad};
 #[cfg(feature = "models")]

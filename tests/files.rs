@@ -188,11 +188,17 @@ fn other_types_load_exactly_or_not_at_all() {
         for (name, expected) in [("bool", [1, 0, 1]), ("u16", [0, 7, 65_535]), ("u32", [0, 7, u32::MAX])] {
             assert_eq!(file.load(device, name).await?.to_bits::<u32>().await?, expected);
         }
+        for (name, expected) in [("i8", [-128, 7, 127]), ("i32", [i32::MIN, 7, i32::MAX])] {
+            assert_eq!(
+                file.load(device, name).await?.to_bits::<u32>().await?,
+                expected.map(i32::cast_unsigned)
+            );
+        }
         let half = device.with_dtype(DType::F16);
         let wide = file.load(&half, "f64").await?.to_bits::<u32>().await?;
         assert_eq!(bytemuck::cast_slice::<_, u8>(&wide), stored(&fixture("types.safetensors"), "f32").1);
         assert_fails(device.load(fixture("ties.npy")).await, &["ties.npy: ", "1e300 overflows f32"]);
-        for (name, cause) in [("i8", "-128"), ("u64", "u32"), ("c64", "cannot hold"), ("absent", "no tensor")]
+        for (name, cause) in [("i64", "i32"), ("u64", "u32"), ("c64", "cannot hold"), ("absent", "no tensor")]
         {
             assert_fails(file.load(&half, name).await, &["types.safetensors: ", &format!("{name:?}"), cause]);
         }

@@ -15,7 +15,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
     let key = vec2u(p.seed_low, p.seed_high);
     switch OP {
         case Arange: {
-            if y_TYPE == U32 {
+            if y_TYPE == U32 || y_TYPE == I32 {
                 y_put(i, p.a + (i + IOTA) * p.b, count);
             } else {
                 y_store(i, a + vec4f(i + IOTA) * b, count);

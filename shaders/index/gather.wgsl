@@ -17,7 +17,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
     let id = index_raw(outer * p.index_outer + j * p.index_count + inner * p.index_inner);
     let largest = max(max(id.x, id.y), max(id.z, id.w));
     if largest >= p.total {
-        report_bad_index(largest);
+        report(largest, p.total);
     }
     let row = id - p.first;
     let here = row < vec4u(p.rows);

@@ -22,3 +22,10 @@ fn ordered(bits: vec4u) -> vec4u {
     let size = magnitude(bits);
     return select(select(SIGN + size, SIGN - size, bits >= vec4u(SIGN)), vec4u(0xffffffffu), is_nan(bits));
 }
+
+// The upper word of a · b.
+fn mul_high(a: vec4u, b: vec4u) -> vec4u {
+    const HALF = 0x10000u;
+    let middle = (a / HALF) * (b % HALF) + (a % HALF) * (b % HALF) / HALF;
+    return (a / HALF) * (b / HALF) + middle / HALF + ((a % HALF) * (b / HALF) + middle % HALF) / HALF;
+}

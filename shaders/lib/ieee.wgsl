@@ -62,6 +62,15 @@ fn scaled(value: vec4f, exponent: vec4i) -> vec4u {
     return select(select(normal, vec4u(INFINITY), biased >= vec4i(255)), vec4u(), biased <= vec4i());
 }
 
+// NaN wins, here and in the next.
+fn larger(a: vec4u, b: vec4u) -> vec4u {
+    return select(a, b, ordered(b) > ordered(a));
+}
+
+fn smaller(a: vec4u, b: vec4u) -> vec4u {
+    return larger(a ^ vec4u(SIGN), b ^ vec4u(SIGN)) ^ vec4u(SIGN);
+}
+
 fn ieee_add(a: vec4u, b: vec4u) -> vec4u {
     let sum = select(select(bits_of(floats(a) + floats(b)), b, !is_finite(b)), a, !is_finite(a));
     return select(sum, vec4u(NAN), is_nan(b) | (is_infinite(a) & ((a ^ b) == vec4u(SIGN))));

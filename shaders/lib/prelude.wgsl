@@ -33,6 +33,7 @@ fn widen(dtype: u32, raw: vec4u) -> vec4u {
         case BF16: { return widen_bf16(raw); }
         case F16: { return widen_f16(raw); }
         case U32: { return bitcast<vec4u>(vec4f(raw)); }
+        case I32: { return bitcast<vec4u>(vec4f(bitcast<vec4i>(raw))); }
         default: { return raw; }
     }
 }

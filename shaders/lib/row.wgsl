@@ -1,4 +1,4 @@
-// Shares out the rows of a norm. With SHARED a workgroup takes a row; without, for software adapters, an
+// Shares out the rows of a norm or a softmax. With SHARED a workgroup takes a row; without, for software adapters, an
 // invocation does. Either way an invocation takes the four values at `first_value`, and at every STEP after that.
 
 #import workgroup
@@ -17,6 +17,10 @@ fn first_value(thread: Thread) -> u32 {
 fn row_sum(thread: Thread, sums: vec4f) -> f32 {
     return workgroup_sum(thread, sum4(sums));
 }
+
+fn row_max(thread: Thread, peaks: vec4f) -> f32 {
+    return workgroup_max(thread, max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)));
+}
 #else
 const STEP = 4u;
 
@@ -31,5 +35,9 @@ fn first_value(thread: Thread) -> u32 {
 
 fn row_sum(thread: Thread, sums: vec4f) -> f32 {
     return sum4(sums);
+}
+
+fn row_max(thread: Thread, peaks: vec4f) -> f32 {
+    return max(max(peaks.x, peaks.y), max(peaks.z, peaks.w));
 }
 #end

@@ -73,7 +73,7 @@ fn score_of(span: Span, row: Row, key: u32, product: f32) -> Score {
     var value = product;
 #if MASKED
     let raw = mask_raw_at(place(p.mask, span.item, row.head, position) + key * p.mask_key);
-    if mask_TYPE == U32 {
+    if mask_TYPE == U32 || mask_TYPE == I32 {
         seen = seen && raw != 0u;
     } else {
         let bits = widen(mask_TYPE, vec4u(raw)).x;

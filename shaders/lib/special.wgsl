@@ -10,13 +10,16 @@ fn safe_tanh(x: vec4f) -> vec4f {
     return select(sign(x) * (1.0 - e) / (1.0 + e), series, abs(x) < vec4f(0.25));
 }
 
-// Between 1/2 and 2, WGSL allows the built-in an absolute error, which swamps the result near 1.
-fn precise_log(x: vec4f) -> vec4f {
-    let t = (x - 1.0) / (x + 1.0);
+// ln((1 + t) / (1 − t)), for t within 1/3 of zero.
+fn twice_atanh(t: vec4f) -> vec4f {
     let s = t * t;
     let high = 2.0 / 9.0 + s * (2.0 / 11.0 + s * (2.0 / 13.0));
-    let series = t * (2.0 + s * (2.0 / 3.0 + s * (2.0 / 5.0 + s * (2.0 / 7.0 + s * high))));
-    return select(log(x), series, (x >= vec4f(0.5)) & (x <= vec4f(2.0)));
+    return t * (2.0 + s * (2.0 / 3.0 + s * (2.0 / 5.0 + s * (2.0 / 7.0 + s * high))));
+}
+
+// Between 1/2 and 2, WGSL allows the built-in an absolute error, which swamps the result near 1.
+fn precise_log(x: vec4f) -> vec4f {
+    return select(log(x), twice_atanh((x - 1.0) / (x + 1.0)), (x >= vec4f(0.5)) & (x <= vec4f(2.0)));
 }
 
 // The logarithm of f32 bits.
@@ -44,13 +47,6 @@ fn two_over_pi(last: vec4u) -> vec4u {
     let high = vec4u(WORDS[at.x], WORDS[at.y], WORDS[at.z], WORDS[at.w]);
     let low = vec4u(WORDS[at.x + 1u], WORDS[at.y + 1u], WORDS[at.z + 1u], WORDS[at.w + 1u]);
     return (high << (last % 32u)) | ((low >> vec4u(1u)) >> (31u - last % 32u));
-}
-
-// The upper word of a · b.
-fn mul_high(a: vec4u, b: vec4u) -> vec4u {
-    const HALF = 0x10000u;
-    let middle = (a / HALF) * (b % HALF) + (a % HALF) * (b % HALF) / HALF;
-    return (a / HALF) * (b / HALF) + middle / HALF + ((a % HALF) * (b / HALF) + middle % HALF) / HALF;
 }
 
 // sin(x + quarter_turns · π/2), for any x. As Payne and Hanek do, it takes |x| · 2/π modulo 4 on integers,

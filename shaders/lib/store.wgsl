@@ -23,6 +23,21 @@ fn $_put(i: u32, raw: vec4u, count: u32) {
 #end
 }
 
+#if $_ALIGNED
+#else
+// Writes one stored value anywhere. In a packed tensor that takes two launches, for `half` 0 and 1, of which each
+// writes only its own half of any word.
+fn $_put_one(i: u32, raw: u32, half: u32) {
+#if $_PACKED
+    if i % 2u == half {
+        $[i / 2u] = ($[i / 2u] & (0xffff0000u >> (half * 16u))) | (raw << (half * 16u));
+    }
+#else
+    $[i] = raw;
+#end
+}
+#end
+
 // Rounds up to four results and writes them from `i` on.
 fn $_store(i: u32, values: vec4f, count: u32) {
     $_put(i, narrow($_TYPE, bitcast<vec4u>(values), count), count);

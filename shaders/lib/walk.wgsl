@@ -1,27 +1,21 @@
-// Finds the values of up to three strided inputs for four neighbouring results.
-// `p.axes[d]` holds the inputs' strides and then the length of axis `d`, innermost first.
+// Finds the values of a strided slot for four neighbouring results. Axes count from the innermost.
 
-fn locate(i: u32) -> vec3u {
+fn locate(slot: u32, i: u32) -> u32 {
     var rest = i;
-    var at = p.offsets.xyz;
+    var at = p.offsets[slot / 4u][slot % 4u];
 #unroll d INNER_AXES
-    at += rest % p.axes[d].w * p.axes[d].xyz;
-    rest /= p.axes[d].w;
+    at += rest % p.lens[d / 4u][d % 4u] * p.strides[slot][d / 4u][d % 4u];
+    rest /= p.lens[d / 4u][d % 4u];
 #end
-    return at + rest * p.axes[INNER_AXES].xyz;
+    return at + rest * p.strides[slot][INNER_AXES / 4u][INNER_AXES % 4u];
 }
 
-// Element `n` of the result holds input `n`'s indices for results `i` to `i + 3`.
-fn locate4(i: u32) -> array<vec4u, 3> {
-    let a = locate(i);
+// The slot's indices for results `i` to `i + 3`.
+fn locate4(slot: u32, i: u32) -> vec4u {
 #if WHOLE_QUADS
     // Where an input is known to be broadcast, its four loads become one.
-    let step = p.axes[0].xyz * ((vec3u(ADVANCING) >> vec3u(0u, 1u, 2u)) & vec3u(1u));
-    return array(a.x + IOTA * step.x, a.y + IOTA * step.y, a.z + IOTA * step.z);
+    return locate(slot, i) + IOTA * p.strides[slot][0].x * ((ADVANCING >> slot) & 1u);
 #else
-    let b = locate(i + 1u);
-    let c = locate(i + 2u);
-    let d = locate(i + 3u);
-    return array(vec4u(a.x, b.x, c.x, d.x), vec4u(a.y, b.y, c.y, d.y), vec4u(a.z, b.z, c.z, d.z));
+    return vec4u(locate(slot, i), locate(slot, i + 1u), locate(slot, i + 2u), locate(slot, i + 3u));
 #end
 }

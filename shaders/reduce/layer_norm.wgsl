@@ -34,6 +34,11 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
         squares += values * values;
     }
     let scale = rsqrt_of(row_sum(thread, squares) / f32(p.len) + p.eps);
+#if stats
+    if first == 0u {
+        stats_store(row * 2u, vec4f(origin + mean, scale, 0.0, 0.0), 2u);
+    }
+#end
     for (var i = first; i < p.len; i += STEP) {
         var values = centered(start, i, origin, mean) * scale;
 #if weight

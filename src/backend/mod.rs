@@ -71,6 +71,8 @@ pub(crate) struct Cuts {
     pub prompt_keys: usize,
     /// The most values that one stage of a reduction folds into one; a multiple of four.
     pub reduce_span: usize,
+    /// The length of the runs that the first pass of a sort puts in order.
+    pub sort_run: usize,
 }
 
 /// What a back end has done since it was opened.

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 
 use crate::base::{Error, Result};
 
-/// How a tensor's values are stored. Arithmetic is always done in f32.
+/// How a tensor's values are stored. Arithmetic on floats is always done in f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -20,10 +20,12 @@ pub enum DType {
     F32,
     /// Indices, and the results of comparisons.
     U32,
+    /// Signed integers. A result that does not fit is an error, and never wraps.
+    I32,
 }
 
 impl DType {
-    pub(crate) const ALL: [Self; 4] = [Self::BF16, Self::F16, Self::F32, Self::U32];
+    pub(crate) const ALL: [Self; 5] = [Self::BF16, Self::F16, Self::F32, Self::U32, Self::I32];
     pub(crate) const FLOATS: [Self; 3] = [Self::BF16, Self::F16, Self::F32];
 
     /// The bytes that one value takes.
@@ -33,7 +35,26 @@ impl DType {
 
     /// Whether this is a floating-point type.
     pub const fn is_float(self) -> bool {
-        !matches!(self, Self::U32)
+        !matches!(self, Self::U32 | Self::I32)
+    }
+
+    /// The type that values of this one are computed in.
+    pub(crate) const fn domain(self) -> Self {
+        if self.is_float() { Self::F32 } else { self }
+    }
+
+    /// The type that arithmetic on this one gives: u32 has none of its own.
+    pub(crate) const fn arithmetic(self) -> Self {
+        if self.is_float() { self } else { Self::I32 }
+    }
+
+    /// The stored bits of `value`, rounded if this is a float type. An integer type must hold it exactly.
+    pub(crate) fn bits_of(self, value: f64) -> Option<u32> {
+        match self {
+            Self::U32 => (f64::from(value as u32) == value).then_some(value as u32),
+            Self::I32 => (f64::from(value as i32) == value).then_some(value as i32 as u32),
+            _ => Some(self.encode(value as f32)),
+        }
     }
 
     pub(crate) fn expect_float(self, op: &'static str) -> Result<()> {
@@ -44,22 +65,24 @@ impl DType {
         matches!(self, Self::BF16 | Self::F16)
     }
 
-    /// The type of an op's result: mixed floats give f32, and an index never promotes a float.
+    /// The type of an op's result: mixed floats give f32, and an integer never promotes a float.
     pub(crate) fn promote(self, other: Self) -> Self {
         match (self, other) {
             (Self::U32, other) | (other, Self::U32) => other,
+            (Self::I32, other) | (other, Self::I32) => other,
             _ if self == other => self,
             _ => Self::F32,
         }
     }
 
-    /// The stored bits of `value`: nearest, ties to even. u32 truncates and saturates.
+    /// The stored bits of `value`: nearest, ties to even. Integers truncate and saturate.
     pub(crate) fn encode(self, value: f32) -> u32 {
         match self {
             Self::BF16 => bf16::from_f32(value).to_bits().into(),
             Self::F16 => f16::from_f32(value).to_bits().into(),
             Self::F32 => value.to_bits(),
             Self::U32 => value as u32,
+            Self::I32 => value as i32 as u32,
         }
     }
 
@@ -71,6 +94,7 @@ impl DType {
             Self::F16 => f16::from_bits(bits as u16).to_f32(),
             Self::F32 => f32::from_bits(bits),
             Self::U32 => bits as f32,
+            Self::I32 => bits as i32 as f32,
         }
     }
 
@@ -112,6 +136,7 @@ impl DType {
             Self::F16 => "f16",
             Self::F32 => "f32",
             Self::U32 => "u32",
+            Self::I32 => "i32",
         }
     }
 }
@@ -127,7 +152,7 @@ impl FromStr for DType {
 
     fn from_str(name: &str) -> Result<Self> {
         let found = Self::ALL.into_iter().find(|dtype| dtype.name().eq_ignore_ascii_case(name));
-        found.ok_or_else(|| Error::argument("dtype", "bf16, f16, f32 or u32", format!("{name:?}")))
+        found.ok_or_else(|| Error::argument("dtype", "bf16, f16, f32, u32 or i32", format!("{name:?}")))
     }
 }
 

@@ -77,6 +77,11 @@ impl Layout {
         self.len() <= 1 || self.merged_stride(0..self.shape.len()) == Some(1)
     }
 
+    /// Whether several values lie in one place, as those of an expanded view do.
+    pub fn repeats(&self) -> bool {
+        self.len() > 0 && self.shape.iter().zip(&self.strides).any(|(&len, &stride)| len > 1 && stride == 0)
+    }
+
     /// The stride of `axes` taken as one axis, if they can be. Axes of length one do not count.
     pub fn merged_stride(&self, axes: std::ops::Range<usize>) -> Option<usize> {
         let mut axes = axes.rev().filter(|&axis| self.shape[axis] != 1);
@@ -103,6 +108,17 @@ impl Layout {
     pub fn permuted(&self, axes: &[usize]) -> Self {
         let pick = |from: &[usize]| axes.iter().map(|&axis| from[axis]).collect();
         Self { shape: pick(&self.shape), strides: pick(&self.strides), offset: self.offset }
+    }
+
+    /// The reverse of `permuted`.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn unpermuted(&self, axes: &[usize]) -> Self {
+        let mut layout = self.clone();
+        for (from, &to) in axes.iter().enumerate() {
+            layout.shape[to] = self.shape[from];
+            layout.strides[to] = self.strides[from];
+        }
+        layout
     }
 
     pub fn narrowed(&self, axis: usize, start: usize, len: usize) -> Self {

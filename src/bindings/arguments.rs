@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use super::{Value, from_json};
 use crate::base::{DType, Error, Result};
 use crate::device::Device;
-use crate::ops::{Gelu, Operand};
+use crate::ops::{Axes, Gelu, Interpolation, Operand, Padding};
 use crate::tensor::Tensor;
 
 /// A type that an op can take.
@@ -37,6 +37,9 @@ macro_rules! arguments {
 /// A bound of a slice. One past the range of `isize` is past any edge, and so saturates.
 pub(super) struct Bound(pub isize);
 
+/// The bits of a u32 or of an i32.
+pub(super) struct Label(pub u32);
+
 arguments! {
     bool: "true or false" { &Value::Bool(flag) => Some(flag) }
     f64: "a number" { &Value::Number(n) => Some(n) }
@@ -45,7 +48,7 @@ arguments! {
     u32: "a 32-bit integer from 0 on" { &Value::Number(n) => integer(n) }
     u64: "an integer from 0 on" { &Value::Number(n) => integer(n) }
     Bound: "an integer or an infinity" { &Value::Number(n) => (n.trunc() == n).then_some(Bound(n as isize)) }
-    DType: r#""bf16", "f16", "f32" or "u32""# { Value::Text(name) => name.parse().ok() }
+    DType: r#""bf16", "f16", "f32", "u32" or "i32""# { Value::Text(name) => name.parse().ok() }
     Gelu: r#""none" or "tanh""# {
         Value::Text(name) => match &**name {
             "none" => Some(Gelu::None),
@@ -53,6 +56,31 @@ arguments! {
             _ => None,
         }
     }
+    Label: "a 32-bit integer" { &Value::Number(n) => integer(n).or(integer::<i32>(n).map(|n| n as u32)).map(Label) }
+    Axes: "a 32-bit integer, or an array of them" {
+        Value::Absent(_) => Some(None.into()),
+        axis @ Value::Number(_) => isize::read(axis).map(Axes::from),
+        axes @ Value::List(_) => Vec::read(axes).map(|axes| axes[..].into())
+    }
+    Padding: r#"a number, "reflect", "replicate" or "circular""# {
+        &Value::Number(value) => Some(Padding::Constant(value)),
+        Value::Text(name) => match &**name {
+            "reflect" => Some(Padding::Reflect),
+            "replicate" => Some(Padding::Replicate),
+            "circular" => Some(Padding::Circular),
+            _ => None,
+        }
+    }
+    Interpolation: r#""nearest", "nearest-exact", "linear" or "cubic""# {
+        Value::Text(name) => match &**name {
+            "nearest" => Some(Interpolation::Nearest),
+            "nearest-exact" => Some(Interpolation::NearestExact),
+            "linear" | "bilinear" | "trilinear" => Some(Interpolation::Linear),
+            "cubic" | "bicubic" => Some(Interpolation::Cubic),
+            _ => None,
+        }
+    }
+    [Tensor; 2]: "a pair of tensors" { pair @ Value::List(_) => Vec::read(pair)?.try_into().ok() }
     Tensor: "a tensor" { Value::Tensor(tensor) => Some(tensor.clone()) }
     Device: "a device" { Value::Device(device) => Some(device.clone()) }
     Operand: "a tensor or a number" {

@@ -52,7 +52,7 @@ options! {
         /// Forces one of [`Device::kernels`], in place of the choice for the adapter.
         kernel: Option<String> as Into = None,
         /// Whether a GPU looks for its fastest matrix kernels as it works, and remembers them; see [`Device::tune`].
-        /// The default is yes on hardware, unless `kernel` is set. Cuts never changes a result's bits.
+        /// The default is yes on hardware, unless `kernel` is set. Tuning never changes a result's bits.
         autotune: Option<bool> as Into = None,
         /// The most bytes to allocate. The default is the system's memory where the device shares it.
         memory_limit: Option<u64> as Into = None,
@@ -248,6 +248,11 @@ impl Device {
 
     pub(crate) fn counters(&self) -> backend::Counters {
         self.lock().backend.counters()
+    }
+
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(crate) fn readbacks(&self) -> u64 {
+        self.lock().pool.readbacks
     }
 
     pub(crate) fn work(&self) -> crate::kernels::Work {

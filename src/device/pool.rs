@@ -44,7 +44,7 @@ pub(super) struct Pool {
     idle_bytes: u64,
     scratch_bytes: u64,
     scratch_peak: u64,
-    readbacks: u64,
+    pub readbacks: u64,
     pub live_bytes: u64,
     /// Of live and idle buffers together.
     pub peak_bytes: u64,

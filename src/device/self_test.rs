@@ -4,7 +4,7 @@ use super::kernel_check::{KernelCheck, Operands, PERIODS};
 use crate::backend::Executor;
 use crate::base::layout::Layout;
 use crate::base::{DType, Result};
-use crate::kernels::{Call, Norm, Walk};
+use crate::kernels::{Call, Formula, Norm, Walk};
 
 /// Ties each way, a carry into the exponent, the ends of both ranges, subnormals, −0, infinity and NaN.
 #[rustfmt::skip]
@@ -21,12 +21,12 @@ const SIZE: [u32; 3] = [8, 256, 8];
 pub(super) async fn self_test(backend: &mut dyn Executor, dtype: DType) -> Result<()> {
     let mut checker = KernelCheck::new(backend);
     let values = HARD_TO_ROUND.map(f32::from_bits);
-    let walk = Walk::new(&[values.len()], [Some(&Layout::contiguous(&[values.len()])), None, None]);
+    let layout = Layout::contiguous(&[values.len()]);
+    let p = Walk::filling([&layout], &layout);
     let x = checker.upload(DType::F32, &values, values.len())?;
     let what = format!("rounding to {dtype}");
-    checker
-        .check(&what, |y| Call::Copy { p: walk, x, y }.into(), (dtype, values.len()), &|i| values[i])
-        .await?;
+    let round = |y| Call::map(Formula::cast(DType::F32, dtype), p, &[x], y).into();
+    checker.check(&what, round, (dtype, values.len()), &|i| values[i]).await?;
 
     let operands = Operands::new(&mut checker, SIZE, [DType::F32, dtype], false)?;
     if dtype == DType::BF16 {

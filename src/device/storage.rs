@@ -1,6 +1,6 @@
 //! A buffer that goes back to its device's pool when dropped.
 
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicU64;
 
 use super::Device;
 use super::pool::{Block, Lifetime};
@@ -14,9 +14,7 @@ const READ_SLICE: u64 = 16 << 20;
 pub(crate) struct Storage {
     device: Device,
     block: Block,
-    /// Whether it is a leaf's, which an optimiser may change in place.
-    pub trainable: AtomicBool,
-    /// When one last did, in the time of the graph's nodes. Zero stands for never.
+    /// When it was last changed in place, in the time of the graph's nodes. Zero stands for never.
     pub changed_at: AtomicU64,
 }
 
@@ -25,7 +23,7 @@ impl Storage {
     pub fn new(device: &Device, bytes: u64, lifetime: Lifetime) -> Result<Self> {
         let state = &mut *device.lock();
         let block = state.pool.acquire(&mut *state.backend, bytes, lifetime)?;
-        Ok(Self { device: device.clone(), block, trainable: false.into(), changed_at: 0.into() })
+        Ok(Self { device: device.clone(), block, changed_at: 0.into() })
     }
 
     pub fn device(&self) -> &Device {

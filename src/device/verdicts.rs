@@ -1,14 +1,18 @@
 //! Ties what only the device can find wrong to the buffers that were computed from it.
 //!
-//! Two kinds of launch can fail after they are queued: a lookup, whose index may be out of range, and the start of
-//! an optimiser's step, which may be one skip too many. Each gets a serial number, which the device reports if it
-//! fails. The host knows which serial numbers each buffer depends on, so no other kernel has anything to do.
+//! Three kinds of launch can fail after they are queued: a lookup, whose index may be out of range; arithmetic on
+//! integers, which may overflow; and the start of an optimiser's step, which may be one skip too many. Each gets a
+//! serial number, which the device reports if it fails. The host knows which serial numbers each buffer depends on,
+//! so no other kernel has anything to do.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::base::Error;
-use crate::kernels::{BadLookup, BufferId, Kernel, LOGGED_LOOKUPS, Launch, MAX_SKIPS_IN_A_ROW, Status};
+use crate::base::{DType, Error};
+use crate::kernels::{
+    BadLookup, BufferId, DIVIDED_BY_ZERO, Kernel, LOGGED_LOOKUPS, Launch, MAX_SKIPS_IN_A_ROW, OVERFLOWED,
+    Status,
+};
 
 /// The serial numbers that a buffer's values depend on, as sorted ranges that do not touch.
 pub(super) type History = Arc<[Range<u64>]>;
@@ -54,8 +58,11 @@ enum Subject {
 impl Verdicts {
     /// Numbers `launch` if it can fail, and passes its inputs' history on to its outputs.
     pub fn track(&mut self, launch: &mut Launch) {
+        let reads_integers = launch.inputs[0].is_some_and(|x| x.dtype == DType::I32);
         let serial = match &mut launch.kernel {
-            Kernel::Gather(p) | Kernel::ScatterAdd(p) => Some(&mut p.serial),
+            Kernel::Gather(p) | Kernel::Scatter(_, p) => Some(&mut p.serial),
+            Kernel::Map(formula, p) if formula.can_fail() => Some(&mut p.serial),
+            Kernel::Scan(_, p) if reads_integers => Some(&mut p.serial),
             Kernel::BeginStep(p) => Some(&mut p.serial),
             _ => None,
         };
@@ -65,8 +72,9 @@ impl Verdicts {
             *serial = self.issued as u32;
             history = Some(std::iter::once(self.issued..self.issued + 1).collect());
         }
-        // A copy replaces every value. Any other kernel may keep or read what its outputs held.
-        let kept = if matches!(launch.kernel, Kernel::Copy(_)) { &[][..] } else { &launch.outputs };
+        // A map may replace every value. Any other kernel may keep or read what its outputs held.
+        let replaces = matches!(&launch.kernel, Kernel::Map(_, p) if p.fills != 0);
+        let kept = if replaces { &[][..] } else { &launch.outputs };
         for binding in launch.inputs.iter().chain(kept).flatten() {
             history = match (history, self.history(binding.buffer)) {
                 (Some(ours), Some(theirs)) if !Arc::ptr_eq(&ours, theirs) => self.join(&ours, theirs),
@@ -171,7 +179,7 @@ impl Verdicts {
             range.end > self.settled + 1 || self.failure_in(range).is_some() || self.stalled_in(range)
         };
         let mut ranges: Vec<_> = a.iter().chain(b.iter()).filter(matters).cloned().collect();
-        ranges.sort_by_key(|range| range.start);
+        ranges.sort_unstable_by_key(|range| range.start);
         ranges.dedup_by(|next, last| {
             let touches = next.start <= last.end;
             if touches {
@@ -204,9 +212,15 @@ impl Verdicts {
 
 impl Failure {
     fn to_error(&self) -> Error {
-        const OP: &str = "gather, index_select, embedding or cross_entropy";
+        const OP: &str = "gather, scatter, index_select, embedding or cross_entropy";
         match self.index {
-            Some([index, limit]) => Error::index(OP, format!("indices below {limit}"), index),
+            Some([_, OVERFLOWED]) => Error::Overflow {
+                message: "an integer left the range of the 32 bits that a device stores it in; use floats"
+                    .into(),
+            },
+            Some([_, DIVIDED_BY_ZERO]) => Error::argument("a division of integers", "a divisor", "zero"),
+            // No axis is 2^31 long, so an index from there on is most likely a negative one.
+            Some([index, limit]) => Error::index(OP, format!("indices below {limit}"), index as i32),
             None => {
                 Error::index(OP, "indices in range", format!("bad ones in over {LOGGED_LOOKUPS} lookups"))
             }

@@ -96,6 +96,7 @@ impl TensorFile {
             |cause| Error::unsupported(self.file.name(), format!("tensor {:?}: {cause}", entry.name));
         let dtype = match (storage_type(entry.dtype), kind(entry.dtype)) {
             (Some(same), _) => same,
+            (_, Kind::Integer) if self.has_negative(entry).await? => DType::I32,
             (_, Kind::Integer) => DType::U32,
             (_, Kind::Float) if entry.dtype != Dtype::F64 => DType::BF16,
             (_, Kind::Float) => DType::F32,
@@ -122,6 +123,15 @@ impl TensorFile {
             tensor.write(at as usize, &bytes, dtype)?;
         }
         if self.order.fortran { tensor.view(tensor.layout().permuted(&axes)).compact(OP) } else { Ok(tensor) }
+    }
+
+    async fn has_negative(&self, entry: &Entry) -> Result<bool> {
+        for (at, len) in slices(entry) {
+            if decode(entry.dtype, &self.read(entry, at, len).await?).iter().any(|&value| value < 0.0) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// `len` values from value `at` on, in the file's order but little-endian.
@@ -158,7 +168,9 @@ pub(crate) fn cast_within_range(from: Dtype, bytes: &[u8], to: DType) -> Result<
     match decode(from, bytes).into_iter().zip(decode(file_type(to), &result)).find(lost).map(|(old, _)| old) {
         None => Ok(result),
         Some(value) if to.is_float() => Err(format!("the value {value:e} overflows {to}")),
-        Some(value) => Err(format!("integers load as u32, which cannot hold {value}; save it as floats")),
+        Some(value) => {
+            Err(format!("these integers load as {to}, which cannot hold {value}; save it as floats"))
+        }
     }
 }
 

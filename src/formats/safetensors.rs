@@ -3,7 +3,7 @@
 //! The `safetensors` crate wants the whole file in memory and counts in `usize`, which stops at 4 GiB on
 //! the web, so only its list of types is used here.
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::Ordering;
 
 use safetensors::Dtype;
 use serde::Deserialize;
@@ -32,9 +32,19 @@ pub(crate) type Declared<'a> = (&'a str, Dtype, &'a [usize]);
 
 /// Lists a file's tensors in the order of their data, having checked that they tile it exactly.
 pub(crate) async fn read_header(file: &dyn File) -> Result<Vec<Entry>> {
-    let (mut entries, _) = read(file).await?;
-    entries.sort_by_key(|entry| (entry.offset, entry.bytes));
-    Ok(entries)
+    let (entries, _) = read(file).await?;
+    Ok(data_order(&entries).into_iter().map(|i| entries[i].clone()).collect())
+}
+
+fn data_order(entries: &[Entry]) -> Vec<usize> {
+    order_by(entries.len(), &|i| (entries[i].offset, entries[i].bytes))
+}
+
+/// The numbers below `count`, sorted stably. The key is dynamic, so that the npm package holds this sort once.
+fn order_by(count: usize, key: &dyn Fn(usize) -> (u64, u64)) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..count).collect();
+    order.sort_unstable_by_key(|&i| (key(i), i));
+    order
 }
 
 /// A file's tensors in the order of its header, and its metadata.
@@ -67,8 +77,7 @@ pub(super) async fn read(file: &dyn File) -> Result<(Vec<Entry>, Metadata)> {
 /// widest types come first in the data, which aligns every tensor for readers that map the file.
 pub(super) fn lay_out(tensors: &[Declared], metadata: &Metadata) -> Result<(Vec<u8>, Vec<u64>), String> {
     check_names(tensors.iter().map(|tensor| tensor.0))?;
-    let mut order: Vec<usize> = (0..tensors.len()).collect();
-    order.sort_by_key(|&i| Reverse(tensors[i].1.bitsize()));
+    let order = order_by(tensors.len(), &|i| (u64::MAX - tensors[i].1.bitsize() as u64, 0));
     let encoded = encode(tensors, order, metadata).ok_or("the tensors are too large for a file")?;
     if encoded.0.len() as u64 > 8 + MAX_HEADER_BYTES {
         return Err(format!(
@@ -175,9 +184,7 @@ fn place(tensors: Vec<(String, Info)>, data_start: u64, size: u64) -> Result<Vec
     };
     let entries: Vec<_> = tensors.into_iter().map(entry).collect::<Result<_, _>>()?;
     let (mut offset, mut last) = (data_start, "");
-    let mut order: Vec<usize> = (0..entries.len()).collect();
-    order.sort_by_key(|&i| (entries[i].offset, entries[i].bytes));
-    for i in order {
+    for i in data_order(&entries) {
         let Entry { name, offset: begin, bytes, .. } = &entries[i];
         match begin.cmp(&offset) {
             Ordering::Equal => (offset, last) = (begin + bytes, name),

@@ -15,12 +15,13 @@ pub(super) fn file_type(dtype: DType) -> Dtype {
         DType::F16 => Dtype::F16,
         DType::F32 => Dtype::F32,
         DType::U32 => Dtype::U32,
+        DType::I32 => Dtype::I32,
     }
 }
 
-/// The storage type that has the same bits, if there is one.
+/// The storage type that has the same bits, if there is one. How signed integers are stored depends on their values.
 pub(crate) fn storage_type(dtype: Dtype) -> Option<DType> {
-    DType::ALL.into_iter().find(|&stored| file_type(stored) == dtype)
+    DType::ALL.into_iter().find(|&stored| stored != DType::I32 && file_type(stored) == dtype)
 }
 
 /// How reports and messages name a type.
@@ -104,6 +105,7 @@ pub(super) fn cast(from: Dtype, bytes: &[u8], to: DType) -> Vec<u8> {
         (_, DType::F16) => each(decode(from, bytes), |x| f16::from_f32(to_odd(x)).to_le_bytes()),
         (_, DType::F32) => each(decode(from, bytes), |x| (x as f32).to_le_bytes()),
         (_, DType::U32) => each(decode(from, bytes), |x| (x as u32).to_le_bytes()),
+        (_, DType::I32) => each(decode(from, bytes), |x| (x as i32).to_le_bytes()),
     }
 }
 

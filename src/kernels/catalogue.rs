@@ -4,6 +4,7 @@
 //! the shader finds each bound under that name. Tensors are contiguous unless the parameters give strides.
 
 use super::declare::kernels;
+use super::formula::Formula;
 use super::params::*;
 
 kernels! {
@@ -15,7 +16,7 @@ kernels! {
         values: I,
         /// u32, the table of spans.
         spans: I,
-        /// Strided. A float is added to the score, and a u32 of zero hides the key.
+        /// Strided. A float is added to the score, and an integer of zero hides the key.
         mask: Option<I>,
     } -> {
         /// [rows, heads, value_dim], or with several splits [splits, spans, queries, heads, value_dim].
@@ -58,13 +59,6 @@ kernels! {
         clock: O,
     }
 
-    /// Copies values, and casts them to the type of `y`.
-    "copy" Copy(p: Walk) {
-        x: I,
-    } -> {
-        y: O,
-    }
-
     /// Makes values from nothing.
     "fill" Fill(op: FillOp, p: Fill) {} -> {
         y: O,
@@ -102,13 +96,18 @@ kernels! {
         bias: Option<I>,
     } -> {
         y: O,
+        /// [rows, 2], f32: each row's mean, and the factor that gives it a variance of one.
+        stats: Option<O>,
     }
 
-    /// Computes value by value, with broadcasting. A number from the parameters stands in for an absent input.
-    "map" Map(op: MapOp, p: Walk) {
-        a: Option<I>,
-        b: Option<I>,
-        c: Option<I>,
+    /// Computes, casts or moves value by value. Every slot is strided, and the rest of the output's buffer stays.
+    "map" Map(formula: Formula, p: Walk) {
+        x0: Option<I>,
+        x1: Option<I>,
+        x2: Option<I>,
+        x3: Option<I>,
+        x4: Option<I>,
+        x5: Option<I>,
     } -> {
         y: O,
     }
@@ -141,15 +140,6 @@ kernels! {
         low: Option<I>,
         up: Option<I>,
     } -> {
-        y: O,
-    }
-
-    /// Overwrites a range of columns, keeping every bit and the rest of `y`.
-    "paste" Paste(p: Paste) {
-        /// [rows, len]
-        x: I,
-    } -> {
-        /// [rows, stride], of the type of `x`.
         y: O,
     }
 
@@ -226,14 +216,59 @@ kernels! {
         cache: O,
     }
 
-    /// The gradient of `gather`: adds each value to the row that its index names.
-    "scatter_add" ScatterAdd(p: Gather) {
+    /// The gradient of a norm or a softmax of each row.
+    "row_grad" RowGrad(op: RowOp, p: Norm) {
+        /// [rows, len]
+        x: I,
+        /// The gradient of the result.
+        g: I,
+        /// [len], a norm's.
+        weight: Option<I>,
+        /// [rows], the factors of a norm. Without them they are computed from the epsilon.
+        factors: Option<I>,
+    } -> {
+        y: O,
+    }
+
+    /// One stage of a running fold along the middle axis. All slots are f32, or all are i32.
+    "scan" Scan(op: CombineOp, p: Scan) {
+        /// [outer, len, inner]
+        x: I,
+        /// [outer, parts, inner], the running fold of `totals`. Without it each part starts afresh.
+        before: Option<I>,
+    } -> {
+        y: Option<O>,
+        /// [outer, parts, inner], the last result of each part.
+        totals: Option<O>,
+    }
+
+    /// Folds each value into the row that its index names. Only `Last` takes other types than f32 and i32.
+    "scatter" Scatter(op: CombineOp, p: Gather) {
         /// [outer, count, inner]
         x: I,
         /// Strided, u32.
         index: I,
     } -> {
-        /// [outer, total, inner], f32.
+        /// [outer, total, inner], of the type of `x`.
+        y: O,
+    }
+
+    /// The softmax of each row, or its logarithm.
+    "softmax" Softmax(log: bool, p: Norm) {
+        /// [rows, len]
+        x: I,
+    } -> {
+        y: O,
+    }
+
+    /// One pass of a stable sort of each row, in which NaN is largest.
+    "sort" Sort(p: Sort) {
+        /// [rows, len]
+        x: I,
+        /// The pass before, whose runs are half as long.
+        order: Option<I>,
+    } -> {
+        /// [rows, len], u32: where each value stands in its row of `x`.
         y: O,
     }
 

@@ -20,7 +20,8 @@ fields! {
     f32 => "f32", 4;
     [u32; 2] => "vec2u", 8;
     [u32; 4] => "vec4u", 16;
-    [[u32; 4]; 8] => "array<vec4u, 8>", 16;
+    [u32; 8] => "array<vec4u, 2>", 16;
+    [[u32; 8]; 7] => "array<array<vec4u, 2>, 7>", 16;
 }
 
 /// A kernel's parameters. Its shader sees the same fields in `p`.
@@ -52,15 +53,19 @@ macro_rules! params {
 macro_rules! ops {
     ($($(#[$doc:meta])* enum $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* })*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub(crate) enum $name {
             $($(#[$variant_doc])* $variant,)*
         }
 
+        #[allow(dead_code, reason = "only some ops are looked up by name")]
         impl $name {
-            #[cfg(test)]
             pub const ALL: &'static [Self] = &[$(Self::$variant),*];
             pub const NAMES: &'static [&'static str] = &[$(stringify!($variant)),*];
+
+            pub fn name(self) -> &'static str {
+                Self::NAMES[self as usize]
+            }
         }
     )*};
 }
@@ -87,11 +92,13 @@ macro_rules! kernels {
     )*) => {
         /// A kernel and its parameters.
         #[derive(Clone, Copy, Debug)]
+        #[allow(clippy::large_enum_variant, reason = "a box would cost each launch an allocation")]
         pub(crate) enum Kernel {
             $($kernel($($param_type),+),)*
         }
 
         /// A kernel with something in each slot: a tensor in an op, a buffer's bytes in the CPU back end.
+        #[allow(clippy::large_enum_variant, reason = "a box would cost each launch an allocation")]
         pub(crate) enum Call<I, O = I> {
             $($(#[$doc])* $kernel {
                 $($param: $param_type,)+

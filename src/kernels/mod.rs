@@ -6,11 +6,16 @@
 mod catalogue;
 mod declare;
 mod draw;
+mod formula;
 mod params;
+mod walk;
 mod work;
 
 pub(crate) use catalogue::{Call, Kernel};
 pub(crate) use declare::Params;
+pub(crate) use formula::{Formula, MAP_INPUTS, Source, Term};
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use formula::{MAP_NUMBERS, MAP_TERMS};
 pub(crate) use params::*;
 pub(crate) use work::Work;
 
@@ -104,6 +109,10 @@ pub(crate) const PEAK_BLOCK: usize = 512;
 
 /// How many of the latest lookups with an index out of range a device can name.
 pub(crate) const LOGGED_LOOKUPS: u32 = 4096;
+
+/// What a [`BadLookup`] has in place of a length, when it stands for a fault in integer arithmetic.
+pub(crate) const OVERFLOWED: u32 = u32::MAX;
+pub(crate) const DIVIDED_BY_ZERO: u32 = u32::MAX - 1;
 
 /// So many skipped steps in a row are an error. The count then starts again.
 pub(crate) const MAX_SKIPS_IN_A_ROW: u32 = 20;

@@ -1,12 +1,18 @@
 //! The kernels' parameters. Lengths, offsets and strides count values.
 
 use super::declare::{Field, Params, ops, params};
-use crate::base::layout::Layout;
 
 ops! {
-    /// What `map` computes from `a`, `b` and `c`.
+    /// What a term of `map` computes from `a`, `b` and `c`.
     enum MapOp {
-        Add, Sub, Mul, Div, Pow, Maximum, Minimum,
+        Copy,
+        Add, Sub, Mul,
+        /// Integers divide towards zero.
+        Div,
+        Pow, Maximum, Minimum,
+        /// What is left of a division towards zero.
+        Rem,
+        And, Or, Xor, CopySign, Atan2,
         /// a · b + c
         MulAdd,
         /// a, held between b and c
@@ -15,7 +21,7 @@ ops! {
         Where,
         Eq, Ne, Lt, Le, IsNan, IsFinite,
         Neg, Abs, Sign, Floor, Ceil, Round,
-        Exp, Log, Sqrt, Rsqrt, Sin, Cos,
+        Exp, Expm1, Log, Log1p, Sqrt, Rsqrt, Sin, Cos, Erf, Erfc,
         Tanh, Sigmoid, Silu, Gelu, GeluTanh,
         /// b times the function's slope at a, here and in the next four
         TanhGrad,
@@ -38,6 +44,18 @@ ops! {
         Max, Min,
     }
 
+    /// How `scan` and `scatter` fold one value into another. NaN wins an extreme.
+    enum CombineOp {
+        Sum, Product, Max, Min,
+        /// The later value replaces the earlier.
+        Last,
+    }
+
+    /// Whose gradient `row_grad` computes. It reads a norm's input, and a softmax's result.
+    enum RowOp {
+        LayerNorm, RmsNorm, Softmax, LogSoftmax,
+    }
+
     /// Which of attention's gradients a launch computes.
     enum GradientOf {
         Queries,
@@ -51,7 +69,7 @@ ops! {
     enum FillOp {
         /// The stored bits `a`.
         Full,
-        /// a + i · b, on integers if the output is u32.
+        /// a + i · b, on integers if the output holds them.
         Arange,
         /// a + b · uniform[0, 1), but no more than `ceiling`.
         Uniform,
@@ -79,29 +97,27 @@ params! {
     /// An entry in the ring of [`LOGGED_LOOKUPS`](super::LOGGED_LOOKUPS) that follows the status.
     struct BadLookup {
         serial: u32,
-        /// One index that was out of range, and the length that it was for.
+        /// One index that was out of range, and the length that it was for; but see
+        /// [`OVERFLOWED`](super::OVERFLOWED).
         index: u32,
         limit: u32,
     }
 
-    /// A contiguous result from up to three strided inputs.
+    /// Where `map` finds the values of each input, and then of its output. Axes count from the innermost.
     struct Walk {
-        /// The three inputs' strides and then the axis's length, innermost axis first.
-        axes: [[u32; 4]; 8],
-        offsets: [u32; 4],
-        /// The f32 bits that stand in for an absent input; its value, if `integers`.
-        scalars: [u32; 4],
+        lens: [u32; 8],
+        strides: [[u32; 8]; 7],
+        offsets: [u32; 8],
+        /// The bits of the formula's numbers.
+        numbers: [u32; 8],
         rank: u32,
         len: u32,
-        /// Whether the inputs are u32 and are compared or chosen as such.
-        integers: u32,
-    }
-
-    struct Paste {
-        rows: u32,
-        len: u32,
-        start: u32,
-        stride: u32,
+        /// Whether the output is contiguous and is all of its buffer.
+        fills: u32,
+        /// Which half of each word a GPU writes, where it stores packed values one by one.
+        half: u32,
+        /// Names this launch if an integer overflows. The device sets it.
+        serial: u32,
     }
 
     struct Fill {
@@ -128,6 +144,25 @@ params! {
         scale: f32,
     }
 
+    struct Scan {
+        outer: u32,
+        len: u32,
+        inner: u32,
+        /// The values in each part but the last.
+        span: u32,
+        parts: u32,
+        /// Names this launch if an integer overflows. The device sets it.
+        serial: u32,
+    }
+
+    struct Sort {
+        rows: u32,
+        len: u32,
+        /// The length of the runs that are in order after this pass.
+        run: u32,
+        descending: u32,
+    }
+
     struct Gather {
         outer: u32,
         count: u32,
@@ -136,11 +171,13 @@ params! {
         index_outer: u32,
         index_count: u32,
         index_inner: u32,
-        /// The range of this pass: of the table's rows for `gather`, of the indices for `scatter_add`.
+        /// The range of this pass: of the table's rows for `gather`, of the indices for `scatter`.
         first: u32,
         rows: u32,
         /// The whole table's rows.
         total: u32,
+        /// Which half of each word a GPU's `scatter` writes, if the values are packed.
+        half: u32,
         /// Names this launch if it finds an index out of range. The device sets it.
         serial: u32,
     }
@@ -150,6 +187,7 @@ params! {
         size: [u32; 2],
         kernel: [u32; 2],
         stride: [u32; 2],
+        /// Its arithmetic wraps, so it can be negative.
         padding: [u32; 2],
         dilation: [u32; 2],
         out: [u32; 2],
@@ -290,35 +328,5 @@ params! {
         stream: u32,
         /// For `begin_step` alone: names this launch if it is one skip too many. The device sets it.
         serial: u32,
-    }
-}
-
-impl Walk {
-    /// Walks `shape`, which each layout has, merging the axes that every input allows.
-    pub fn new(shape: &[usize], inputs: [Option<&Layout>; 3]) -> Self {
-        let mut walk = Self { len: shape.iter().product::<usize>() as u32, rank: 1, ..Self::default() };
-        walk.axes[0] = [0, 0, 0, 1];
-        for (offset, layout) in walk.offsets.iter_mut().zip(inputs) {
-            *offset = layout.map_or(0, |layout| layout.offset as u32);
-        }
-        for axis in (0..shape.len()).rev().filter(|&axis| shape[axis] != 1) {
-            let [a, b, c] = inputs.map(|layout| layout.map_or(0, |layout| layout.strides[axis] as u32));
-            let next = [a, b, c, shape[axis] as u32];
-            let last = &mut walk.axes[walk.rank as usize - 1];
-            if last[3] == 1 {
-                *last = next;
-            } else if (0..3).all(|input| last[input].checked_mul(last[3]) == Some(next[input])) {
-                last[3] *= next[3];
-            } else {
-                walk.axes[walk.rank as usize] = next;
-                walk.rank += 1;
-            }
-        }
-        walk
-    }
-
-    /// The axes in use.
-    pub fn axes(&self) -> &[[u32; 4]] {
-        &self.axes[..self.rank as usize]
     }
 }

@@ -19,6 +19,11 @@ impl Model {
         self.0.base.clone().unwrap_or_else(|| self.clone())
     }
 
+    /// Whether it has an adapter.
+    pub fn has_adapter(&self) -> bool {
+        self.adapter().is_some()
+    }
+
     fn visit(&self, mut see: impl FnMut(Part)) {
         _ = self.0.network.adapted(&mut |part| {
             see(part);

@@ -84,6 +84,15 @@ impl Model {
         }
     }
 
+    /// The same model with another LoRA adapter, from a folder or the Hub. It shares the weights.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub async fn with_lora(&self, lora: &str) -> Result<Self> {
+        let source = locate(lora, None, Arc::new(|_| ()))?;
+        let files = super::AdapterFiles::read(&*source).await?;
+        source.keep();
+        self.with_adapter(files).await
+    }
+
     pub(crate) async fn from_source(
         device: &Device,
         source: &dyn Source,

@@ -77,7 +77,7 @@ pub async fn merge(
         DType::BF16 => (Dtype::BF16, "bfloat16"),
         DType::F16 => (Dtype::F16, "float16"),
         DType::F32 => (Dtype::F32, "float32"),
-        DType::U32 => return Err(Error::dtype("merge", "bf16, f16 or f32", dtype)),
+        DType::U32 | DType::I32 => return Err(Error::dtype("merge", "bf16, f16 or f32", dtype)),
     };
     let adapter = locate(lora, None, on_progress.clone())?;
     let files = AdapterFiles::read(&*adapter).await?;

@@ -3,9 +3,10 @@
 use super::map::{Operand, map, unchanged};
 use crate::base::{DType, Result};
 use crate::kernels::MapOp;
-use crate::tensor::{Rules, Tensor};
+use crate::tensor::{Rules, Tensor, no_grad};
 
-/// Arithmetic. Tensors broadcast against each other.
+/// Arithmetic. Tensors broadcast against each other. Integers give i32, and a result that does not fit is an error
+/// when it is read.
 #[allow(clippy::should_implement_trait, reason = "these can fail, so they are not the operators")]
 impl Tensor {
     /// self + other
@@ -23,9 +24,19 @@ impl Tensor {
         mul(self, other.into())
     }
 
-    /// self / other
+    /// self / other. Integers give f32.
     pub fn div(&self, other: impl Into<Operand>) -> Result<Self> {
         div(self, other.into())
+    }
+
+    /// What is left of self / other rounded down. It has the sign of `other`.
+    pub fn remainder(&self, other: impl Into<Operand>) -> Result<Self> {
+        remainder(self, other.into())
+    }
+
+    /// self / other, rounded down.
+    pub fn floor_divide(&self, other: impl Into<Operand>) -> Result<Self> {
+        floor_divide(self, other.into())
     }
 
     /// self to the power of `exponent`. A negative base needs a whole exponent.
@@ -126,7 +137,7 @@ impl Tensor {
     }
 }
 
-// These four are called with every kind of operand. Outside the generic methods, each is compiled once.
+// These are called with every kind of operand. Outside the generic methods, each is compiled once.
 
 fn add(a: &Tensor, b: Operand) -> Result<Tensor> {
     let rules = Rules::default().on(a, unchanged).on_operand(&b, unchanged);
@@ -146,12 +157,61 @@ fn mul(a: &Tensor, b: Operand) -> Result<Tensor> {
 }
 
 fn div(a: &Tensor, b: Operand) -> Result<Tensor> {
-    let y = map("div", MapOp::Div, &[a.into(), b.clone()], None)?;
+    let has_float = a.dtype().is_float() || b.tensor().is_some_and(|b| b.dtype().is_float());
+    let y = map("div", MapOp::Div, &[a.into(), b.clone()], (!has_float).then_some(DType::F32))?;
     let dividend = a.clone();
     let divisor = b.clone();
     let rules =
         Rules::default().on_operand(&b, move |g| g.div(&divisor)?.mul(&dividend)?.div(&divisor)?.neg());
     Ok(rules.on(a, move |g| g.div(&b)).attach(y))
+}
+
+/// What is left of a division towards zero, in f32 or i32; and a mask of where that division was not downwards.
+fn truncated_rest(op: &'static str, a: &Tensor, b: &Operand) -> Result<(Tensor, Tensor)> {
+    let wide = promoted(a, b).is_float().then_some(DType::F32);
+    let rest = map(op, MapOp::Rem, &[a.into(), b.clone()], wide)?;
+    let sign: Operand = match b {
+        Operand::Number(number) => number.signum().into(),
+        Operand::Tensor(tensor) => tensor.sign()?.into(),
+    };
+    let rounded_up = rest.sign()?.mul(sign)?.lt(0)?;
+    Ok((rest, rounded_up))
+}
+
+fn promoted(a: &Tensor, b: &Operand) -> DType {
+    b.tensor().map_or(a.dtype(), |b| a.dtype().promote(b.dtype())).arithmetic()
+}
+
+fn remainder(a: &Tensor, b: Operand) -> Result<Tensor> {
+    let y = no_grad(|| {
+        let (rest, rounded_up) = truncated_rest("remainder", a, &b)?;
+        rest.add(map(
+            "remainder",
+            MapOp::Where,
+            &[rounded_up.into(), b.clone(), 0.into()],
+            Some(rest.dtype()),
+        )?)
+    });
+    let dividend = a.clone();
+    let divisor = b.clone();
+    let rules = Rules::default().on(a, unchanged);
+    let rules = rules.on_operand(&b, move |g| g.mul(dividend.to(DType::F32)?.floor_divide(&divisor)?)?.neg());
+    Ok(rules.attach(y?.to(promoted(a, &b))?))
+}
+
+fn floor_divide(a: &Tensor, b: Operand) -> Result<Tensor> {
+    const OP: &str = "floor_divide";
+    let y = no_grad(|| {
+        let (rest, rounded_up) = truncated_rest(OP, a, &b)?;
+        let quotient = map(OP, MapOp::Div, &[a.sub(rest)?.into(), b.clone()], None)?.sub(rounded_up)?;
+        if !quotient.dtype().is_float() {
+            return Ok(quotient);
+        }
+        // Without a rest, as when the divisor is zero, the plain quotient is the answer.
+        quotient.round()?.where_(&quotient.isfinite()?, a.div(&b)?)
+    });
+    let rules = Rules::default().on(a, |g| flat(g, g)).on_operand(&b, |g| flat(g, g));
+    Ok(rules.attach(y?.to(promoted(a, &b))?))
 }
 
 /// The gradient of a step function.

@@ -49,6 +49,26 @@ impl Tensor {
         map("isfinite", MapOp::IsFinite, &[self.into()], None)
     }
 
+    /// Whether both values are other than zero.
+    pub fn logical_and(&self, other: &Self) -> Result<Self> {
+        other.ne(0)?.where_(&self.ne(0)?, 0)
+    }
+
+    /// Whether either value is other than zero.
+    pub fn logical_or(&self, other: &Self) -> Result<Self> {
+        other.ne(0)?.masked_fill(&self.ne(0)?, 1.0)
+    }
+
+    /// Whether just one of the values is other than zero.
+    pub fn logical_xor(&self, other: &Self) -> Result<Self> {
+        self.ne(0)?.ne(other.ne(0)?)
+    }
+
+    /// Whether each value is zero.
+    pub fn logical_not(&self) -> Result<Self> {
+        self.eq(0)
+    }
+
     /// PyTorch's `where`: self where the u32 `condition` is not zero, and `other` elsewhere.
     #[doc(alias = "where")]
     pub fn where_(&self, condition: &Self, other: impl Into<Operand>) -> Result<Self> {
@@ -78,8 +98,9 @@ impl Tensor {
             return Err(Error::argument("clamp", "a minimum or a maximum", "neither"));
         }
         let x = self.clone();
-        let min = min.unwrap_or(f64::NEG_INFINITY);
-        let max = max.unwrap_or(f64::INFINITY);
+        let is_float = self.dtype().is_float();
+        let min = min.unwrap_or(if is_float { f64::NEG_INFINITY } else { i32::MIN.into() });
+        let max = max.unwrap_or(if is_float { f64::INFINITY } else { i32::MAX.into() });
         let y = map("clamp", MapOp::Clamp, &[self.into(), min.into(), max.into()], None)?;
         Ok(y.with_rule(self, move |g| g.where_(&x.ge(min)?, 0)?.where_(&x.le(max)?, 0)))
     }

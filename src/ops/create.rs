@@ -20,8 +20,7 @@ impl Device {
 
     /// All `value`.
     pub fn full(&self, shape: &[usize], value: f64) -> Result<Tensor> {
-        let a =
-            if self.dtype().is_float() { self.dtype().encode(value as f32) } else { whole("full", value)? };
+        let a = stored("full", self.dtype(), value)?;
         self.fill("full", shape, FillOp::Full, Fill { a, ..Fill::default() })
     }
 
@@ -47,9 +46,10 @@ impl Device {
             }
             ((start as f32).to_bits(), (step as f32).to_bits())
         } else {
-            whole("arange", start + step * (count - 1.0).max(0.0))?;
-            let size = whole("arange", step.abs())?;
-            (whole("arange", start)?, if step < 0.0 { size.wrapping_neg() } else { size })
+            let first = if count == 0.0 { 0 } else { stored("arange", self.dtype(), start)? };
+            stored("arange", self.dtype(), if count == 0.0 { 0.0 } else { start + step * (count - 1.0) })?;
+            let size = stored("arange", DType::U32, step.abs())?;
+            (first, if step < 0.0 { size.wrapping_neg() } else { size })
         };
         self.fill("arange", &[count as usize], FillOp::Arange, Fill { a, b, ..Fill::default() })
     }
@@ -115,9 +115,10 @@ fn fits_f32(value: f64) -> bool {
     (value as f32).is_finite()
 }
 
-fn whole(op: &'static str, value: f64) -> Result<u32> {
-    let fits = f64::from(value as u32) == value;
-    if fits { Ok(value as u32) } else { Err(Error::argument(op, "a whole number that fits u32", value)) }
+fn stored(op: &'static str, dtype: DType, value: f64) -> Result<u32> {
+    dtype
+        .bits_of(value)
+        .ok_or_else(|| Error::argument(op, format!("a whole number that fits {dtype}"), value))
 }
 
 /// The largest value of `dtype` that is below `limit`.

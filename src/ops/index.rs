@@ -1,14 +1,11 @@
 //! Looks values up by index. An index out of range is an error when the result is read.
 
-use crate::base::layout::{around, resolve_axis};
+use crate::base::layout::resolve_axis;
 use crate::base::{DType, Result};
 use crate::kernels::{Call, Gather};
 use crate::tensor::Tensor;
 
-/// How many indices one pass of `scatter_add` compares with each other.
-const SCATTER_PASS: u32 = 256;
-
-/// Lookups by u32 indices. An index out of range is never clamped: every read of the result, and of what is
+/// Lookups by u32 or i32 indices. A negative index, or one too large, is never clamped: every read of the result, and of what is
 /// computed from it, fails with [`Error::Index`](crate::Error::Index).
 impl Tensor {
     /// The slices along `axis` that the vector `indices` names.
@@ -19,7 +16,9 @@ impl Tensor {
         }
         let mut shape = self.shape().to_vec();
         shape[axis] = indices.numel();
-        self.look_up("index_select", axis, indices, [0, 1, 0], &shape)
+        let mut along = vec![1; self.dim()];
+        along[axis] = indices.numel();
+        self.look_up("index_select", axis, &indices.reshape(&along)?, &shape)
     }
 
     /// The rows of this table `[rows, width]` that `ids` names, as `[..ids' shape, width]`.
@@ -27,21 +26,14 @@ impl Tensor {
         let &[_, width] = self.shape() else {
             return Err(self.wrong_shape("embedding", "a table [rows, width]"));
         };
-        self.look_up("embedding", 0, ids, [0, 1, 0], &[ids.shape(), &[width]].concat())
+        self.look_up("embedding", 0, &ids.reshape(&[ids.numel(), 1])?, &[ids.shape(), &[width]].concat())
     }
 
     /// For each of `indices`, the value at that place along `axis`. Their other axes equal this tensor's.
     pub fn gather(&self, axis: isize, indices: &Self) -> Result<Self> {
         let axis = resolve_axis("gather", axis, self.dim())?;
-        if indices.dim() != self.dim()
-            || (0..self.dim()).any(|i| i != axis && indices.shape()[i] != self.shape()[i])
-        {
-            return Err(
-                indices.wrong_shape("gather", format!("indices {:?} but for axis {axis}", self.shape()))
-            );
-        }
-        let [_, count, inner] = around(indices.shape(), axis);
-        self.look_up("gather", axis, indices, [count * inner, inner, 1], indices.shape())
+        self.expect_alike("gather", "indices", indices, axis)?;
+        self.look_up("gather", axis, indices, indices.shape())
     }
 
     /// `embedding` in a frozen table that is split into blocks of rows, rounded to `dtype`.
@@ -65,43 +57,12 @@ impl Tensor {
         Ok(found.expect("a table has a block"))
     }
 
-    /// `strides` are the indices' along [outer, count, inner].
-    fn look_up(
-        &self,
-        op: &'static str,
-        axis: usize,
-        indices: &Self,
-        strides: [usize; 3],
-        shape: &[usize],
-    ) -> Result<Self> {
-        indices.expect_indices(op, "indices")?;
+    /// `indices` have this tensor's rank. Along the other axes they are either as long as it is, or broadcast.
+    fn look_up(&self, op: &'static str, axis: usize, indices: &Self, shape: &[usize]) -> Result<Self> {
+        let (index, p) = indices.as_index(op, self.shape(), axis)?;
         let y = Self::empty(op, self.home(), shape, self.dtype())?;
-        let [outer, rows, inner] = around(self.shape(), axis).map(|n| n as u32);
-        let [index_outer, index_count, index_inner] = strides.map(|n| n as u32);
-        let count = y.numel() as u32 / (outer * inner).max(1);
-        let p = Gather {
-            outer,
-            count,
-            inner,
-            index_outer,
-            index_count,
-            index_inner,
-            first: 0,
-            rows,
-            total: rows,
-            ..Gather::default()
-        };
-        let indices = indices.compact(op)?;
+        Self::launch(op, Call::Gather { p, x: &self.compact(op)?, index: &index, earlier: None, y: &y })?;
         let source = self.shape().to_vec();
-        Self::launch(op, Call::Gather { p, x: &self.compact(op)?, index: &indices, earlier: None, y: &y })?;
-        Ok(y.with_rule(self, move |g| {
-            let sums = g.home().with_dtype(DType::F32).zeros(&source)?;
-            let g = g.compact(op)?;
-            for first in (0..count).step_by(SCATTER_PASS as usize) {
-                let pass = Gather { first, rows: SCATTER_PASS.min(count - first), ..p };
-                Self::launch(op, Call::ScatterAdd { p: pass, x: &g, index: &indices, y: &sums })?;
-            }
-            Ok(sums)
-        }))
+        Ok(y.with_rule(self, move |g| g.sum_into(op, &source, p, &index)))
     }
 }

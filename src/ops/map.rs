@@ -1,8 +1,10 @@
 //! Launches the elementwise kernel, with broadcasting and promotion.
 
-use crate::base::layout::broadcast;
+use smallvec::SmallVec;
+
+use crate::base::layout::{Layout, broadcast};
 use crate::base::{DType, Error, Result};
-use crate::kernels::{Call, MapOp, Walk};
+use crate::kernels::{Formula, MapOp, Source, Term, Walk};
 use crate::tensor::{Rules, Tensor};
 
 /// An op's other side: a tensor, which broadcasts, or a plain number, which never promotes.
@@ -75,37 +77,47 @@ pub(super) fn map(
     operands: &[Operand],
     dtype: Option<DType>,
 ) -> Result<Tensor> {
-    use MapOp::{Eq, IsFinite, IsNan, Le, Lt, Ne, Where};
     let tensors = || operands.iter().filter_map(Operand::tensor);
     let first = tensors().next().expect("an op is a method of one of its operands");
     let shape = tensors().try_fold(Vec::new(), |shape, tensor| broadcast(op, &shape, tensor.shape()))?;
     let promoted = tensors().map(Tensor::dtype).fold(DType::U32, DType::promote);
-    let compares = matches!(function, Eq | Ne | Lt | Le);
-    let whole = |operand: &Operand| !matches!(*operand, Operand::Number(n) if f64::from(n as u32) != n);
-    let integers = !promoted.is_float() && (compares || function == Where) && operands.iter().all(whole);
-    let dtype = match dtype {
-        Some(dtype) => dtype,
-        None if compares || integers || matches!(function, IsNan | IsFinite) => DType::U32,
-        None if promoted.is_float() => promoted,
-        None => return Err(Error::dtype(op, "bf16, f16 or f32 (cast with `to`)", promoted)),
+    let holds = |domain: &DType| {
+        let numbers_fit =
+            operands.iter().all(|x| !matches!(*x, Operand::Number(n) if domain.bits_of(n).is_none()));
+        function.works_in(*domain) && numbers_fit
+    };
+    let integers = match dtype {
+        _ if promoted.is_float() => None,
+        Some(dtype) if dtype.is_float() => None,
+        _ => [promoted, DType::I32].into_iter().find(holds),
+    };
+    let dtype = match (dtype, integers) {
+        (Some(dtype), _) => dtype,
+        _ if function.is_predicate() => DType::U32,
+        (_, Some(domain)) => domain,
+        _ if promoted.is_float() => promoted,
+        _ => return Err(Error::dtype(op, "bf16, f16 or f32 (cast with `to`)", promoted)),
     };
 
     let y = Tensor::empty(op, first.home(), &shape, dtype)?;
-    let inputs: [_; 3] = std::array::from_fn(|i| operands.get(i).and_then(Operand::tensor));
-    let layouts = inputs.map(|input| input.map(|tensor| tensor.layout().expanded(&shape)));
-    let mut walk = Walk::new(&shape, layouts.each_ref().map(Option::as_ref));
-    walk.integers = integers.into();
-    for (bits, operand) in walk.scalars.iter_mut().zip(operands) {
-        *bits = match *operand {
-            Operand::Number(n) if integers => n as u32,
-            // As in PyTorch, a stored 0.1 equals 0.1.
-            Operand::Number(n) if compares && promoted.is_float() => promoted.round(n as f32).to_bits(),
-            Operand::Number(n) => (n as f32).to_bits(),
-            Operand::Tensor(_) => 0,
+    let inputs: SmallVec<[_; 3]> = tensors().collect();
+    let layouts: SmallVec<[Layout; 3]> = tensors().map(|tensor| tensor.layout().expanded(&shape)).collect();
+    let mut walk = Walk::filling(&layouts, y.layout());
+    let mut term =
+        Term { op: function, domain: integers.unwrap_or(DType::F32), dtype: y.dtype(), sources: [None; 3] };
+    let mut next_input = 0..;
+    for (i, operand) in operands.iter().enumerate() {
+        let Operand::Number(number) = *operand else {
+            term.sources[i] = next_input.next().map(Source::Input);
+            continue;
         };
+        // As in PyTorch, a stored 0.1 equals 0.1.
+        let is_rounded = function.is_predicate() && promoted.is_float();
+        let number = if is_rounded { promoted.round(number as f32).into() } else { number };
+        walk.numbers[i] = term.domain.bits_of(number).expect("the domain was chosen to hold it");
+        term.sources[i] = Some(Source::Number(i as u8));
     }
-    let [a, b, c] = inputs;
-    Tensor::launch(op, Call::Map { op: function, p: walk, a, b, c, y: &y })?;
+    y.compute(op, Formula::of(term), walk, &inputs)?;
     Ok(y)
 }
 

@@ -1,9 +1,9 @@
-//! Normalisation along the last axis.
+//! Normalisation along the last axis, and what the kernels that work row by row share.
 
-use super::map::{Operand, map};
+use super::map::{Operand, map, unchanged};
 use super::reduce::Reduction;
 use crate::base::{DType, Error, Result};
-use crate::kernels::{Call, MAX_DEPTH, MapOp, Norm, ReduceOp};
+use crate::kernels::{Call, MAX_DEPTH, MapOp, Norm, ReduceOp, RowOp};
 use crate::tensor::{Rules, Tensor};
 
 /// Normalisation along the last axis, whose length each weight has.
@@ -15,113 +15,205 @@ impl Tensor {
 
     /// (self − mean) / √(variance + `eps`) · `weight` + `bias`
     pub fn layer_norm(&self, weight: Option<&Self>, bias: Option<&Self>, eps: f64) -> Result<Self> {
-        const OP: &str = "layer_norm";
-        let axis = self.check_norm(OP, &[weight, bias], eps)?;
-        let len = self.shape()[axis];
         let dtype =
             weight.iter().chain(&bias).fold(self.dtype(), |dtype, other| dtype.promote(other.dtype()));
-        // (self − mean) / √(variance + eps), and the factor, both in f32.
-        let normalized = move |x: &Self| -> Result<(Self, Self)> {
-            let x = x.detach().to(DType::F32)?;
-            let scale = x.var_keeping(OP, Some(axis), 0)?.add(eps)?.rsqrt()?;
-            Ok((x.sub(x.mean_keeping(OP, Some(axis))?)?.mul(&scale)?, scale))
-        };
-        let y = if fits_kernel(len, dtype) {
-            let y = Self::empty(OP, self.home(), self.shape(), dtype)?;
-            let weight = weight.map(|weight| weight.compact(OP)).transpose()?;
-            let bias = bias.map(|bias| bias.compact(OP)).transpose()?;
-            let p = self.norm_params(len, eps);
-            Self::launch(
-                OP,
-                Call::LayerNorm {
-                    p,
-                    x: &self.compact(OP)?,
-                    weight: weight.as_ref(),
-                    bias: bias.as_ref(),
-                    y: &y,
-                },
-            )?;
-            y
-        } else {
-            let factor = weight.map_or(1.0.into(), Operand::from);
-            let term = bias.map_or(0.0.into(), Operand::from);
-            map(OP, MapOp::MulAdd, &[normalized(self)?.0.into(), factor, term], Some(dtype))?
-        };
-
-        let mut rules = Rules::default();
-        if let Some(weight) = weight {
-            let x = self.clone();
-            rules = rules.on(weight, move |g| g.mul(normalized(&x)?.0));
-        }
-        if let Some(bias) = bias {
-            rules = rules.on(bias, |g| Ok(g.clone()));
-        }
-        let x = self.clone();
-        let weight = weight.cloned();
-        rules = rules.on(self, move |g| {
-            let g = weight.as_ref().map_or(Ok(g.clone()), |weight| g.mul(weight))?;
-            let (unit, scale) = normalized(&x)?;
-            let centered = g.sub(g.mean_keeping(OP, Some(axis))?)?;
-            let along = g.mul(&unit)?.scaled_sum(OP, Some(axis), -1.0 / len as f32)?;
-            map(OP, MapOp::MulAdd, &[unit.into(), along.into(), centered.into()], None)?.mul(scale)
-        });
-        Ok(rules.attach(y))
+        self.layer_norm_as(weight, bias, eps, dtype)
     }
 
     /// `rms_norm`, rounded to `dtype`.
     pub(crate) fn rms_norm_as(&self, weight: &Self, eps: f64, dtype: DType) -> Result<Self> {
-        const OP: &str = "rms_norm";
-        let axis = self.check_norm(OP, &[Some(weight)], eps)?;
-        let len = self.shape()[axis];
-        // self / √(mean(self²) + eps), and that factor.
-        let normalized = move |x: &Self| -> Result<(Self, Self)> {
-            let squares =
-                Reduction { scale: 1.0 / len as f32, ..Reduction::new(OP, ReduceOp::SumSquares, Some(axis)) };
-            let scale = squares.values(x)?.add(eps)?.rsqrt()?;
-            Ok((x.detach().mul(&scale)?, scale))
-        };
-        let y = if !fits_kernel(len, dtype) {
-            map(OP, MapOp::Mul, &[normalized(self)?.0.into(), weight.into()], Some(dtype))?
-        } else {
-            let y = Self::empty(OP, self.home(), self.shape(), dtype)?;
-            let p = self.norm_params(len, eps);
-            Self::launch(
-                OP,
-                Call::RmsNorm { p, x: &self.compact(OP)?, weight: &weight.compact(OP)?, y: &y },
-            )?;
-            y
-        };
-        let x = self.clone();
-        let input = self.clone();
-        let w = weight.clone();
-        let rules = Rules::default().on(weight, move |g| g.mul(normalized(&input)?.0)).on(self, move |g| {
-            let (unit, scale) = normalized(&x)?;
-            let g = g.mul(&w)?;
-            let along = g.mul(&unit)?.scaled_sum(OP, Some(axis), -1.0 / len as f32)?;
-            map(OP, MapOp::MulAdd, &[unit.into(), along.into(), g.into()], None)?.mul(scale)
-        });
-        Ok(rules.attach(y))
+        self.norm(RowOp::RmsNorm, [Some(weight), None], eps, dtype)
     }
 
-    fn norm_params(&self, len: usize, eps: f64) -> Norm {
-        Norm { rows: (self.numel() / len.max(1)) as u32, len: len as u32, eps: eps as f32 }
+    /// `layer_norm`, rounded to `dtype`.
+    pub(crate) fn layer_norm_as(
+        &self,
+        weight: Option<&Self>,
+        bias: Option<&Self>,
+        eps: f64,
+        dtype: DType,
+    ) -> Result<Self> {
+        self.norm(RowOp::LayerNorm, [weight, bias], eps, dtype)
+    }
+
+    /// A layer norm in this tensor's type, outside the graph, with each row's mean and factor as f32 `[.., 1]`.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(crate) fn layer_norm_with_stats(
+        &self,
+        weight: Option<&Self>,
+        bias: Option<&Self>,
+        eps: f64,
+    ) -> Result<Vec<Self>> {
+        const OP: &str = "layer_norm";
+        let axis = self.check_norm(OP, &[weight, bias], eps)?;
+        if !self.has_short_rows(axis) {
+            let (unit, factor) = self.normalized(RowOp::LayerNorm, eps)?;
+            let mean = self.to(DType::F32)?.mean_keeping(OP, Some(axis))?;
+            return Ok(vec![unit.scaled(OP, [weight, bias], self.dtype())?, mean, factor]);
+        }
+        let stats = Self::empty(OP, self.home(), &[&self.shape()[..axis], &[2]].concat(), DType::F32)?;
+        let weight = weight.map(|weight| weight.compact(OP)).transpose()?;
+        let bias = bias.map(|bias| bias.compact(OP)).transpose()?;
+        let y = self.by_rows(OP, self.dtype(), eps, &|p, x, y| {
+            let call = Call::LayerNorm {
+                p,
+                x,
+                weight: weight.as_ref(),
+                bias: bias.as_ref(),
+                y,
+                stats: Some(&stats),
+            };
+            Self::launch(OP, call)
+        })?;
+        Ok(vec![y, stats.narrow(axis, 0, 1), stats.narrow(axis, 1, 1)])
+    }
+
+    /// The gradient of `layer_norm_with_stats` on short rows, from its `factors` and its result's gradient `g`.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(crate) fn layer_norm_grad(&self, g: &Self, weight: Option<&Self>, factors: &Self) -> Result<Self> {
+        const OP: &str = "layer_norm";
+        let axis = self.check_norm(OP, &[weight], 0.0)?;
+        if !self.has_short_rows(axis) || factors.numel() * self.shape()[axis] != self.numel() {
+            return Err(
+                self.wrong_shape(OP, format!("rows of up to {MAX_DEPTH} values, with a factor for each"))
+            );
+        }
+        self.row_grad(OP, RowOp::LayerNorm, g, [weight, Some(&factors.compact(OP)?)], 0.0, self.dtype())
+    }
+
+    /// self · weight + bias, rounded to `dtype`.
+    fn scaled(self, op: &'static str, [weight, bias]: [Option<&Self>; 2], dtype: DType) -> Result<Self> {
+        let factor = weight.map_or(1.0.into(), Operand::from);
+        let term = bias.map_or((-0.0).into(), Operand::from);
+        map(op, MapOp::MulAdd, &[self.into(), factor, term], Some(dtype))
+    }
+
+    fn norm(&self, kind: RowOp, [weight, bias]: [Option<&Self>; 2], eps: f64, dtype: DType) -> Result<Self> {
+        let op = name_of(kind);
+        let axis = self.check_norm(op, &[weight, bias], eps)?;
+        let y = if self.has_short_rows(axis) {
+            let weight = weight.map(|weight| weight.compact(op)).transpose()?;
+            let bias = bias.map(|bias| bias.compact(op)).transpose()?;
+            self.by_rows(op, dtype, eps, &|p, x, y| match (kind, weight.as_ref()) {
+                (RowOp::RmsNorm, Some(weight)) => Self::launch(op, Call::RmsNorm { p, x, weight, y }),
+                (_, weight) => {
+                    Self::launch(op, Call::LayerNorm { p, x, weight, bias: bias.as_ref(), y, stats: None })
+                }
+            })?
+        } else {
+            self.normalized(kind, eps)?.0.scaled(op, [weight, bias], dtype)?
+        };
+
+        let mut rules = bias.into_iter().fold(Rules::default(), |rules, bias| rules.on(bias, unchanged));
+        if let Some(weight) = weight {
+            let x = self.clone();
+            rules = rules.on(weight, move |g| g.mul(x.normalized(kind, eps)?.0));
+        }
+        let x = self.clone();
+        let weight = weight.cloned();
+        Ok(rules.on(self, move |g| x.norm_grad(kind, g, weight.as_ref(), eps, DType::F32)).attach(y))
+    }
+
+    /// The gradient of a norm of this tensor, from the gradient `g` of its result.
+    fn norm_grad(
+        &self,
+        kind: RowOp,
+        g: &Self,
+        weight: Option<&Self>,
+        eps: f64,
+        dtype: DType,
+    ) -> Result<Self> {
+        let op = name_of(kind);
+        let axis = self.check_norm(op, &[weight], eps)?;
+        if self.has_short_rows(axis) {
+            return self.row_grad(op, kind, g, [weight, None], eps, dtype);
+        }
+        let (unit, scale) = self.normalized(kind, eps)?;
+        let mut g =
+            map(op, MapOp::Mul, &[g.into(), weight.map_or(1.0.into(), Operand::from)], Some(DType::F32))?;
+        let along = g.mul(&unit)?.scaled_sum(op, Some(axis), -1.0 / self.shape()[axis] as f32)?;
+        if kind == RowOp::LayerNorm {
+            g = g.sub(g.mean_keeping(op, Some(axis))?)?;
+        }
+        map(op, MapOp::MulAdd, &[unit.into(), along.into(), g.into()], None)?.mul(scale)?.to(dtype)
+    }
+
+    /// The norm without its weight and bias, and the factor in it. Both are f32, and outside the graph.
+    fn normalized(&self, kind: RowOp, eps: f64) -> Result<(Self, Self)> {
+        let op = name_of(kind);
+        let axis = Some(self.check_norm(op, &[], eps)?);
+        let scale = 1.0 / self.shape()[self.dim() - 1] as f32;
+        let mean = |function, x: &Self| Reduction { scale, ..Reduction::new(op, function, axis) }.values(x);
+        let mut x = self.detach();
+        if kind == RowOp::LayerNorm {
+            x = x.sub(mean(ReduceOp::Sum, &x)?)?;
+        }
+        let factor = mean(ReduceOp::SumSquares, &x)?.add(eps)?.rsqrt()?;
+        Ok((x.mul(&factor)?, factor))
+    }
+
+    /// Whether a kernel that takes a row at a time can work along `axis`. Its loops must be short.
+    pub(super) fn has_short_rows(&self, axis: usize) -> bool {
+        axis + 1 == self.dim() && self.shape()[axis] <= MAX_DEPTH
+    }
+
+    /// What `kernel` makes of these rows, rounded to `dtype`. It gets its parameters, its input and its output.
+    pub(super) fn by_rows(
+        &self,
+        op: &'static str,
+        dtype: DType,
+        eps: f64,
+        kernel: &dyn Fn(Norm, &Self, &Self) -> Result<()>,
+    ) -> Result<Self> {
+        let len = self.shape()[self.dim() - 1];
+        // Packed rows of odd length would share words. Going through f32 still rounds once.
+        let y = Self::empty(op, self.home(), self.shape(), if len % 2 == 1 { DType::F32 } else { dtype })?;
+        let p = Norm { rows: (self.numel() / len.max(1)) as u32, len: len as u32, eps: eps as f32 };
+        kernel(p, &self.compact(op)?, &y)?;
+        y.to(dtype)
+    }
+
+    pub(super) fn row_grad(
+        &self,
+        op: &'static str,
+        kind: RowOp,
+        g: &Self,
+        [weight, factors]: [Option<&Self>; 2],
+        eps: f64,
+        dtype: DType,
+    ) -> Result<Self> {
+        let g = &g.detach().expand(self.shape())?.compact(op)?;
+        let weight = weight.map(|weight| weight.compact(op)).transpose()?;
+        let weight = weight.as_ref();
+        self.by_rows(op, dtype, eps, &|p, x, y| {
+            Self::launch(op, Call::RowGrad { op: kind, p, x, g, weight, factors, y })
+        })
     }
 
     /// Gives the last axis.
     fn check_norm(&self, op: &'static str, weights: &[Option<&Self>], eps: f64) -> Result<usize> {
         self.expect_float(op)?;
         let &len = self.shape().last().ok_or_else(|| self.wrong_shape(op, "at least one axis"))?;
-        for weight in weights.iter().flatten() {
-            weight.expect_float(op)?;
-            if weight.shape() != [len] {
-                return Err(weight.wrong_shape(op, format!("weights of shape [{len}]")));
-            }
-        }
-        if eps >= 0.0 { Ok(self.dim() - 1) } else { Err(Error::argument(op, "an epsilon from 0 on", eps)) }
+        check_weights(op, weights, len, eps)?;
+        Ok(self.dim() - 1)
     }
 }
 
-/// Whether a fused kernel can give rows of `len` values: its loops must be short, and no two rows may share a word.
-fn fits_kernel(len: usize, dtype: DType) -> bool {
-    len <= MAX_DEPTH && !(dtype.is_packed() && len % 2 == 1)
+pub(super) fn check_weights(
+    op: &'static str,
+    weights: &[Option<&Tensor>],
+    len: usize,
+    eps: f64,
+) -> Result<()> {
+    for weight in weights.iter().flatten() {
+        weight.expect_float(op)?;
+        if weight.shape() != [len] {
+            return Err(weight.wrong_shape(op, format!("weights of shape [{len}]")));
+        }
+    }
+    if eps >= 0.0 { Ok(()) } else { Err(Error::argument(op, "an epsilon from 0 on", eps)) }
+}
+
+fn name_of(kind: RowOp) -> &'static str {
+    if kind == RowOp::RmsNorm { "rms_norm" } else { "layer_norm" }
 }

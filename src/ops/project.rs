@@ -37,20 +37,23 @@ impl Tensor {
         let mut rules = Rules::default();
         if self.requires_grad() {
             let blocks = blocks.to_vec();
-            rules = rules.on(self, move |g| {
-                // Each block is read where it lies, and adds its share to those before it.
-                let (mut sum, mut first) = (None, 0);
-                for block in &blocks {
-                    let columns = g.narrow(1, first, block.shape()[0]);
-                    let weight = block.transpose(0, 1)?;
-                    let fusion = Fusion { residual: sum.as_ref(), ..Fusion::default() };
-                    sum = Some(product(OP, &columns, &[weight], fusion, DType::F32)?);
-                    first += block.shape()[0];
-                }
-                Ok(sum.expect("a weight has a block"))
-            });
+            rules = rules.on(self, move |g| g.times_blocks(&blocks));
         }
         Ok(fusion.residual.into_iter().fold(rules, |rules, x| rules.on(x, unchanged)).attach(y))
+    }
+
+    /// These rows times a matrix in blocks of rows, in f32. Each block is read where it lies, and adds its share to
+    /// those before it.
+    pub(crate) fn times_blocks(&self, blocks: &[Self]) -> Result<Self> {
+        let mut sum = None;
+        let mut first = 0;
+        for block in blocks {
+            let columns = self.narrow(1, first, block.shape()[0]);
+            let fusion = Fusion { residual: sum.as_ref(), ..Fusion::default() };
+            sum = Some(product("linear", &columns, &[block.transpose(0, 1)?], fusion, DType::F32)?);
+            first += block.shape()[0];
+        }
+        Ok(sum.expect("a weight has a block"))
     }
 
     /// Whether a product of these rows is a matvec, which can fuse all that a layer does. The backward pass would

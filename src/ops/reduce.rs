@@ -1,8 +1,9 @@
 //! Sums and extremes along an axis.
 
-use crate::base::layout::{Layout, around, resolve_axis};
+use super::Axes;
+use crate::base::layout::{Layout, around};
 use crate::base::{DType, Result};
-use crate::kernels::{Call, Reduce, ReduceOp};
+use crate::kernels::{Call, CombineOp, Reduce, ReduceOp};
 use crate::tensor::Tensor;
 
 /// How many neighbouring parts of a long row interleave their loads: a GPU's worth of lanes.
@@ -89,53 +90,97 @@ impl Reduction<'_> {
     }
 }
 
-/// Reductions along one axis, which the result lacks, or of all values if the axis is `None`.
-/// Sums accumulate in f32, in blocks.
+/// Reductions along an axis or an array of axes, which the result lacks, or of all values if that is `None`.
+/// Sums of floats accumulate in f32, in blocks.
 impl Tensor {
-    /// The sum.
-    pub fn sum(&self, axis: impl Into<Option<isize>>) -> Result<Self> {
-        let axis = self.reduced_axis("sum", axis.into())?;
-        self.scaled_sum("sum", axis, 1.0)?.without(axis)
+    /// The sum. Integers give i32.
+    pub fn sum(&self, axes: impl Into<Axes>) -> Result<Self> {
+        self.reduced("sum", &axes.into(), &|x, axis| match x.dtype().is_float() {
+            true => x.scaled_sum("sum", axis, 1.0),
+            false => x.combined("sum", CombineOp::Sum, axis),
+        })
     }
 
     /// The mean.
-    pub fn mean(&self, axis: impl Into<Option<isize>>) -> Result<Self> {
-        let axis = self.reduced_axis("mean", axis.into())?;
-        self.mean_keeping("mean", axis)?.without(axis)
+    pub fn mean(&self, axes: impl Into<Axes>) -> Result<Self> {
+        self.expect_float("mean")?;
+        self.reduced("mean", &axes.into(), &|x, axis| x.mean_keeping("mean", axis))
     }
 
     /// The variance, dividing by the count less `correction`. PyTorch's default correction is 1.
-    pub fn var(&self, axis: impl Into<Option<isize>>, correction: usize) -> Result<Self> {
-        let axis = self.reduced_axis("var", axis.into())?;
-        self.var_keeping("var", axis, correction)?.without(axis)
+    pub fn var(&self, axes: impl Into<Axes>, correction: usize) -> Result<Self> {
+        self.expect_float("var")?;
+        self.reduced("var", &axes.into(), &|x, axis| x.var_keeping("var", axis, correction))
     }
 
-    /// The largest value; NaN wins. Along an axis the first of equal values gets the gradient, and over all
+    /// The largest value; NaN wins. Along axes the first of equal values gets the gradient, and over all
     /// values they share it.
-    pub fn max(&self, axis: impl Into<Option<isize>>) -> Result<Self> {
-        self.extreme("max", ReduceOp::Max, axis.into())
+    pub fn max(&self, axes: impl Into<Axes>) -> Result<Self> {
+        self.reduced("max", &axes.into(), &|x, axis| x.extreme("max", ReduceOp::Max, axis))
     }
 
     /// The smallest value, as [`max`](Self::max).
-    pub fn min(&self, axis: impl Into<Option<isize>>) -> Result<Self> {
-        self.extreme("min", ReduceOp::Min, axis.into())
+    pub fn min(&self, axes: impl Into<Axes>) -> Result<Self> {
+        self.reduced("min", &axes.into(), &|x, axis| x.extreme("min", ReduceOp::Min, axis))
     }
 
-    /// Where the largest value first stands, as u32. NaN wins.
-    pub fn argmax(&self, axis: impl Into<Option<isize>>) -> Result<Self> {
-        let axis = self.reduced_axis("argmax", axis.into())?;
-        Reduction::new("argmax", ReduceOp::Max, axis).indices(self)?.without(axis)
+    /// Where the largest value first stands, as u32. NaN wins. Several axes count as one, in row-major order.
+    pub fn argmax(&self, axes: impl Into<Axes>) -> Result<Self> {
+        self.reduced("argmax", &axes.into(), &|x, axis| x.place_of("argmax", ReduceOp::Max, axis))
     }
 
-    /// Where the smallest value first stands, as u32. NaN wins.
-    pub fn argmin(&self, axis: impl Into<Option<isize>>) -> Result<Self> {
-        let axis = self.reduced_axis("argmin", axis.into())?;
-        Reduction::new("argmin", ReduceOp::Min, axis).indices(self)?.without(axis)
+    /// Where the smallest value first stands, as [`argmax`](Self::argmax).
+    pub fn argmin(&self, axes: impl Into<Axes>) -> Result<Self> {
+        self.reduced("argmin", &axes.into(), &|x, axis| x.place_of("argmin", ReduceOp::Min, axis))
+    }
+
+    /// Whether any value is other than zero, as u32.
+    pub fn any(&self, axes: impl Into<Axes>) -> Result<Self> {
+        self.ne(0)?
+            .reduced("any", &axes.into(), &|x, axis| Reduction::new("any", ReduceOp::Sum, axis).values(x))?
+            .ne(0)
+    }
+
+    /// Whether every value is other than zero, as u32.
+    pub fn all(&self, axes: impl Into<Axes>) -> Result<Self> {
+        self.eq(0)?
+            .reduced("all", &axes.into(), &|x, axis| Reduction::new("all", ReduceOp::Sum, axis).values(x))?
+            .eq(0)
+    }
+
+    /// Runs `reduce`, which keeps its axis, along `axes`.
+    pub(crate) fn reduced(
+        &self,
+        op: &'static str,
+        axes: &Axes,
+        reduce: &dyn Fn(&Self, Option<usize>) -> Result<Self>,
+    ) -> Result<Self> {
+        let (x, axis) = self.merged(op, axes)?;
+        let kept = reduce(&x, axis)?;
+        axis.map_or_else(|| kept.reshape::<usize>(&[]), |axis| kept.squeeze(axis as isize))
+    }
+
+    /// `folded`, or with `None` of all values.
+    pub(crate) fn combined(
+        &self,
+        op: &'static str,
+        function: CombineOp,
+        axis: Option<usize>,
+    ) -> Result<Self> {
+        axis.map_or_else(|| self.flatten(0)?.folded(op, function, 0), |axis| self.folded(op, function, axis))
+    }
+
+    fn place_of(&self, op: &'static str, function: ReduceOp, axis: Option<usize>) -> Result<Self> {
+        if self.dtype().is_float() {
+            return Reduction::new(op, function, axis).indices(self);
+        }
+        // An f32 would round a large integer.
+        Reduction::new(op, ReduceOp::Max, axis).indices(&self.eq(self.extreme(op, function, axis)?)?)
     }
 
     /// Σ self², as one f32. It is finite only if every value is, on any GPU.
     pub(crate) fn sum_of_squares(&self) -> Result<Self> {
-        Reduction::new("step", ReduceOp::SumSquares, None).values(self)?.without(None)
+        Reduction::new("step", ReduceOp::SumSquares, None).values(self)?.reshape::<usize>(&[])
     }
 
     /// Sums over the axes along which `shape` was broadcast to this tensor's.
@@ -183,8 +228,11 @@ impl Tensor {
         Ok(y.with_rule(self, move |g| x.sub(&mean)?.mul(g.mul(2.0 * scale)?)))
     }
 
-    fn extreme(&self, op: &'static str, function: ReduceOp, axis: Option<isize>) -> Result<Self> {
-        let axis = self.reduced_axis(op, axis)?;
+    fn extreme(&self, op: &'static str, function: ReduceOp, axis: Option<usize>) -> Result<Self> {
+        if !self.dtype().is_float() {
+            let function = if function == ReduceOp::Max { CombineOp::Max } else { CombineOp::Min };
+            return self.combined(op, function, axis)?.to(self.dtype());
+        }
         let y = Reduction { dtype: self.dtype(), ..Reduction::new(op, function, axis) }.values(self)?;
         let x = self.clone();
         let best = y.clone();
@@ -197,7 +245,7 @@ impl Tensor {
                 g.div(Reduction::new(op, ReduceOp::Sum, None).values(&ties)?)?.where_(&ties, 0)
             }
         };
-        y.with_rule(self, rule).without(axis)
+        Ok(y.with_rule(self, rule))
     }
 
     /// 0, 1, 2, … along `axis` as u32, shaped to broadcast against this tensor.
@@ -209,15 +257,5 @@ impl Tensor {
 
     fn count(&self, axis: Option<usize>) -> usize {
         axis.map_or(self.numel(), |axis| self.shape()[axis])
-    }
-
-    fn reduced_axis(&self, op: &'static str, axis: Option<isize>) -> Result<Option<usize>> {
-        self.expect_float(op)?;
-        axis.map(|axis| resolve_axis(op, axis, self.dim())).transpose()
-    }
-
-    /// Drops what a reduction kept.
-    fn without(&self, axis: Option<usize>) -> Result<Self> {
-        axis.map_or_else(|| self.reshape::<usize>(&[]), |axis| self.squeeze(axis as isize))
     }
 }

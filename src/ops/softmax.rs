@@ -4,7 +4,7 @@ use super::map::map;
 use super::reduce::Reduction;
 use crate::base::layout::resolve_axis;
 use crate::base::{DType, Result};
-use crate::kernels::{Call, Gather, MapOp, ReduceOp};
+use crate::kernels::{Call, CombineOp, Gather, MapOp, ReduceOp, RowOp};
 use crate::tensor::Tensor;
 
 /// A tensor with the maximum along an axis and Σ exp(x − maximum), both in f32.
@@ -41,28 +41,60 @@ impl Normalizer {
 impl Tensor {
     /// exp(self), scaled to sum to one along `axis`.
     pub fn softmax(&self, axis: isize) -> Result<Self> {
-        let axis = resolve_axis("softmax", axis, self.dim())?;
-        let normalizer = Normalizer::new("softmax", self, axis)?;
-        Ok(normalizer.apply(MapOp::Softmax, self, self.dtype())?.with_rule(self, move |g| {
-            let p = normalizer.probabilities()?;
-            g.sub(g.mul(&p)?.scaled_sum("softmax", Some(axis), 1.0)?)?.mul(p)
-        }))
+        self.softmax_as("softmax", axis, false, self.dtype())
     }
 
     /// The logarithm of [`softmax`](Self::softmax), without its underflow.
     pub fn log_softmax(&self, axis: isize) -> Result<Self> {
-        let axis = resolve_axis("log_softmax", axis, self.dim())?;
-        let normalizer = Normalizer::new("log_softmax", self, axis)?;
-        Ok(normalizer.apply(MapOp::LogSoftmax, self, self.dtype())?.with_rule(self, move |g| {
-            g.sub(normalizer.probabilities()?.mul(g.scaled_sum("log_softmax", Some(axis), 1.0)?)?)
+        self.softmax_as("log_softmax", axis, true, self.dtype())
+    }
+
+    fn softmax_as(&self, op: &'static str, axis: isize, log: bool, dtype: DType) -> Result<Self> {
+        let at = resolve_axis(op, axis, self.dim())?;
+        self.expect_float(op)?;
+        let y = if self.has_short_rows(at) {
+            self.by_rows(op, dtype, 0.0, &|p, x, y| Self::launch(op, Call::Softmax { log, p, x, y }))?
+        } else {
+            Normalizer::new(op, self, at)?.apply(
+                if log { MapOp::LogSoftmax } else { MapOp::Softmax },
+                self,
+                dtype,
+            )?
+        };
+        let x = self.clone();
+        // Computed afresh, as the rounded result would cost a gradient its accuracy.
+        Ok(y.with_rule(self, move |g| {
+            x.softmax_as(op, axis, log, DType::F32)?.softmax_grad(g, at, log, DType::F32)
         }))
     }
 
-    /// The mean loss of logits `[examples, classes]` against u32 `labels` `[examples]`, leaving out those that
-    /// equal `ignore_index`. If all do, it is NaN, as in PyTorch.
+    /// The gradient of the softmax, or of its logarithm, whose result this is, from that result's gradient `g`.
+    pub(crate) fn softmax_grad(&self, g: &Self, axis: usize, log: bool, dtype: DType) -> Result<Self> {
+        const OP: &str = "softmax";
+        if self.has_short_rows(axis) {
+            return self.row_grad(
+                OP,
+                if log { RowOp::LogSoftmax } else { RowOp::Softmax },
+                g,
+                [None; 2],
+                0.0,
+                dtype,
+            );
+        }
+        let g = g.to(DType::F32)?;
+        let gradient = match log {
+            true => g.sub(self.wide(MapOp::Exp)?.mul(g.scaled_sum(OP, Some(axis), 1.0)?)?)?,
+            false => g.sub(g.mul(self)?.scaled_sum(OP, Some(axis), 1.0)?)?.mul(self)?,
+        };
+        gradient.to(dtype)
+    }
+
+    /// The mean loss of logits `[examples, classes]` against integer `labels` `[examples]`, leaving out those that
+    /// have the bits of `ignore_index`, such as `-100_i32 as u32`. If all do, it is NaN, as in PyTorch.
     pub fn cross_entropy(&self, labels: &Self, ignore_index: Option<u32>) -> Result<Self> {
         let Some(ignored) = ignore_index else { return self.losses(labels)?.mean(None)?.to(self.dtype()) };
         labels.expect_indices("cross_entropy", "labels")?;
+        let ignored = if labels.dtype() == DType::I32 { f64::from(ignored as i32) } else { ignored.into() };
         let counted = labels.ne(ignored)?;
         let losses = self.losses(&labels.where_(&counted, 0)?)?.where_(&counted, 0)?;
         losses.sum(None)?.div(counted.to(DType::F32)?.sum(None)?)?.to(self.dtype())
@@ -88,8 +120,8 @@ impl Tensor {
             let minus_ones = slopes.device().full(&[examples], -1.0)?;
             let outer = examples as u32;
             let total = classes as u32;
-            let p = Gather { outer, count: 1, inner: 1, index_outer: 1, rows: 1, total, ..Gather::default() };
-            Self::launch(OP, Call::ScatterAdd { p, x: &minus_ones, index: &labels, y: &slopes })?;
+            let p = Gather { outer, count: 1, inner: 1, index_outer: 1, total, ..Gather::default() };
+            slopes.scatter_into(OP, CombineOp::Sum, p, &labels, &minus_ones)?;
             slopes.mul(g)
         };
         y.with_rule(self, rule).squeeze(1)

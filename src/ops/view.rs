@@ -1,14 +1,14 @@
-//! Casts, views and joins. Moves keep every bit.
+//! Casts and views.
 
 use super::map::unchanged;
-use crate::base::layout::{Layout, around, broadcast, checked_len, resolve_axis};
+use crate::base::layout::{Layout, broadcast, checked_len, resolve_axis};
 use crate::base::{DType, Error, Result};
-use crate::kernels::{Call, Paste};
-use crate::tensor::{Rules, Tensor};
+use crate::tensor::Tensor;
 
 /// Casts and shapes. A view shares its tensor's buffer and costs no work.
 impl Tensor {
-    /// Casts, rounding to nearest even. A cast to u32 truncates and saturates.
+    /// Casts, rounding to nearest even. A cast to u32 truncates and saturates. One to i32 truncates, and a
+    /// value that does not fit is an error when the result is read.
     pub fn to(&self, dtype: DType) -> Result<Self> {
         if self.home().stored(dtype) == self.dtype() {
             return Ok(self.clone());
@@ -122,53 +122,5 @@ impl Tensor {
             whole.paste("slice", g, axis, start)?;
             Ok(whole)
         })
-    }
-
-    /// Joins this tensor and `others` along `axis`. Their other axes must be equal.
-    pub fn cat(&self, others: &[&Self], axis: isize) -> Result<Self> {
-        let axis = resolve_axis("cat", axis, self.dim())?;
-        let mut shape = self.shape().to_vec();
-        let mut dtype = self.dtype();
-        for other in others {
-            if other.dim() != self.dim() || (0..self.dim()).any(|i| i != axis && other.shape()[i] != shape[i])
-            {
-                return Err(other.wrong_shape("cat", format!("{:?} but for axis {axis}", self.shape())));
-            }
-            shape[axis] = shape[axis].saturating_add(other.shape()[axis]);
-            dtype = dtype.promote(other.dtype());
-        }
-        let y = Self::empty("cat", self.home(), &shape, dtype)?;
-        let mut rules = Rules::default();
-        let mut start = 0;
-        for part in std::iter::once(self).chain(others.iter().copied()) {
-            let len = part.shape()[axis];
-            y.paste("cat", &part.detach().to(dtype)?, axis, start)?;
-            rules = rules.on(part, move |g| Ok(g.narrow(axis, start, len)));
-            start += len;
-        }
-        Ok(rules.attach(y))
-    }
-
-    /// Joins a list that is not empty.
-    pub(crate) fn join(parts: &[Self], axis: isize) -> Result<Self> {
-        match parts {
-            [only] => Ok(only.clone()),
-            _ => parts[0].cat(&parts[1..].iter().collect::<Vec<_>>(), axis),
-        }
-    }
-
-    /// Writes `part`, which has this type, into this new contiguous tensor from `start` on along `axis`.
-    pub(crate) fn paste(&self, op: &'static str, part: &Self, axis: usize, start: usize) -> Result<()> {
-        if part.shape() == self.shape() {
-            return self.assign(op, part);
-        }
-        if part.numel() == 0 {
-            return Ok(());
-        }
-        let [rows, stride, inner] = around(self.shape(), axis);
-        let [rows, len, start, stride] =
-            [rows, part.shape()[axis] * inner, start * inner, stride * inner].map(|n| n as u32);
-        let p = Paste { rows, len, start, stride };
-        Self::launch(op, Call::Paste { p, x: &part.compact(op)?, y: self })
     }
 }

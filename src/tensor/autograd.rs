@@ -23,7 +23,7 @@ fn now() -> u64 {
 }
 
 fn outdated() -> Error {
-    let got = "one from before an optimiser's step; compute the loss again";
+    let got = "one from before an optimiser's step or a `copy_from`; compute the loss again";
     Error::argument("backward", "a loss of the current weights", got)
 }
 
@@ -136,7 +136,7 @@ pub fn checkpoint(
     }
     let backward = move |gradient: &Tensor| {
         let leaf = |(input, tracked): &(Tensor, bool)| match tracked {
-            true => input.clone().with_node(Vec::new(), None),
+            true => input.clone().into_leaf(),
             false => input.clone(),
         };
         let leaves: Vec<_> = inputs.iter().map(leaf).collect();
@@ -192,7 +192,7 @@ impl Gradients {
         Ok(self)
     }
 
-    fn find(&self, leaf: &Tensor) -> Option<&Tensor> {
+    pub(crate) fn find(&self, leaf: &Tensor) -> Option<&Tensor> {
         Some(&self.0[place(&self.0, leaf.0.node.as_ref()?).ok()?].gradient)
     }
 }
@@ -211,9 +211,11 @@ impl Tensor {
     /// ```
     pub fn with_grad(&self) -> Result<Self> {
         self.expect_float("with_grad")?;
-        let copy = self.copied("with_grad", self.dtype())?;
-        copy.0.storage.trainable.store(true, Relaxed);
-        Ok(copy.with_node(Vec::new(), None))
+        Ok(self.copied("with_grad", self.dtype())?.into_leaf())
+    }
+
+    pub(crate) fn into_leaf(self) -> Self {
+        self.with_node(Vec::new(), None)
     }
 
     /// Whether gradients flow through this tensor.
@@ -248,11 +250,10 @@ impl Tensor {
     }
 
     /// The values as they are now, for a read in several slices. While that waits for a GPU, JavaScript can run
-    /// an optimiser's step, so a leaf or a view of one is copied. The CPU never lets go of the thread.
+    /// an optimiser's step or a `copy_from`, so they are copied. The CPU never lets go of the thread.
     #[cfg(all(feature = "js", not(feature = "models"), target_arch = "wasm32"))]
     pub(crate) fn snapshot(&self, op: &'static str) -> Result<Self> {
-        let may_change = self.home().is_gpu() && self.0.storage.trainable.load(Relaxed);
-        if may_change { self.copied(op, self.dtype()) } else { Ok(self.detach()) }
+        if self.home().is_gpu() { self.copied(op, self.dtype()) } else { Ok(self.detach()) }
     }
 
     /// Whether an op on this tensor would record its gradient now.
@@ -269,7 +270,7 @@ impl Tensor {
         self.0.node.as_ref().zip(other.0.node.as_ref()).is_some_and(|(a, b)| Arc::ptr_eq(a, b))
     }
 
-    /// Notes that this leaf was changed in place, which outdates the graphs that were built on it.
+    /// Notes that this tensor was changed in place, which outdates the graphs that were built on it.
     pub(crate) fn mark_changed(&self) {
         self.0.node.iter().for_each(|node| _ = node.version.fetch_add(1, Relaxed));
         self.0.storage.changed_at.store(now(), Relaxed);
@@ -308,7 +309,7 @@ impl Tensor {
     }
 
     /// The f32 gradient that reaches each leaf, if `gradient` is this tensor's.
-    fn propagate(&self, gradient: Self) -> Result<Gradients> {
+    pub(crate) fn propagate(&self, gradient: Self) -> Result<Gradients> {
         let mut pending = Vec::new();
         let mut leaves = Vec::new();
         pending.extend(self.0.node.clone().map(|node| Reached { node, gradient }));

@@ -41,8 +41,10 @@ impl Tensor {
 /// The fewest digits that give the stored value back.
 fn cell(dtype: DType, bits: u32) -> String {
     let value = dtype.decode(bits);
-    if !dtype.is_float() {
-        return bits.to_string();
+    match dtype {
+        DType::U32 => return bits.to_string(),
+        DType::I32 => return (bits as i32).to_string(),
+        _ => {}
     }
     if !value.is_finite() || value == 0.0 {
         return format!("{value:?}");

@@ -44,6 +44,15 @@ struct View {
     node: Option<Arc<Node>>,
 }
 
+impl Device {
+    /// Refuses a tensor that could not be made, before the host does work in proportion to it.
+    pub(crate) fn check_tensor(&self, op: &'static str, shape: &[usize], dtype: DType) -> Result<()> {
+        let bytes = checked_len(op, shape)? as u64 * dtype.size() as u64;
+        let limit = self.max_tensor_bytes();
+        if bytes > limit { Err(Error::TooLarge { bytes, limit }) } else { Ok(()) }
+    }
+}
+
 impl Tensor {
     /// The length of each axis.
     pub fn shape(&self) -> &[usize] {
@@ -111,6 +120,22 @@ impl Tensor {
         self.layout().offset == 0 && self.layout().is_dense()
     }
 
+    pub(crate) fn shares_buffer(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0.storage, &other.0.storage)
+    }
+
+    /// Whether no other tensor can see a change to the buffer.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(crate) fn is_unshared(&self) -> bool {
+        Arc::strong_count(&self.0) == 1 && Arc::strong_count(&self.0.storage) == 1
+    }
+
+    /// The same bits as another type of the same size, outside the graph.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(crate) fn relabeled(&self, dtype: DType) -> Self {
+        Self::over(self.0.storage.clone(), self.layout().clone(), dtype)
+    }
+
     pub(crate) fn expect_float(&self, op: &'static str) -> Result<()> {
         if self.dtype().is_float() {
             return Ok(());
@@ -120,7 +145,7 @@ impl Tensor {
 
     pub(crate) fn expect_indices(&self, op: &'static str, what: &str) -> Result<()> {
         if self.dtype().is_float() {
-            Err(Error::dtype(op, format!("{what} of u32"), self.dtype()))
+            Err(Error::dtype(op, format!("{what} of u32 or i32"), self.dtype()))
         } else {
             Ok(())
         }

@@ -4,9 +4,9 @@ use super::Tensor;
 use crate::base::layout::checked_len;
 use crate::base::{DType, Error, Result};
 use crate::device::Device;
-use crate::kernels::{Call, Walk};
+use crate::kernels::{Call, Formula, Walk};
 
-/// The integer that holds a stored value: `u16` for bf16 and f16, `u32` for f32 and u32.
+/// The integer that holds a stored value: `u16` for bf16 and f16, and `u32` for the other types.
 pub trait Bits: sealed::Sealed {}
 
 impl Bits for u16 {}
@@ -33,9 +33,16 @@ fn expect_width<B: Bits>(op: &'static str, dtype: DType) -> Result<()> {
 impl Device {
     /// A tensor of `values` in row-major order, each rounded to this handle's [`dtype`](Self::dtype).
     pub fn tensor(&self, values: &[f32], shape: &[usize]) -> Result<Tensor> {
-        let whole = |value: &&f32| DType::U32.round(**value) == **value;
-        if let Some(value) = values.iter().find(|value| !self.dtype().is_float() && !whole(value)) {
-            return Err(Error::argument("tensor", "whole numbers from 0 on, for u32", value));
+        let dtype = self.dtype();
+        if let Some(value) =
+            values.iter().find(|&&value| !dtype.is_float() && dtype.bits_of(value.into()).is_none())
+        {
+            let expected = if dtype == DType::U32 {
+                "whole numbers from 0 on, for u32"
+            } else {
+                "whole numbers that fit i32"
+            };
+            return Err(Error::argument("tensor", expected, value));
         }
         self.upload("tensor", &self.dtype().encode_all(values), shape, self.dtype())
     }
@@ -43,6 +50,11 @@ impl Device {
     /// A u32 tensor, for indices, labels and masks.
     pub fn indices(&self, values: &[u32], shape: &[usize]) -> Result<Tensor> {
         self.upload("indices", bytemuck::cast_slice(values), shape, DType::U32)
+    }
+
+    /// An i32 tensor.
+    pub fn integers(&self, values: &[i32], shape: &[usize]) -> Result<Tensor> {
+        self.upload("integers", bytemuck::cast_slice(values), shape, DType::I32)
     }
 
     /// A tensor of `dtype` with exactly these stored bits.
@@ -65,12 +77,13 @@ impl Device {
 
 /// Reading back. Each waits for the device, and fails if the values come from an index out of range.
 impl Tensor {
-    /// The values in row-major order, as f32. Widening is exact; a u32 above 2^24 is rounded.
+    /// The values in row-major order, as f32. Widening is exact; an integer past 2^24 is rounded.
     pub async fn to_vec(&self) -> Result<Vec<f32>> {
         Ok(self.dtype().decode_all(&self.to_bytes().await?))
     }
 
-    /// The stored bits in row-major order. For a u32 tensor these are its values.
+    /// The stored bits in row-major order. For a u32 tensor these are its values, and for i32 their
+    /// two's complement.
     pub async fn to_bits<B: Bits>(&self) -> Result<Vec<B>> {
         expect_width::<B>("to_bits", self.dtype())?;
         Ok(bytemuck::pod_collect_to_vec(&self.to_bytes().await?))
@@ -119,10 +132,31 @@ impl Tensor {
         Ok(copy)
     }
 
-    /// Overwrites this contiguous tensor with `source`, which has its shape and another buffer.
+    /// Overwrites this tensor, which is all of its buffer, with `source`, which has its shape and another buffer.
     pub(crate) fn assign(&self, op: &'static str, source: &Self) -> Result<()> {
-        let walk = Walk::new(source.shape(), [Some(source.layout()), None, None]);
-        Self::launch(op, Call::Copy { p: walk, x: source, y: self })
+        let walk = Walk::filling([source.layout()], self.layout());
+        self.compute(op, Formula::cast(source.dtype(), self.dtype()), walk, &[source])
+    }
+
+    /// As `assign`, for any view whose values do not overlap. The rest of its buffer stays.
+    pub(crate) fn overwrite(&self, op: &'static str, source: &Self) -> Result<()> {
+        let walk = Walk::new([source.layout()], self.layout());
+        self.compute(op, Formula::cast(source.dtype(), self.dtype()), walk, &[source])
+    }
+
+    /// Runs `map` with this tensor as its output.
+    pub(crate) fn compute(
+        &self,
+        op: &'static str,
+        formula: Formula,
+        walk: Walk,
+        inputs: &[&Self],
+    ) -> Result<()> {
+        Self::launch(op, Call::map(formula, walk, inputs, self))?;
+        if self.dtype().is_packed() && !walk.stores_quads() && self.home().is_gpu() {
+            Self::launch(op, Call::map(formula, Walk { half: 1, ..walk }, inputs, self))?;
+        }
+        Ok(())
     }
 
     /// This tensor if it is contiguous, otherwise such a copy; either way outside the graph.

@@ -54,7 +54,7 @@ fn a_gpu_that_is_wrong_in_f32_too_is_refused() {
 
 #[test]
 fn an_invalid_shader_is_an_error_and_never_zeros() {
-    let device = open_with("case Exp: { return ieee_exp(a); }", "case Exp: { return 1; }").unwrap();
+    let device = open_with("f32_Exp(input0, )", "f32_Exp(1)").unwrap();
     let x = device.ones(&[3]).unwrap();
     assert!(matches!(x.exp(), Err(Error::Gpu { message }) if message.contains("map")));
     assert_close(&x.sum(None).unwrap(), &[3.0], 0.0, "a sum afterwards");

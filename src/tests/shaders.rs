@@ -7,6 +7,8 @@ use crate::backend::gpu::{Shader, plans};
 use crate::base::layout::Layout;
 use crate::kernels::*;
 
+const DOMAINS: [DType; 3] = [DType::F32, DType::I32, DType::U32];
+
 /// For each kernel, launches that reach every branch of its plan. `wide` makes lengths multiples of four.
 fn launches(dtype: DType, wide: bool) -> Vec<Launch> {
     let (n, float, f32, u32) = (if wide { 64 } else { 6 }, Some(dtype), Some(DType::F32), Some(DType::U32));
@@ -20,18 +22,30 @@ fn launches(dtype: DType, wide: bool) -> Vec<Launch> {
     // Optional operands are bound in one of the two rounds.
     let maybe = |dtype: Option<DType>| dtype.filter(|_| wide);
 
-    let (dense, shape) = (Layout::contiguous(&[n as usize; 2]), [n as usize; 2]);
+    let i32 = Some(DType::I32);
+    let dense = Layout::contiguous(&[n as usize; 2]);
     let strided = if wide { dense.clone() } else { dense.permuted(&[1, 0]) };
-    let walk = Walk::new(&shape, [Some(&strided), Some(&dense), Some(&dense)]);
-    add(Kernel::Copy(walk), &[float], &[if wide { f32 } else { u32 }]);
-    add(Kernel::Copy(walk), &[f32], &[float]);
-    add(Kernel::Map(MapOp::MulAdd, walk), &[float, maybe(float), maybe(f32)], &[float]);
-    add(Kernel::Paste(Paste::default()), &[float], &[float]);
+    let walk = Walk::filling([&strided, &dense, &dense], &dense);
+    let cast = |from, to| Kernel::Map(Formula::cast(from, to), walk);
+    add(cast(dtype, if wide { DType::F32 } else { DType::U32 }), &[float], &[if wide { f32 } else { u32 }]);
+    add(cast(DType::F32, dtype), &[f32], &[float]);
+    add(cast(dtype, DType::I32), &[float], &[i32]);
+    add(Kernel::Map(Formula::cast(dtype, dtype), Walk::new([&dense], &strided)), &[float], &[float]);
+    // An integer times a number, rounded, plus a float.
+    let sources = [Some(Source::Input(0)), Some(Source::Number(5)), None];
+    let mut chain = Formula::of(Term { op: MapOp::Mul, domain: DType::I32, dtype, sources });
+    let sources = [Some(Source::Term(0)), Some(Source::Input(1)), None];
+    chain.push(Term { op: MapOp::Add, domain: DType::F32, dtype, sources });
+    add(Kernel::Map(chain, walk), &[u32, float], &[float]);
+    add(Kernel::Sort(Sort::default()), &[float, maybe(u32)], &[u32]);
+    add(Kernel::Scatter(CombineOp::Last, Gather::default()), &[float, u32], &[float]);
     let gather = Gather { inner: n, ..Gather::default() };
     add(Kernel::Gather(gather), &[float, u32, maybe(f32)], &[f32]);
     let norm = Norm { rows: 1, len: n, eps: 0.0 };
     add(Kernel::RmsNorm(norm), &[float, float], &[float]);
-    add(Kernel::LayerNorm(norm), &[float, maybe(float), maybe(f32)], &[float]);
+    add(Kernel::LayerNorm(norm), &[float, maybe(float), maybe(f32)], &[float, maybe(f32)]);
+    add(Kernel::Softmax(wide, norm), &[float], &[float]);
+    add(Kernel::RowGrad(RowOp::RmsNorm, norm), &[float, f32, maybe(float), maybe(f32)], &[float]);
     add(Kernel::Rope(Rope::default()), &[float, maybe(f32), maybe(float), u32], &[float; 2]);
     add(Kernel::Rope(Rope { backwards: 1, ..Rope::default() }), &[f32; 2], &[f32]);
     add(
@@ -84,14 +98,27 @@ fn launches(dtype: DType, wide: bool) -> Vec<Launch> {
     }
     add(Kernel::BeginStep(Step::default()), &[f32], &[f32]);
     add(Kernel::Fold(Windows::default()), &[f32], &[f32]);
-    add(Kernel::ScatterAdd(gather), &[f32, u32], &[f32]);
+    for values in [f32, i32] {
+        add(Kernel::Scatter(CombineOp::Max, gather), &[values, u32], &[values]);
+        add(
+            Kernel::Scan(CombineOp::Product, Scan::default()),
+            &[values, maybe(values)],
+            &[maybe(values), values],
+        );
+    }
     add(Kernel::Peak(Peak::default()), &[maybe(u32)], &[if wide { u32 } else { f32 }]);
     add(Kernel::Pick(Pick::default()), &[f32, u32], &[u32]);
     add(Kernel::TopK(TopK::default()), &[f32], &[f32, u32]);
 
     if dtype == DType::BF16 && wide {
-        add(Kernel::Map(MapOp::Where, Walk { integers: 1, ..walk }), &[u32; 3], &[u32]);
-        MapOp::ALL.iter().for_each(|&op| add(Kernel::Map(op, walk), &[float; 3], &[float]));
+        for (&op, domain) in MapOp::ALL.iter().flat_map(|op| DOMAINS.map(|domain| (op, domain))) {
+            let sources =
+                [0, 1, 2].map(|input| (usize::from(input) < op.arity()).then_some(Source::Input(input)));
+            let formula = Formula::of(Term { op, domain, dtype, sources });
+            if op.works_in(domain) {
+                add(Kernel::Map(formula, walk), &[float, i32, u32][..op.arity()], &[float]);
+            }
+        }
         FillOp::ALL.iter().for_each(|&op| add(Kernel::Fill(op, Fill::default()), &[], &[float]));
         let p = Reduce { outer: 1, len: n, inner: 1, span: n, parts: 1, lanes: 1, scale: 1.0 };
         ReduceOp::ALL.iter().for_each(|&op| add(Kernel::Reduce(op, p), &[float, f32], &[f32]));

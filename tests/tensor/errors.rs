@@ -55,7 +55,7 @@ fn wrong_shapes_axes_and_types_are_refused_at_once() {
             x.scaled_dot_product_attention(&x, &x, Some(&ids), &attention) => Shape "scaled_dot_product_attention" "[3]",
             x.scaled_dot_product_attention(&pair, &x, None, &attention) => Shape "scaled_dot_product_attention" "[2]",
             image.conv2d(&device.ones(&[1, 3, 1, 1])?, None, &conv) => Shape "conv2d" "[1, 3, 1, 1]",
-            image.max_pool2d([4, 1], &pool) => Shape "max_pool2d" "[1, 2, 3, 3]",
+            image.max_pool2d([4, 1], &pool) => Shape "max_pool2d" "[3, 3]",
             x.with_grad()?.backward() => Shape "backward" "[2, 3]",
             x.item().await => Shape "item" "[2, 3]",
 
@@ -64,8 +64,8 @@ fn wrong_shapes_axes_and_types_are_refused_at_once() {
             x.transpose(0, 2) => Axis "transpose" "2",
             x.permute(&[0, 0]) => Axis "permute" "[0, 0]",
 
-            ids.add(1) => DType "add" "u32",
-            ids.sum(None) => DType "sum" "u32",
+            ids.exp() => DType "exp" "u32",
+            ids.softmax(0) => DType "softmax" "u32",
             ids.with_grad() => DType "with_grad" "u32",
             x.matmul(&ids) => DType "matmul" "u32",
             x.where_(&x, 0) => DType "where" "bf16",

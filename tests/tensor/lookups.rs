@@ -35,7 +35,7 @@ fn every_read_of_a_bad_lookup_and_of_what_follows_from_it_fails() {
                     assert_eq!(table.sum(None)?.item().await?, 6.0);
                     let later = y.mul(0)?.sum(None)?.add(&table)?;
                     for tensor in [&y, &y.flatten(0)?.slice(0, 0, 1)?, &gradient, &earlier, &later] {
-                        assert_bad(tensor, &format!("expected indices below {limit}, got {bad}")).await;
+                        assert_bad(tensor, &format!("below {limit}, got {}", bad.cast_signed())).await;
                     }
                 }
             }

@@ -1,6 +1,9 @@
 //! Every op's values and gradients against PyTorch in f64.
 
-use brainfloat::{AttentionOptions, DType, Device, Operand, Pool2dOptions, Result, Tensor, checkpoint};
+use brainfloat::{
+    AttentionOptions, Axes, DType, Device, Interpolation, Operand, Padding, Pool2dOptions, Result, Tensor,
+    checkpoint,
+};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -22,10 +25,21 @@ impl Case {
         T::deserialize(&self.args[name]).unwrap()
     }
 
+    /// A convolution's arguments, but for a transposed one's own.
+    fn steps<T: DeserializeOwned>(&self) -> T {
+        let mut args = self.args.clone();
+        args.as_object_mut().unwrap().remove("outputPadding");
+        T::deserialize(args).unwrap()
+    }
+
     fn apply(&self, inputs: &[Tensor]) -> Result<Tensor> {
         let (x, rest) = (&inputs[0], &inputs[1..]);
         let operand = |i| rest.get(i).map_or_else(|| Operand::Number(self.arg("number")), Operand::from);
-        let (axis, any_axis) = (|| self.arg::<isize>("axis"), || self.arg::<Option<isize>>("axis"));
+        let axis = || self.arg::<isize>("axis");
+        let any_axis = || match self.args["axis"].is_array() {
+            true => Axes::from(&self.arg::<Vec<isize>>("axis")[..]),
+            false => self.arg::<Option<isize>>("axis").into(),
+        };
         let pooling =
             || Pool2dOptions::default().stride(self.arg::<Option<_>>("stride")).padding(self.arg("padding"));
         match self.op.as_str() {
@@ -65,6 +79,12 @@ impl Case {
             "le" => x.le(operand(0)),
             "gt" => x.gt(operand(0)),
             "ge" => x.ge(operand(0)),
+            "remainder" => x.remainder(operand(0)),
+            "floor_divide" => x.floor_divide(operand(0)),
+            "logical_and" => x.logical_and(&rest[0]),
+            "logical_or" => x.logical_or(&rest[0]),
+            "logical_xor" => x.logical_xor(&rest[0]),
+            "logical_not" => x.logical_not(),
             "swiglu" => x.swiglu(&rest[0]),
             "where" => x.where_(&rest[0], operand(1)),
             "masked_fill" => x.masked_fill(&rest[0], self.arg("number")),
@@ -76,6 +96,11 @@ impl Case {
             "min" => x.min(any_axis()),
             "argmax" => x.argmax(any_axis()),
             "argmin" => x.argmin(any_axis()),
+            "any" => x.any(any_axis()),
+            "all" => x.all(any_axis()),
+            "cumsum" => x.cumsum(axis()),
+            "sort" => Ok(x.sort(axis(), self.arg("descending"))?.values),
+            "topk" => Ok(x.topk(self.arg("k"), axis())?.values),
             "softmax" => x.softmax(axis()),
             "log_softmax" => x.log_softmax(axis()),
 
@@ -91,6 +116,22 @@ impl Case {
             "cat" => x.cat(&rest.iter().collect::<Vec<_>>(), axis()),
             "index_select" => x.index_select(axis(), &rest[0]),
             "gather" => x.gather(axis(), &rest[0]),
+            "scatter" => x.scatter(axis(), &rest[0], &rest[1]),
+            "scatter_add" => x.scatter_add(axis(), &rest[0], &rest[1]),
+            "index_copy" => x.index_copy(axis(), &rest[0], &rest[1]),
+            "index_add" => x.index_add(axis(), &rest[0], &rest[1]),
+            "slice_scatter" => x.slice_scatter(axis(), self.arg("start"), &rest[0]),
+            "stack" => Tensor::stack(&[x, &rest[0]], axis()),
+            "split" => Ok(x.split(self.arg("size"), axis())?.pop().unwrap()),
+            "pad" => {
+                let padding = match self.args["padding"].as_str() {
+                    None => Padding::Constant(self.arg("padding")),
+                    Some("reflect") => Padding::Reflect,
+                    Some("replicate") => Padding::Replicate,
+                    Some(_) => Padding::Circular,
+                };
+                x.pad(&self.arg::<Vec<_>>("widths"), padding)
+            }
             "embedding" => x.embedding(&rest[0]),
 
             "matmul" => x.matmul(&rest[0]),
@@ -102,7 +143,28 @@ impl Case {
             "checkpoint" => checkpoint(&[x, &rest[0]], |v| {
                 v[0].to(DType::F32)?.matmul(&v[1])?.tanh()?.mul(&v[0])?.to(v[0].dtype())
             }),
-            "conv2d" => x.conv2d(&rest[0], rest.get(1), &Deserialize::deserialize(&self.args).unwrap()),
+            "conv2d" => x.conv2d(&rest[0], rest.get(1), &self.steps()),
+            "conv1d" => x.conv1d(&rest[0], rest.get(1), &self.steps()),
+            "conv_transpose1d" => {
+                x.conv_transpose1d(&rest[0], rest.get(1), self.arg("outputPadding"), &self.steps())
+            }
+            "conv_transpose2d" => {
+                x.conv_transpose2d(&rest[0], rest.get(1), self.arg("outputPadding"), &self.steps())
+            }
+            "group_norm" => x.group_norm(self.arg("groups"), rest.first(), rest.get(1), self.arg("eps")),
+            "batch_norm" => {
+                let running = rest.get(2).map(|mean| [mean, &rest[3]]);
+                Ok(x.batch_norm(running, rest.first(), rest.get(1), self.arg("eps"))?.values)
+            }
+            "interpolate" => {
+                let mode = match &*self.arg::<String>("mode") {
+                    "nearest" => Interpolation::Nearest,
+                    "nearest-exact" => Interpolation::NearestExact,
+                    "bilinear" => Interpolation::Linear,
+                    _ => Interpolation::Cubic,
+                };
+                x.interpolate(&self.arg::<Vec<_>>("size"), mode, self.arg("alignCorners"))
+            }
             "max_pool2d" => x.max_pool2d(self.arg("size"), &pooling()),
             "avg_pool2d" => x.avg_pool2d(self.arg("size"), &pooling()),
             "attention" => {
@@ -205,6 +267,16 @@ fn products_norms_and_losses() {
 #[test]
 fn convolution_and_pooling() {
     agree("images");
+}
+
+#[test]
+fn scatters_padding_and_sorting() {
+    agree("moves");
+}
+
+#[test]
+fn more_convolutions_channel_norms_and_resizing() {
+    agree("signals");
 }
 
 #[test]

@@ -68,7 +68,18 @@ for (const file of readdirSync(FOLDER).filter((file) => file !== "optimizers.jso
         );
         const { size, causal, ...options } = given;
         if (op === "checkpoint") return bf.checkpoint([x, y], (x, w) => x.matmul(w).tanh().mul(x));
+        if (op === "stack") return bf.stack([x, y], given.axis as number);
+        const running = rest.length > 2 ? rest.slice(2) : undefined;
+        const scattered = [given.axis, y, z];
         const unusual: Record<string, unknown[]> = {
+          ...{ scatter: scattered, scatter_add: scattered, index_copy: scattered, index_add: scattered },
+          slice_scatter: [given.axis, given.start, y],
+          conv1d: [y, z, options],
+          conv_transpose1d: [y, z, options],
+          conv_transpose2d: [y, z, options],
+          group_norm: [given.groups, y, z, given.eps],
+          batch_norm: [{ weight: y, bias: z, running, ...options }],
+          interpolate: [size, options],
           cat: [rest, given.axis],
           index_select: [given.axis, y],
           gather: [given.axis, y],
@@ -79,11 +90,12 @@ for (const file of readdirSync(FOLDER).filter((file) => file !== "optimizers.jso
           attention: [y, z, { mask, isCausal: causal, ...options }],
         };
         const camelCase = op.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase());
-        const method = Reflect.get(
-          x,
-          op === "attention" ? "scaledDotProductAttention" : camelCase,
-        ) as () => Tensor;
-        return Reflect.apply(method, x, unusual[op] ?? [...rest, ...Object.values(given)]) as Tensor;
+        const method = Reflect.get(x, op === "attention" ? "scaledDotProductAttention" : camelCase) as (
+          ...given: unknown[]
+        ) => Tensor | Tensor[] | { values: Tensor };
+        const result = method.apply(x, unusual[op] ?? [...rest, ...Object.values(given)]);
+        if (Array.isArray(result)) return result.at(-1) ?? x;
+        return "values" in result ? result.values : result;
       };
       const read = async (tensor: Tensor) => ({
         shape: tensor.shape,
@@ -201,7 +213,14 @@ test("integers are never rounded unasked", async ({ page }) => {
       big: await Promise.all(big.map((data) => read(device.tensor(data)))),
       rows: await read(device.tensor([Int32Array.of(257), Uint8Array.of(1)])),
       asked: await read(device.tensor(Int32Array.of(-1, 257), { dtype: "bf16" })),
-      negative: await caught(() => device.tensor(Int32Array.of(1, -1))),
+      negative: await read(device.tensor(Int32Array.of(2 ** 24 + 1, -1)).mul(3)),
+      unsigned: await caught(() => device.tensor([-1], { dtype: "u32" })),
+      wrapped: await caught(() =>
+        device
+          .tensor(Int32Array.of(2 ** 30, -1))
+          .mul(2)
+          .toArray(),
+      ),
       large: await caught(() => device.tensor(BigInt64Array.of(2n ** 32n))),
       leaf: await caught(() => device.tensor(Int32Array.of(1), { requiresGrad: true })),
       held: await read(device.arange(254, 257)),
@@ -216,7 +235,9 @@ test("integers are never rounded unasked", async ({ page }) => {
     big: Array(2).fill(["u32", [2 ** 32 - 1]]),
     rows: ["u32", [[257], [1]]],
     asked: ["bf16", [-1, 256]],
-    negative: error("ArgumentError", "argument", /`dtype`.*got -1$/),
+    negative: ["i32", [3 * (2 ** 24 + 1), -3]],
+    unsigned: error("ArgumentError", "argument", /`dtype`.*got -1$/),
+    wrapped: expect.objectContaining({ code: "overflow" }),
     large: error("ArgumentError", "argument", /`dtype`.*got 4294967296$/),
     leaf: error("ArgumentError", "dtype", /`dtype`/),
     held: ["bf16", [254, 255, 256]],
@@ -263,4 +284,21 @@ test("every reduction keeps its axes when asked", async ({ page }) => {
     corrected: Array(2).fill([[14], [14]]),
     tail: [[6], [2]],
   });
+});
+
+test("a write through a view reaches its tensor, and sorting gives places", async ({ page }) => {
+  const got = await page.evaluate(async () => {
+    const device = await openDevice();
+    const x = device.tensor([5, 1, 4, 2, 3]);
+    x.slice(0, 1, 3).copyFrom(device.tensor(9));
+    const results = [x, x.sort().indices, x.topk(3).indices, ...x.split(3)];
+    return Promise.all(results.map((y) => y.toArray()));
+  });
+  expect(got).toEqual([
+    [5, 9, 9, 2, 3],
+    [3, 4, 0, 1, 2],
+    [1, 2, 0],
+    [5, 9, 9],
+    [2, 3],
+  ]);
 });

@@ -1,7 +1,6 @@
 //! Makes a tensor from nothing.
 
 use super::view::Output;
-use crate::base::DType;
 use crate::base::threefry::{random_bits, unit_interval};
 use crate::kernels::{Fill, FillOp};
 
@@ -27,7 +26,7 @@ pub(super) fn fill(op: FillOp, p: &Fill, mut y: Output) {
         }),
         FillOp::Full if y.dtype.is_packed() => bytemuck::cast_slice_mut(y.bytes)[..len].fill(p.a as u16),
         FillOp::Full => bytemuck::cast_slice_mut(y.bytes)[..len].fill(p.a),
-        FillOp::Arange if y.dtype == DType::U32 => {
+        FillOp::Arange if !y.dtype.is_float() => {
             (0..p.len).for_each(|i| y.put(i as usize, p.a.wrapping_add(i.wrapping_mul(p.b))));
         }
         FillOp::Arange => y.for_blocks(len, |start, block| {

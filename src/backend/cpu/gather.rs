@@ -1,17 +1,10 @@
-//! Looks rows up by index, and adds gradients back to them.
+//! Looks rows up by index, and folds values into them.
 
+use super::faults::Log;
+use super::scan::combine;
 use super::view::{Input, Output};
-use crate::kernels::{BadLookup, Gather, LOGGED_LOOKUPS, Status};
-
-/// Logs an index out of range, if it is the launch's first.
-fn report_bad_index(p: &Gather, index: u32, status: &mut Status, log: &mut [BadLookup]) {
-    if status.last_bad_lookup != p.serial {
-        status.last_bad_lookup = p.serial;
-        log[(status.bad_lookups % LOGGED_LOOKUPS) as usize] =
-            BadLookup { serial: p.serial, index, limit: p.total };
-        status.bad_lookups = status.bad_lookups.wrapping_add(1);
-    }
-}
+use crate::base::DType;
+use crate::kernels::{CombineOp, Gather};
 
 /// Calls `visit` for each run of values that share an index, for `j` in `range`: with the run's place in
 /// [outer, count, inner], its length, its outer and inner position, and the index.
@@ -39,13 +32,12 @@ pub(super) fn gather(
     index: Input,
     earlier: Option<Input>,
     mut y: Output,
-    status: &mut Status,
-    log: &mut [BadLookup],
+    mut log: Log,
 ) {
     let mut scratch = vec![0.0; p.inner as usize];
     for_indices(p, index, 0..p.count, |[at, run, outer, inner], id| {
         if id >= p.total {
-            report_bad_index(p, id, status, log);
+            log.report(p.serial, id, p.total);
         }
         let row = id.checked_sub(p.first).filter(|&row| row < p.rows);
         let start = row.map(|row| (outer * p.rows as usize + row as usize) * p.inner as usize + inner);
@@ -58,23 +50,25 @@ pub(super) fn gather(
     });
 }
 
-pub(super) fn scatter_add(
-    p: &Gather,
-    x: Input,
-    index: Input,
-    y: Output,
-    status: &mut Status,
-    log: &mut [BadLookup],
-) {
-    let sums: &mut [f32] = bytemuck::cast_slice_mut(y.bytes);
-    let mut scratch = vec![0.0; p.inner as usize];
+pub(super) fn scatter(op: CombineOp, p: &Gather, x: Input, index: Input, mut y: Output, mut log: Log) {
     for_indices(p, index, p.first..p.first + p.rows, |[at, run, outer, inner], id| {
         if id >= p.total {
-            return report_bad_index(p, id, status, log);
+            return log.report(p.serial, id, p.total);
         }
         let start = (outer * p.total as usize + id as usize) * p.inner as usize + inner;
-        for (sum, term) in sums[start..].iter_mut().zip(x.read(at, &mut scratch[..run])) {
-            *sum += term;
+        match (op, y.dtype) {
+            (CombineOp::Last, _) => y.copy(start, &x, at, run),
+            (CombineOp::Sum, DType::F32) => {
+                let sums: &mut [f32] = bytemuck::cast_slice_mut(y.bytes);
+                let terms: &[f32] = bytemuck::cast_slice(x.bytes);
+                sums[start..][..run].iter_mut().zip(&terms[at..]).for_each(|(sum, term)| *sum += term);
+            }
+            (_, dtype) => {
+                for i in 0..run {
+                    let folded = combine(op, dtype, y.as_input().raw(start + i), x.raw(at + i));
+                    y.put(start + i, log.or_zero(p.serial, folded));
+                }
+            }
         }
     });
 }

@@ -1,7 +1,7 @@
 //! Elementary functions without branches or calls, so that loops over them vectorise.
 //! `shaders/lib/special.wgsl` has their twins.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E, SQRT_2};
 
 /// c[0] + c[1]·x + c[2]·x² + …
 #[inline(always)]
@@ -74,6 +74,42 @@ pub(super) fn normal_cdf(x: f32) -> f32 {
     let t = 1.0 / (1.0 + 0.5 * z);
     let tail = 0.5 * t * exp(polynomial(t - 0.5, FIT) - z * z);
     if x < 0.0 { tail } else { 1.0 - tail }
+}
+
+/// Near zero, a difference from one would lose the digits.
+#[inline(always)]
+pub(super) fn exp_m1(x: f32) -> f32 {
+    let terms = [1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0, 1.0 / 40320.0];
+    if x.abs() < 0.5 { x * polynomial(x, terms) } else { exp(x) - 1.0 }
+}
+
+/// The quotient makes up for what the sum has rounded away.
+#[inline(always)]
+pub(super) fn log_1p(x: f32) -> f32 {
+    let sum = 1.0 + x;
+    if sum == 1.0 || x == f32::INFINITY { x } else { log(sum) * (x / (sum - 1.0)) }
+}
+
+#[inline(always)]
+pub(super) fn erfc(x: f32) -> f32 {
+    2.0 * normal_cdf(-SQRT_2 * x)
+}
+
+#[inline(always)]
+pub(super) fn erf(x: f32) -> f32 {
+    let series = polynomial(x * x, [1.0, -1.0 / 3.0, 0.1, -1.0 / 42.0, 1.0 / 216.0, -1.0 / 1320.0]);
+    if x.abs() < 0.5 { FRAC_2_SQRT_PI * x * series } else { (1.0 - erfc(x.abs())).copysign(x) }
+}
+
+/// Unlike `f32::max`, these keep a NaN.
+#[inline(always)]
+pub(super) fn larger(a: f32, b: f32) -> f32 {
+    if (b > a) | b.is_nan() { b } else { a }
+}
+
+#[inline(always)]
+pub(super) fn smaller(a: f32, b: f32) -> f32 {
+    if (b < a) | b.is_nan() { b } else { a }
 }
 
 /// 2√(2/π)

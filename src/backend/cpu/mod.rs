@@ -1,53 +1,58 @@
 //! The CPU back end: bf16 storage, f32 arithmetic in the widest vectors that the processor has.
 //!
-//! Launches queue as they do on a GPU. A whole batch then runs inside the thread pool, whose workers stay
-//! awake between kernels; waking them for each would cost more than a small kernel does.
+//! Launches queue as they do on a GPU. The queue runs inside the thread pool, whose workers stay awake between
+//! kernels; waking them for each would cost more than a small kernel does.
 
 mod attention;
 mod f16;
+mod faults;
 mod fill;
 mod gather;
+mod integers;
+mod machine;
 mod map;
 mod math;
 mod matmul;
 mod matvec;
 mod memory;
-mod moves;
 mod norm;
 mod peak;
 mod pick;
+mod queue;
 mod reduce;
 mod rope;
+mod scan;
+mod softmax;
+mod sort;
 mod step;
 mod threads;
 mod top_k;
 mod view;
+mod windows;
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, MutexGuard};
 
-use attention::{Operands, Unrotated};
 use fearless_simd::Level;
-use matvec::Fused;
+use machine::{Command, Machine};
 use memory::Memory;
+use queue::Queue;
 use slab::Slab;
-use view::{Input, Output};
 
 use super::{Counters, Cuts, Executor, Range, Reading};
 use crate::base::{Error, Result};
-use crate::kernels::{BadLookup, BufferId, Call, Kernel, LOGGED_LOOKUPS, Launch, MATVEC_ROWS, Status};
+use crate::kernels::{BufferId, Kernel, Launch, MATVEC_ROWS};
 
-const BATCH_LAUNCHES: usize = 256;
+/// The pool gets commands so many at a time, which lets it work while a slow host, such as Python, records more.
+const BATCH_COMMANDS: usize = 64;
+/// A larger write waits for the queue, and is then not copied twice.
+const QUEUED_WRITE_BYTES: usize = 64 << 10;
 
 pub(crate) struct Cpu {
-    level: (&'static str, Level),
-    buffers: Slab<Memory>,
-    queue: Vec<Launch>,
-    status: Status,
-    log: Vec<BadLookup>,
+    level: &'static str,
+    ids: Slab<()>,
+    batch: Vec<Command>,
+    queue: Arc<Queue>,
     counters: Counters,
-    /// Each launch's time, while profiling.
-    timings: Option<Vec<(Kernel, f64)>>,
-    destroyed: bool,
 }
 
 /// The instruction sets that this processor can run, best first.
@@ -76,17 +81,8 @@ impl Cpu {
                 Error::argument("kernel", expected, format!("{:?}", kernel.unwrap_or_default()))
             },
         )?;
-        let (status, counters) = Default::default();
-        Ok(Self {
-            level,
-            buffers: Slab::new(),
-            queue: Vec::new(),
-            status,
-            log: vec![BadLookup::default(); LOGGED_LOOKUPS as usize],
-            counters,
-            timings: None,
-            destroyed: false,
-        })
+        let queue = Queue::new(Machine::new(level.1));
+        Ok(Self { level: level.0, ids: Slab::new(), batch: Vec::new(), queue, counters: Counters::default() })
     }
 
     pub fn kernels() -> Vec<&'static str> {
@@ -95,7 +91,7 @@ impl Cpu {
 
     pub fn name(&self) -> String {
         let threads = threads::count();
-        format!("CPU ({}, {threads} thread{})", self.level.0, if threads == 1 { "" } else { "s" })
+        format!("CPU ({}, {threads} thread{})", self.level, if threads == 1 { "" } else { "s" })
     }
 
     pub fn cuts(&self) -> Cuts {
@@ -105,145 +101,84 @@ impl Cpu {
             decode_keys: 256,
             prompt_keys: 1 << 30,
             reduce_span: 16_384,
+            sort_run: 1 << 31,
         }
     }
 
-    fn check(&self) -> Result<()> {
-        if self.destroyed { Err(Error::DeviceLost { reason: "it was destroyed".into() }) } else { Ok(()) }
+    fn record(&mut self, command: Command) -> Result<()> {
+        self.queue.check()?;
+        self.batch.push(command);
+        if self.batch.len() == BATCH_COMMANDS { self.flush() } else { Ok(()) }
     }
 
-    fn drain(&mut self) {
-        if !self.queue.is_empty() {
-            self.counters.submissions += 1;
-            self.status.submissions = self.counters.submissions as u32;
-            let queue = std::mem::take(&mut self.queue);
-            threads::enter(|| queue.iter().for_each(|launch| self.execute(launch)));
-        }
-    }
-
-    fn execute(&mut self, launch: &Launch) {
-        let level = self.level.1;
-        let start = self.timings.is_some().then(web_time::Instant::now);
-        let overflows = AtomicU32::new(0);
-        // Outputs leave their slots for the while, so that inputs can be borrowed beside them.
-        let mut taken =
-            launch.outputs.map(|slot| slot.map(|y| (y, std::mem::take(&mut self.buffers[y.buffer.0]))));
-        let inputs = launch
-            .inputs
-            .map(|slot| slot.map(|x| Input::new(self.buffers[x.buffer.0].bytes(), x.dtype, level)));
-        let outputs = taken.each_mut().map(|slot| {
-            slot.as_mut().map(|(y, memory)| Output::new(memory.bytes_mut(), y.dtype, level, &overflows))
-        });
-        call(Call::join(launch.kernel, inputs, outputs), &mut self.status, &mut self.log);
-        for (y, memory) in taken.into_iter().flatten() {
-            self.buffers[y.buffer.0] = memory;
-        }
-        self.status.overflows = self.status.overflows.wrapping_add(overflows.load(Ordering::Relaxed));
-        self.counters.dispatches += 1;
-        if let Some((start, timings)) = start.zip(self.timings.as_mut()) {
-            timings.push((launch.kernel, start.elapsed().as_secs_f64()));
-        }
-    }
-}
-
-fn call(call: Call<Input, Output>, status: &mut Status, log: &mut [BadLookup]) {
-    match call {
-        Call::Attention { p, q, keys, values, spans, mask, y, stats } => {
-            attention::attention(&Operands { p: &p, q, keys, values, spans, mask }, y, stats);
-        }
-        Call::AttentionGrad { op, p, q, keys, values, spans, mask, upstream, y } => {
-            attention::attention_grad(op, &Operands { p: &p, q, keys, values, spans, mask }, upstream, y);
-        }
-        Call::AttentionMerge { p, partial, partial_stats, spans, y, stats } => {
-            attention::attention_merge(&p, partial, partial_stats, spans, y, stats);
-        }
-        Call::BeginStep { p, squares, clock } => step::begin_step(&p, squares, clock, status),
-        Call::Copy { p, x, y } => moves::copy(&p, x, y),
-        Call::Fill { op, p, y } => fill::fill(op, &p, y),
-        Call::Fold { p, x, y } => moves::fold(&p, x, y),
-        Call::Gather { p, x, index, earlier, y } => gather::gather(&p, x, index, earlier, y, status, log),
-        Call::LayerNorm { p, x, weight, bias, y } => norm::layer_norm(&p, x, weight, bias, y),
-        Call::Map { op, p, a, b, c, y } => map::map(op, &p, [a, b, c], y),
-        Call::Matmul { p, a, b, bias, residual, y } => matmul::matmul(&p, a, b, bias, residual, y),
-        Call::Matvec { p, a, b, bias, residual, norm, low, up, y } => {
-            matvec::matvec(&p, a, b, Fused { bias, residual, norm, update: low.zip(up) }, y);
-        }
-        Call::Paste { p, x, y } => moves::paste(&p, x, y),
-        Call::Peak { p, x, y } => peak::peak(&p, x, y),
-        Call::Pick { p, values, indices, y } => pick::pick(&p, values, indices, y),
-        Call::Reduce { op, p, x, center, origins, y, indices } => {
-            reduce::reduce(op, &p, x, center, origins, y, indices)
-        }
-        Call::RmsNorm { p, x, weight, y } => norm::rms_norm(&p, x, weight, y),
-        Call::Rope { p, qkv, table, norms, spans, y, cache } => {
-            rope::rope(&p, qkv, table, norms, y, spans.zip(cache))
-        }
-        Call::RopeAttention { p, qkv, table, norms, spans, y, stats, cache } => {
-            attention::rope_attention(&p, Unrotated { qkv, table, norms, spans }, y, stats, cache);
-        }
-        Call::ScatterAdd { p, x, index, y } => gather::scatter_add(&p, x, index, y, status, log),
-        Call::Step { p, gradient, clock, weight, master, first, second } => {
-            step::step(&p, gradient, clock, weight, [master, first, second])
-        }
-        Call::TopK { p, x, values, indices } => top_k::top_k(&p, x, values, indices),
-        Call::Unfold { p, x, y } => moves::unfold(&p, x, y),
+    /// The machine, once all earlier work is done.
+    fn finished(&mut self) -> Result<MutexGuard<'_, Machine>> {
+        self.flush()?;
+        let mut machine = self.queue.finished();
+        machine.status.submissions = self.counters.submissions as u32;
+        self.queue.check().map(|()| machine)
     }
 }
 
 impl Executor for Cpu {
     fn allocate(&mut self, bytes: u64) -> Result<BufferId> {
-        self.check()?;
+        let memory = Memory::new(bytes)?;
+        let id = BufferId(self.ids.insert(()));
         self.counters.allocations += 1;
-        Ok(BufferId(self.buffers.insert(Memory::new(bytes)?)))
+        self.record(Command::Place(id, memory)).map(|()| id)
     }
 
+    /// It waits, so that the memory has gone back before any more is taken.
     fn free(&mut self, buffer: BufferId) {
-        self.drain();
-        self.buffers.remove(buffer.0);
+        _ = self.flush();
+        self.queue.finished().buffers.get_mut(buffer.0).map(std::mem::take);
+        self.ids.remove(buffer.0);
     }
 
     fn write(&mut self, buffer: BufferId, offset: u64, data: &[u8]) -> Result<()> {
-        self.flush()?;
-        self.buffers[buffer.0].bytes_mut()[offset as usize..][..data.len()].copy_from_slice(data);
+        if data.len() <= QUEUED_WRITE_BYTES {
+            return self.record(Command::Write(buffer, offset as usize, data.to_vec()));
+        }
+        self.finished()?.write(buffer, offset as usize, data);
         Ok(())
     }
 
     fn run(&mut self, launch: &Launch) -> Result<()> {
-        self.check()?;
-        self.queue.push(*launch);
         match launch.kernel {
             Kernel::Matmul(_) => self.counters.product = ("matmul_cpu", None),
             Kernel::Matvec(_) => self.counters.product = ("matvec_cpu", None),
             _ => {}
         }
-        if self.queue.len() == BATCH_LAUNCHES {
-            self.drain();
-        }
-        Ok(())
+        self.counters.dispatches += 1;
+        self.record(Command::Run(*launch))
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.check()?;
-        self.drain();
-        Ok(())
+        if !self.batch.is_empty() {
+            // Only a model's benchmark asks for this time.
+            let start = cfg!(feature = "models").then(web_time::Instant::now);
+            self.queue.submit(&mut self.batch);
+            self.counters.submit_seconds += start.map_or(0.0, |start| start.elapsed().as_secs_f64());
+            self.counters.submissions += 1;
+        }
+        self.queue.check()
     }
 
     fn read(&mut self, range: Option<Range>) -> Result<Reading> {
-        self.flush()?;
+        let machine = self.finished()?;
         let data = range.map_or_else(Vec::new, |Range { buffer, offset, bytes }| {
-            self.buffers[buffer.0].bytes()[offset as usize..][..bytes as usize].to_vec()
+            machine.buffers[buffer.0].bytes()[offset as usize..][..bytes as usize].to_vec()
         });
-        Ok(Box::pin(std::future::ready(Ok((self.status, data)))))
+        Ok(Box::pin(std::future::ready(Ok((machine.status, data)))))
     }
 
     fn read_log(&mut self) -> Result<Reading> {
-        self.flush()?;
-        Ok(Box::pin(std::future::ready(Ok((self.status, bytemuck::cast_slice(&self.log).to_vec())))))
+        let machine = self.finished()?;
+        Ok(Box::pin(std::future::ready(Ok((machine.status, bytemuck::cast_slice(&machine.log).to_vec())))))
     }
 
     fn destroy(&mut self) {
-        self.destroyed = true;
-        self.queue.clear();
+        self.queue.lose("it was destroyed");
     }
 
     fn counters(&self) -> Counters {
@@ -251,8 +186,13 @@ impl Executor for Cpu {
     }
 
     fn profile(&mut self, on: bool) -> Result<super::Timings> {
-        self.flush()?;
-        let done = std::mem::replace(&mut self.timings, on.then(Vec::new));
+        let done = std::mem::replace(&mut self.finished()?.timings, on.then(Vec::new));
         Ok(Box::pin(std::future::ready(Ok(done.unwrap_or_default()))))
+    }
+}
+
+impl Drop for Cpu {
+    fn drop(&mut self) {
+        self.destroy();
     }
 }

@@ -16,16 +16,12 @@ mod pool {
         POOL.current_num_threads()
     }
 
-    /// Runs `work` on the pool, and waits for it.
-    pub fn enter(work: impl FnOnce() + Send) {
-        if rayon::current_thread_index().is_none() {
-            return POOL.install(work);
-        }
-        // Another pool's worker would run that pool's jobs while it waits, and they may want the device's lock.
-        std::thread::scope(|scope| _ = scope.spawn(|| POOL.install(work)));
+    /// Runs `work` on the pool, without waiting for it.
+    pub fn start(work: impl FnOnce() + Send + 'static) {
+        POOL.spawn(work);
     }
 
-    /// Calls `work` with each chunk and its number, in parallel. Call it inside [`enter`].
+    /// Calls `work` with each chunk and its number, in parallel. Call it inside [`start`].
     pub fn for_chunks<T: Send>(items: &mut [T], chunk: usize, work: &(dyn Fn(usize, &mut [T]) + Sync)) {
         if items.len() <= chunk {
             return work(0, items);
@@ -40,7 +36,7 @@ mod pool {
         1
     }
 
-    pub fn enter(work: impl FnOnce() + Send) {
+    pub fn start(work: impl FnOnce() + Send + 'static) {
         work();
     }
 
@@ -49,7 +45,7 @@ mod pool {
     }
 }
 
-pub(super) use pool::{count, enter, for_chunks};
+pub(super) use pool::{count, for_chunks, start};
 
 /// How many items make a job worth handing to another core, if each touches `values` values.
 pub(super) fn grain(values: usize) -> usize {

@@ -132,8 +132,8 @@ impl<'a> Input<'a> {
             }),
             DType::F16 => dispatch!(self.level, simd => f16::widen(simd, cast_slice(bytes), into)),
             DType::F32 => into.copy_from_slice(cast_slice(bytes)),
-            DType::U32 => {
-                into.iter_mut().zip(cast_slice::<_, u32>(bytes)).for_each(|(to, &n)| *to = n as f32)
+            DType::U32 | DType::I32 => {
+                into.iter_mut().zip(cast_slice(bytes)).for_each(|(to, &bits)| *to = self.dtype.decode(bits))
             }
         }
     }
@@ -234,8 +234,8 @@ impl<'a> Output<'a> {
         let mut overflows = 0_u32;
         match self.dtype {
             DType::F32 => cast_slice_mut(bytes).copy_from_slice(values),
-            DType::U32 => {
-                cast_slice_mut::<_, u32>(bytes).iter_mut().zip(values).for_each(|(to, &v)| *to = v as u32)
+            DType::U32 | DType::I32 => {
+                cast_slice_mut(bytes).iter_mut().zip(values).for_each(|(to, &v)| *to = self.dtype.encode(v))
             }
             DType::F16 => {
                 overflows = dispatch!(self.level, simd => f16::narrow(simd, values, cast_slice_mut(bytes)));
@@ -250,6 +250,14 @@ impl<'a> Output<'a> {
             }),
         }
         self.count_overflows(overflows);
+    }
+
+    /// A view of other memory, whose overflows count with this one's.
+    pub fn beside<'b>(&self, bytes: &'b mut [u8], dtype: DType) -> Output<'b>
+    where
+        'a: 'b,
+    {
+        Output::new(bytes, dtype, self.level, self.overflows)
     }
 
     pub fn count_overflows(&self, count: u32) {

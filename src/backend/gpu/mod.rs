@@ -20,7 +20,7 @@ pub(crate) use adapter::why_none;
 pub use adapter::{AdapterInfo, Limits};
 pub(crate) use choices::{Choice, Choices, Class};
 use faults::Faults;
-use pipelines::{Buffers, PARAMS_BYTES, Pipelines};
+use pipelines::{Buffers, PARAMS_ALIGN, PARAMS_BYTES, Pipelines};
 use readback::{DATA_OFFSET, Readback, Source, Submission};
 pub(crate) use tiles::{TILES, Tile};
 use timestamps::Timestamps;
@@ -57,13 +57,14 @@ struct Dispatch {
     pipeline: wgpu::ComputePipeline,
     bind_group: wgpu::BindGroup,
     groups: u32,
+    /// Where its parameters start among the batch's.
+    params_at: u32,
 }
 
 /// Work that is recorded and not yet submitted.
 #[derive(Default)]
 struct Batch {
     dispatches: Vec<Dispatch>,
-    /// `PARAMS_BYTES` for each dispatch.
     params: Vec<u8>,
     /// While profiling, what each dispatch runs.
     kernels: Vec<Kernel>,
@@ -184,7 +185,7 @@ impl Gpu {
                 pass = encoder.begin_compute_pass(&timestamps.pass(slot));
             }
             pass.set_pipeline(&dispatch.pipeline);
-            pass.set_bind_group(0, &dispatch.bind_group, &[slot * PARAMS_BYTES as u32]);
+            pass.set_bind_group(0, &dispatch.bind_group, &[dispatch.params_at]);
             pass.dispatch_workgroups(dispatch.groups, 1, 1);
         }
         if timestamps.is_some() {
@@ -295,10 +296,11 @@ impl Executor for Gpu {
             let pipeline = pipeline.clone();
             let bind_group = bind_group.clone();
             let batch = &mut self.batch;
-            batch.dispatches.push(Dispatch { pipeline, bind_group, groups: groups as u32 });
+            let params_at = batch.params.len() as u32;
+            batch.dispatches.push(Dispatch { pipeline, bind_group, groups: groups as u32, params_at });
             batch.params.extend_from_slice(bytemuck::bytes_of(&[first_group as u32, 0, 0, 0]));
             batch.params.extend_from_slice(plan.params);
-            batch.params.resize(batch.dispatches.len() * PARAMS_BYTES as usize, 0);
+            batch.params.resize(batch.params.len().next_multiple_of(PARAMS_ALIGN), 0);
             batch.kernels.extend(self.timestamps.as_ref().map(|_| launch.kernel));
             batch.cost += cost;
         }

@@ -8,8 +8,10 @@ use crate::kernels::{BufferId, MAX_INPUTS, MAX_OUTPUTS};
 /// Every dispatch looks in two of these, and their keys are ours, so the hash is a fast one.
 type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
 
-/// The bytes of uniform buffer that one dispatch gets: WebGPU's default alignment of dynamic offsets.
-pub(super) const PARAMS_BYTES: u64 = 256;
+/// The most bytes of uniform buffer that one dispatch reads.
+pub(super) const PARAMS_BYTES: u64 = 512;
+/// WebGPU's default alignment of dynamic offsets.
+pub(super) const PARAMS_ALIGN: usize = 256;
 
 /// The cache starts again at this size, so that a program whose buffers never repeat stays bounded.
 const MAX_BIND_GROUPS: usize = 8192;

@@ -104,6 +104,7 @@ impl Variants {
             decode_keys: if self.decode_attention == AttentionVariant::Rows { long_span } else { 256 },
             prompt_keys: long_span,
             reduce_span: 64,
+            sort_run: 32,
         }
     }
 }

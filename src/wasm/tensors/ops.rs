@@ -13,13 +13,19 @@ pub fn apply(op: &str, arguments: Array) -> Result<Handle> {
     bindings::apply(&snake_case(op), values(&arguments)).map(hold)
 }
 
+/// As `apply`, for the methods that give several tensors, or none.
+#[wasm_bindgen(js_name = applyForList)]
+pub fn apply_for_list(op: &str, arguments: Array) -> Result<Vec<Handle>> {
+    Ok(bindings::apply_for_list(&snake_case(op), values(&arguments))?.into_iter().map(hold).collect())
+}
+
 /// Makes a tensor on the device that is the first argument.
 #[wasm_bindgen]
 pub fn create(op: &str, arguments: Array) -> Result<Handle> {
     bindings::create(&snake_case(op), values(&arguments)).map(hold)
 }
 
-/// The one op that gives two tensors.
+/// The one op of a device that gives two tensors.
 #[wasm_bindgen(js_name = ropeTables)]
 pub fn rope_tables(arguments: Array) -> Result<Vec<Handle>> {
     let (cos, sin) = bindings::rope_tables(values(&arguments))?;

@@ -16,6 +16,24 @@ export type { Conversion, Inspection, TensorSummary } from "./tensors/files.js";
 export type { NamedTensors } from "./tensors/named.js";
 export { Optimizer } from "./tensors/optim.js";
 export type { AdamWOptions, OptimizerOptions, Schedule, SgdOptions } from "./tensors/optim.js";
-export type { Conv2dOptions, Pair, Pool2dOptions, ReduceOptions, VarOptions } from "./tensors/options.js";
+export type {
+  Axes,
+  Conv1dOptions,
+  Conv2dOptions,
+  InterpolateOptions,
+  PadMode,
+  Pair,
+  Pool2dOptions,
+  ReduceOptions,
+  TransposeOptions,
+  VarOptions,
+} from "./tensors/options.js";
 export type { FileSource } from "./tensors/reading.js";
-export { type AttentionOptions, Gradients, type Operand, Tensor } from "./tensors/tensor.js";
+export { Gradients, stack, Tensor } from "./tensors/tensor.js";
+export type {
+  AttentionOptions,
+  BatchNormalized,
+  BatchNormOptions,
+  Operand,
+  Sorted,
+} from "./tensors/tensor.js";

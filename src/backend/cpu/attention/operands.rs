@@ -166,7 +166,7 @@ impl<'a> Group<'a> {
         let start = place(p.mask, self.span.item, row.head, self.span.position + row.query) as u32;
         let start = start.wrapping_add(first as u32 * p.mask_key);
         mask.load_strided(start as usize, p.mask_key as usize, into);
-        if mask.dtype == DType::U32 {
+        if !mask.dtype.is_float() {
             for value in into {
                 *value = if *value == 0.0 { f32::NEG_INFINITY } else { 0.0 };
             }

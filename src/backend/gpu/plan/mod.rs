@@ -34,7 +34,6 @@ pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants, choices: &Choice
             Plan::new(launch, p).with("MAX_SKIPS", MAX_SKIPS_IN_A_ROW).aligned(&["clock"]).groups(1, 1, 1)
         }
         Kernel::Peak(p) => peak(launch, p, variants),
-        Kernel::Copy(p) => walk(Plan::new(launch, p), p),
         Kernel::Fill(op, p) => {
             Plan::new(launch, p).op(*op as u32, FillOp::NAMES).aligned(&["y"]).invocations(quads(p.len), 16)
         }
@@ -46,23 +45,24 @@ pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants, choices: &Choice
             .aligned_if(p.index_inner == 0 && p.inner.is_multiple_of(4), &["x"])
             .invocations(quads(p.outer * p.count * p.inner), 1),
         Kernel::LayerNorm(p) => norm(launch, p, variants, &["x", "weight", "bias", "y"]),
-        Kernel::Map(op, p) => {
-            walk(Plan::new(launch, p), p).op(*op as u32, MapOp::NAMES).with("INTEGERS", p.integers)
-        }
+        Kernel::Map(formula, p) => map(launch, formula, p),
         Kernel::Matmul(p) => product(launch, p, variants.matmul, variants, choices),
         Kernel::Matvec(p) => product(launch, p, variants.matvec, variants, choices),
-        Kernel::Paste(p) => {
-            let packed = launch.bindings().all(|binding| binding.dtype.is_packed());
-            let per_row = if packed { p.len / 2 + 1 } else { p.len };
-            Plan::new(launch, p).invocations(u64::from(p.rows) * u64::from(per_row), 1)
-        }
         Kernel::Pick(p) => Plan::new(launch, p).groups(1, 1, u64::from(p.k) * 4096),
         Kernel::Reduce(op, p) => reduce(launch, *op, p),
         Kernel::RmsNorm(p) => norm(launch, p, variants, &["x", "weight", "y"]),
         Kernel::Rope(p) => attention::rope(launch, p),
-        Kernel::ScatterAdd(p) => {
-            Plan::new(launch, p).invocations(u64::from(p.outer * p.rows * p.inner), p.rows)
+        Kernel::RowGrad(op, p) => {
+            norm(launch, p, variants, &["x", "g", "weight", "y"]).op(*op as u32, RowOp::NAMES)
         }
+        Kernel::Scan(op, p) => {
+            combining(launch, *op, p).invocations(u64::from(p.outer * p.parts * p.inner), p.span)
+        }
+        Kernel::Scatter(op, p) => {
+            combining(launch, *op, p).invocations(u64::from(p.outer * p.rows * p.inner), p.rows)
+        }
+        Kernel::Softmax(log, p) => norm(launch, p, variants, &["x", "y"]).with("LOG", *log),
+        Kernel::Sort(p) => Plan::new(launch, p).invocations(u64::from(p.rows * p.len), 32),
         Kernel::Step(p) => Plan::new(launch, p)
             .with("STOCHASTIC", p.stochastic)
             .aligned(&["gradient", "clock", "weight", "master", "first", "second"])
@@ -85,6 +85,7 @@ pub(super) fn mark() -> Shader {
         constants: vec![("THREADS", 1)],
         slots: Default::default(),
         unchecked: false,
+        formula: None,
         declarations: Declarations {
             signature: &Signature { name: "mark", inputs: &[], outputs: &[] },
             params: &[],
@@ -104,22 +105,27 @@ fn peak<'a>(launch: &'a Launch, p: &'a Peak, variants: &Variants) -> Plan<'a> {
         .groups(threads, (p.len / 4 / threads).into(), cost.into())
 }
 
-fn walk<'a>(mut plan: Plan<'a>, p: &Walk) -> Plan<'a> {
-    let innermost = p.axes[0];
-    let outer = &p.axes()[1..];
-    let whole_quads = outer.is_empty() || innermost[3].is_multiple_of(4);
-    let inputs = plan.shader.declarations.signature.inputs;
-    for (input, name) in inputs.iter().enumerate() {
-        let on_quads =
-            p.offsets[input].is_multiple_of(4) && outer.iter().all(|axis| axis[input].is_multiple_of(4));
-        plan = plan.aligned_if(whole_quads && innermost[input] == 1 && on_quads, &[name]);
+fn map<'a>(launch: &'a Launch, formula: &Formula, p: &'a Walk) -> Plan<'a> {
+    let mut plan = Plan::new(launch, p);
+    plan.shader.formula = Some(*formula);
+    for (input, name) in launch.kernel.signature().inputs.iter().enumerate() {
+        plan = plan.aligned_if(p.is_aligned(input), &[name]);
     }
-    let advancing: u32 = (0..3).map(|input| u32::from(innermost[input] != 0) << input).sum();
-    plan.with("ADVANCING", advancing)
+    let advancing = p.strides.iter().enumerate().map(|(slot, strides)| u32::from(strides[0] != 0) << slot);
+    plan.with("ADVANCING", advancing.sum::<u32>())
         .with("INNER_AXES", p.rank - 1)
-        .with("WHOLE_QUADS", whole_quads)
-        .aligned(&["y"])
-        .invocations(p.len.div_ceil(4).into(), 4)
+        .with("WHOLE_QUADS", p.has_whole_quads())
+        .with("FILLS", p.fills)
+        .with("OUTPUT", Walk::OUTPUT as u32)
+        .with("CAN_FAIL", formula.can_fail())
+        .aligned_if(p.stores_quads(), &["y"])
+        .invocations(p.len.div_ceil(4).into(), 4 * formula.terms().count() as u32)
+}
+
+/// Plans a kernel that folds the values of its slot `x` by `op`.
+fn combining<'a>(launch: &'a Launch, op: CombineOp, p: &'a impl Params) -> Plan<'a> {
+    let integers = launch.slot("x").is_some_and(|x| !x.dtype.is_float());
+    Plan::new(launch, p).op(op as u32, CombineOp::NAMES).with("INTEGERS", integers)
 }
 
 fn reduce<'a>(launch: &'a Launch, op: ReduceOp, p: &'a Reduce) -> Plan<'a> {
@@ -138,7 +144,7 @@ fn reduce<'a>(launch: &'a Launch, op: ReduceOp, p: &'a Reduce) -> Plan<'a> {
         .invocations((p.outer * p.parts * p.inner).div_ceil(4).into(), p.span)
 }
 
-/// Plans a norm of rows, whose tensors are `slots`.
+/// Plans a norm or a softmax of rows, whose tensors are `slots`.
 fn norm<'a>(launch: &'a Launch, p: &'a Norm, variants: &Variants, slots: &[&str]) -> Plan<'a> {
     let (threads, rows) = if variants.barriers { (THREADS, 1) } else { (16, 16) };
     Plan::new(launch, p)
@@ -159,6 +165,7 @@ impl<'a> Plan<'a> {
             constants: Vec::with_capacity(12),
             slots: Default::default(),
             unchecked: false,
+            formula: None,
             declarations: Declarations { signature, params: P::FIELDS, ops: &[] },
         };
         for (slot, binding) in shader.slots.iter_mut().zip(launch.inputs.iter().chain(&launch.outputs)) {

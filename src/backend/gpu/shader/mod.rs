@@ -1,6 +1,7 @@
 //! One variant of a shader: a file of `shaders/` with a choice of constants and storage types.
 
 mod files;
+mod formula;
 mod preprocess;
 
 use std::fmt::Write;
@@ -8,7 +9,10 @@ use std::fmt::Write;
 use preprocess::{Malformed, Preprocessor};
 
 use crate::base::DType;
-use crate::kernels::{BadLookup, LOGGED_LOOKUPS, MAX_INPUTS, MAX_OUTPUTS, Params, Signature, Span, Status};
+use crate::kernels::{
+    BadLookup, DIVIDED_BY_ZERO, Formula, LOGGED_LOOKUPS, MAX_INPUTS, MAX_OUTPUTS, OVERFLOWED, Params,
+    Signature, Span, Status,
+};
 
 /// How a shader sees one tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +32,8 @@ pub(crate) struct Shader {
     /// Whether a native driver may leave out the guards on indices and divisions; see `Plan::unchecked`.
     pub unchecked: bool,
     pub declarations: Declarations,
+    /// What `map` computes.
+    pub formula: Option<Formula>,
 }
 
 /// What Rust declares for a shader: its slots, the fields of `Params`, and the names of `OP`'s values.
@@ -44,12 +50,15 @@ impl std::hash::Hash for Shader {
         let mut slots = 0;
         for slot in &self.slots {
             slots =
-                slots << 4 | slot.map_or(0, |slot| 8 | (slot.dtype as u64) << 1 | u64::from(slot.aligned));
+                slots << 5 | slot.map_or(0, |slot| 16 | (slot.dtype as u64) << 1 | u64::from(slot.aligned));
         }
         hasher.write(self.file.as_bytes());
         hasher.write_u64(slots);
         for &(_, value) in &self.constants {
             hasher.write_u32(value);
+        }
+        for term in self.formula.iter().flat_map(Formula::terms) {
+            term.hash(hasher);
         }
     }
 }
@@ -70,10 +79,16 @@ impl Shader {
             out.define(name, value);
         }
         out.define("LOGGED_LOOKUPS", LOGGED_LOOKUPS);
+        out.define("OVERFLOWED", OVERFLOWED);
+        out.define("DIVIDED_BY_ZERO", DIVIDED_BY_ZERO);
         out.set("AUDITED", cfg!(test) && !for_browser && self.unchecked);
         out.paste("lib/prelude", library("prelude"), &[])?;
         self.bind_slots(&mut out)?;
         out.paste(self.file, files::kernel(self.file).expect("a plan names a file of `shaders/`"), &[])?;
+        if let Some(formula) = &self.formula {
+            let inputs: Vec<_> = self.slots[..MAX_INPUTS].iter().flatten().map(|slot| slot.dtype).collect();
+            formula::write(&mut out.wgsl, formula, &inputs);
+        }
         Ok(out.wgsl)
     }
 

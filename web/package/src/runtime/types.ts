@@ -1,7 +1,7 @@
 // Types that both entry points share.
 
 /** How values are stored. Arithmetic is always done in f32. */
-export type DType = FloatType | "u32";
+export type DType = FloatType | "u32" | "i32";
 
 /** bfloat16 has f32's range and 8 bits of precision; f16 has 11 bits, and stops at 65,504. */
 export type FloatType = "bf16" | "f16" | "f32";

@@ -5,7 +5,7 @@ import { refuse } from "../runtime/failure.js";
 import { fromJson, noMoreOptions, optionsOf, toJson } from "../runtime/json.js";
 import type { DeviceInfo, DeviceOptions, DType } from "../runtime/types.js";
 import { refuseSurplus } from "./arity.js";
-import { bytesOf, flatten, holdsIntegers, type TensorData } from "./arrays.js";
+import { bytesOf, flatten, integerTypeOf, type TensorData } from "./arrays.js";
 import { randomSeed } from "./options.js";
 import { type FileSource, loadFrom, openFile } from "./reading.js";
 import { lower, Resource } from "./resource.js";
@@ -22,7 +22,7 @@ declare module "./tensor.js" {
 
 /** What every new tensor takes. */
 export interface CreateOptions {
-  /** The default is the device's, or u32 for data in typed arrays of integers. */
+  /** The default is the device's, or u32 or i32 for data in typed arrays of integers. */
   dtype?: DType;
   /** Makes it a leaf of the graph: `backward` finds its gradient, and an optimiser can update it. */
   requiresGrad?: boolean;
@@ -92,13 +92,13 @@ export class Device extends Resource {
 
   /**
    * A tensor of nested arrays, or of flat data and a `shape`. Floats are rounded to nearest even. Without a
-   * `dtype`, typed arrays of integers give u32, and a value that u32 cannot hold is an error.
+   * `dtype`, typed arrays of integers give u32, or i32 if one is negative, and a value that does not fit is an error.
    */
   tensor(data: TensorData, options?: TensorOptions): Tensor {
     const { shape, ...rest } = optionsOf("tensor", options ?? {});
-    return this.#make("tensor", rest, (dtype = holdsIntegers(data) ? "u32" : this.info.dtype) => {
-      const [values, found] = flatten(data, dtype === "u32");
-      const given = dtype === "u32" ? dtype : "f32";
+    return this.#make("tensor", rest, (dtype = integerTypeOf(data) ?? this.info.dtype) => {
+      const [values, found] = flatten(data, dtype);
+      const given = values instanceof Float32Array ? "f32" : dtype;
       return wasm.upload(bytesOf(values), lower("tensor", [this, dtype, shape ?? found, given]));
     });
   }
@@ -252,8 +252,9 @@ export class Device extends Resource {
     const tensor = new Tensor(this, handle);
     if (!requiresGrad) return tensor;
     try {
-      if (tensor.dtype === "u32") {
-        throw new ArgumentError("dtype", `${op}: expected a float \`dtype\` with \`requiresGrad\`, got u32`);
+      if (tensor.dtype === "u32" || tensor.dtype === "i32") {
+        const message = `${op}: expected a float \`dtype\` with \`requiresGrad\`, got ${tensor.dtype}`;
+        throw new ArgumentError("dtype", message);
       }
       return tensor.withGrad();
     } finally {

@@ -5,6 +5,9 @@ import { noMoreOptions, optionsOf, toJson } from "../runtime/json.js";
 /** A height and a width, or one number for both. */
 export type Pair = number | readonly [height: number, width: number];
 
+/** An axis, or several. */
+export type Axes = number | readonly number[];
+
 /** How a reduction shapes its result. */
 export interface ReduceOptions {
   /** Keeps each reduced axis, with length one. The default is to drop it. */
@@ -28,6 +31,26 @@ export interface Conv2dOptions {
   /** How many groups the channels fall into. The default is 1. */
   groups?: number;
 }
+
+/** How `conv1d` slides its kernel: as `conv2d` does, with one number for each option. */
+export type Conv1dOptions = { [Name in keyof Conv2dOptions]?: number };
+
+/** What a transposed convolution takes besides. */
+export interface TransposeOptions<Size> {
+  /** Lengthens the result, by less than the stride or the dilation. The default is 0. */
+  outputPadding?: Size;
+}
+
+/** How `interpolate` finds a value between others. */
+export interface InterpolateOptions {
+  /** As in PyTorch. The default is `"nearest"`. */
+  mode?: "nearest" | "nearest-exact" | "linear" | "bilinear" | "trilinear" | "cubic" | "bicubic";
+  /** Keeps the first and last values in their places. The default is not to. */
+  alignCorners?: boolean;
+}
+
+/** What `pad` adds: the mirror image, the value at the edge, or the values from the other end. */
+export type PadMode = "reflect" | "replicate" | "circular";
 
 /** How pooling slides its window. */
 export interface Pool2dOptions {

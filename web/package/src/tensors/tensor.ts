@@ -1,20 +1,27 @@
+/* eslint-disable @typescript-eslint/prefer-return-this-type -- An op gives a new tensor, and not this one. */
+
 import * as wasm from "../generated/tensors.js";
 import { call } from "../runtime/bridge.js";
-import { optionsOf, toJson } from "../runtime/json.js";
+import { refuse } from "../runtime/failure.js";
+import { noMoreOptions, optionsOf, toJson } from "../runtime/json.js";
 import type { DType } from "../runtime/types.js";
 import { refuseSurplus } from "./arity.js";
+import { APPLY, TensorElementwise } from "./elementwise.js";
 import {
+  type Axes,
+  type Conv1dOptions,
   type Conv2dOptions,
+  type InterpolateOptions,
+  type PadMode,
+  type TransposeOptions,
   keepdimOf,
   type Pair,
   type Pool2dOptions,
-  randomSeed,
   type ReduceOptions,
   type VarOptions,
   windowJson,
 } from "./options.js";
 import { lower, Resource } from "./resource.js";
-import { TensorValues } from "./values.js";
 
 /** An op's other side: a tensor, which broadcasts, or a plain number, which never promotes. */
 export type Operand = Tensor | number;
@@ -29,6 +36,29 @@ export interface AttentionOptions {
   scale?: number;
 }
 
+/** Values in order, and as u32 the places that they came from. */
+export interface Sorted {
+  values: Tensor;
+  indices: Tensor;
+}
+
+/** What `batchNorm` takes. Each tensor has a value for each channel. */
+export interface BatchNormOptions {
+  /** The mean and the variance to use, as in evaluation. The default is the batch's own, as in training. */
+  running?: readonly [mean: Tensor, variance: Tensor];
+  weight?: Tensor;
+  bias?: Tensor;
+  /** The default is 1e-5. */
+  eps?: number;
+}
+
+/** A batch norm, with its f32 statistics. A batch's variance is the unbiased one, which running statistics take. */
+export interface BatchNormalized {
+  values: Tensor;
+  mean: Tensor;
+  variance: Tensor;
+}
+
 /**
  * An array of up to eight axes on a device.
  *
@@ -36,374 +66,270 @@ export interface AttentionOptions {
  * once, computes in f32, rounds once, and gives a new tensor that the caller owns. A result has its inputs'
  * type; mixed float types give f32.
  */
-export class Tensor extends TensorValues {
+export class Tensor extends TensorElementwise {
   static {
     refuseSurplus(this);
   }
 
-  /** this + other */
-  add(other: Operand): Tensor {
-    return this.#apply("add", other);
-  }
+  // Reductions, along an axis or an array of axes. The result lacks those, unless `keepdim` is `true` or `{ keepdim: true }`.
 
-  /** this − other */
-  sub(other: Operand): Tensor {
-    return this.#apply("sub", other);
-  }
-
-  /** this · other */
-  mul(other: Operand): Tensor {
-    return this.#apply("mul", other);
-  }
-
-  /** this / other */
-  div(other: Operand): Tensor {
-    return this.#apply("div", other);
-  }
-
-  /** This to the power of `exponent`. A negative base needs a whole exponent. */
-  pow(exponent: Operand): Tensor {
-    return this.#apply("pow", exponent);
-  }
-
-  /** −this */
-  neg(): Tensor {
-    return this.#apply("neg");
-  }
-
-  /** The absolute value. */
-  abs(): Tensor {
-    return this.#apply("abs");
-  }
-
-  /** −1, 0 or 1. */
-  sign(): Tensor {
-    return this.#apply("sign");
-  }
-
-  /** Rounds down. */
-  floor(): Tensor {
-    return this.#apply("floor");
-  }
-
-  /** Rounds up. */
-  ceil(): Tensor {
-    return this.#apply("ceil");
-  }
-
-  /** Rounds to the nearest whole number, ties to even. */
-  round(): Tensor {
-    return this.#apply("round");
-  }
-
-  /** 1 / this */
-  reciprocal(): Tensor {
-    return this.#apply("reciprocal");
-  }
-
-  /** e to the power of this. */
-  exp(): Tensor {
-    return this.#apply("exp");
-  }
-
-  /** The natural logarithm. */
-  log(): Tensor {
-    return this.#apply("log");
-  }
-
-  /** The square root. */
-  sqrt(): Tensor {
-    return this.#apply("sqrt");
-  }
-
-  /** 1 / √this */
-  rsqrt(): Tensor {
-    return this.#apply("rsqrt");
-  }
-
-  /** The sine. */
-  sin(): Tensor {
-    return this.#apply("sin");
-  }
-
-  /** The cosine. */
-  cos(): Tensor {
-    return this.#apply("cos");
-  }
-
-  /** A u32 mask of this = other. */
-  eq(other: Operand): Tensor {
-    return this.#apply("eq", other);
-  }
-
-  /** A u32 mask of this ≠ other. */
-  ne(other: Operand): Tensor {
-    return this.#apply("ne", other);
-  }
-
-  /** A u32 mask of this < other. */
-  lt(other: Operand): Tensor {
-    return this.#apply("lt", other);
-  }
-
-  /** A u32 mask of this ≤ other. */
-  le(other: Operand): Tensor {
-    return this.#apply("le", other);
-  }
-
-  /** A u32 mask of this > other. */
-  gt(other: Operand): Tensor {
-    return this.#apply("gt", other);
-  }
-
-  /** A u32 mask of this ≥ other. */
-  ge(other: Operand): Tensor {
-    return this.#apply("ge", other);
-  }
-
-  /** A u32 mask of the values that are NaN. */
-  isnan(): Tensor {
-    return this.#apply("isnan");
-  }
-
-  /** A u32 mask of the values that are neither NaN nor infinite. */
-  isfinite(): Tensor {
-    return this.#apply("isfinite");
-  }
-
-  /** This where the u32 `condition` is not zero, and `other` elsewhere. */
-  where(condition: Tensor, other: Operand): Tensor {
-    return this.#apply("where", condition, other);
-  }
-
-  /** `value` where the u32 `mask` is not zero, and this elsewhere. */
-  maskedFill(mask: Tensor, value: number): Tensor {
-    return this.#apply("maskedFill", mask, value);
-  }
-
-  /** The larger of each pair. NaN wins, and equal values share the gradient. */
-  maximum(other: Operand): Tensor {
-    return this.#apply("maximum", other);
-  }
-
-  /** The smaller of each pair. NaN wins, and equal values share the gradient. */
-  minimum(other: Operand): Tensor {
-    return this.#apply("minimum", other);
-  }
-
-  /** Holds each value between `min` and `max`, either of which may be left out. */
-  clamp(min?: number | null, max?: number | null): Tensor {
-    return this.#apply("clamp", min, max);
-  }
-
-  /** max(this, 0) */
-  relu(): Tensor {
-    return this.#apply("relu");
-  }
-
-  /** This where it is positive, and this · `negativeSlope` (by default 0.01) elsewhere. */
-  leakyRelu(negativeSlope?: number): Tensor {
-    return this.#apply("leakyRelu", negativeSlope ?? 0.01);
-  }
-
-  /** The hyperbolic tangent. */
-  tanh(): Tensor {
-    return this.#apply("tanh");
-  }
-
-  /** 1 / (1 + exp(−this)) */
-  sigmoid(): Tensor {
-    return this.#apply("sigmoid");
-  }
-
-  /** this · sigmoid(this) */
-  silu(): Tensor {
-    return this.#apply("silu");
-  }
-
-  /** The Gaussian error linear unit, exact (the default) or in its tanh form. */
-  gelu(approximate?: "none" | "tanh"): Tensor {
-    return this.#apply("gelu", approximate ?? "none");
-  }
-
-  /** silu(this) · `up`, rounded once. */
-  swiglu(up: Tensor): Tensor {
-    return this.#apply("swiglu", up);
-  }
-
-  /** Zeroes each value with probability `p` (by default 0.5), and scales the rest by 1 / (1 − p). */
-  dropout(p?: number, seed?: number): Tensor {
-    return this.#apply("dropout", p ?? 0.5, seed ?? randomSeed());
-  }
-
-  // Reductions. The result lacks the reduced axes, unless `keepdim` is `true` or `{ keepdim: true }`.
-
-  /** The sum along `axis`, or of all values. It accumulates in f32. */
-  sum(axis?: number, keepdim?: boolean | ReduceOptions): Tensor {
-    return this.#apply("sum", axis, keepdimOf("sum", keepdim));
+  /** The sum along `axis`, or of all values. Floats accumulate in f32, and integers give i32. */
+  sum(axis?: Axes, keepdim?: boolean | ReduceOptions): Tensor {
+    return this[APPLY]("sum", axis, keepdimOf("sum", keepdim));
   }
 
   /** The mean along `axis`, or of all values. */
-  mean(axis?: number, keepdim?: boolean | ReduceOptions): Tensor {
-    return this.#apply("mean", axis, keepdimOf("mean", keepdim));
+  mean(axis?: Axes, keepdim?: boolean | ReduceOptions): Tensor {
+    return this[APPLY]("mean", axis, keepdimOf("mean", keepdim));
   }
 
   /** The variance along `axis` or of all values, dividing by the count less `correction` (by default 1). */
-  var(axis?: number, keepdim?: boolean | VarOptions): Tensor;
-  var(axis: number | undefined, correction: number | undefined, keepdim?: boolean | ReduceOptions): Tensor;
-  var(axis?: number, second?: number | boolean | VarOptions, third?: boolean | ReduceOptions): Tensor {
-    if (third === undefined && typeof second === "boolean") return this.#apply("var", axis, second, 1);
+  var(axis?: Axes, keepdim?: boolean | VarOptions): Tensor;
+  var(axis: Axes | undefined, correction: number | undefined, keepdim?: boolean | ReduceOptions): Tensor;
+  var(axis?: Axes, second?: number | boolean | VarOptions, third?: boolean | ReduceOptions): Tensor {
+    if (third === undefined && typeof second === "boolean") return this[APPLY]("var", axis, second, 1);
     if (third === undefined && typeof second === "object") {
       const { correction = 1, ...rest } = optionsOf("var", second);
-      return this.#apply("var", axis, keepdimOf("var", rest), correction);
+      return this[APPLY]("var", axis, keepdimOf("var", rest), correction);
     }
-    return this.#apply("var", axis, keepdimOf("var", third), second ?? 1);
+    return this[APPLY]("var", axis, keepdimOf("var", third), second ?? 1);
   }
 
   /** The largest value along `axis`, or of all. NaN wins. */
-  max(axis?: number, keepdim?: boolean | ReduceOptions): Tensor {
-    return this.#apply("max", axis, keepdimOf("max", keepdim));
+  max(axis?: Axes, keepdim?: boolean | ReduceOptions): Tensor {
+    return this[APPLY]("max", axis, keepdimOf("max", keepdim));
   }
 
   /** The smallest value along `axis`, or of all. NaN wins. */
-  min(axis?: number, keepdim?: boolean | ReduceOptions): Tensor {
-    return this.#apply("min", axis, keepdimOf("min", keepdim));
+  min(axis?: Axes, keepdim?: boolean | ReduceOptions): Tensor {
+    return this[APPLY]("min", axis, keepdimOf("min", keepdim));
   }
 
   /** Where the largest value first stands, as u32. */
-  argmax(axis?: number, keepdim?: boolean | ReduceOptions): Tensor {
-    return this.#apply("argmax", axis, keepdimOf("argmax", keepdim));
+  argmax(axis?: Axes, keepdim?: boolean | ReduceOptions): Tensor {
+    return this[APPLY]("argmax", axis, keepdimOf("argmax", keepdim));
   }
 
   /** Where the smallest value first stands, as u32. */
-  argmin(axis?: number, keepdim?: boolean | ReduceOptions): Tensor {
-    return this.#apply("argmin", axis, keepdimOf("argmin", keepdim));
+  argmin(axis?: Axes, keepdim?: boolean | ReduceOptions): Tensor {
+    return this[APPLY]("argmin", axis, keepdimOf("argmin", keepdim));
+  }
+
+  /** Whether any value is other than zero, as u32. */
+  any(axis?: Axes, keepdim?: boolean | ReduceOptions): Tensor {
+    return this[APPLY]("any", axis, keepdimOf("any", keepdim));
+  }
+
+  /** Whether every value is other than zero, as u32. */
+  all(axis?: Axes, keepdim?: boolean | ReduceOptions): Tensor {
+    return this[APPLY]("all", axis, keepdimOf("all", keepdim));
+  }
+
+  /** The running sum along `axis`. */
+  cumsum(axis: number): Tensor {
+    return this[APPLY]("cumsum", axis);
+  }
+
+  /** Sorts along `axis` (by default the last). NaN counts as largest, and equal values keep their order. */
+  sort(axis?: number, descending?: boolean): Sorted {
+    return this.#sorted("sort", axis ?? -1, descending ?? false);
+  }
+
+  /** The `k` largest values along `axis` (by default the last), largest first. */
+  topk(k: number, axis?: number): Sorted {
+    return this.#sorted("topk", k, axis ?? -1);
   }
 
   /** The matrix product over the last two axes; the axes before them broadcast. */
   matmul(other: Tensor): Tensor {
-    return this.#apply("matmul", other);
+    return this[APPLY]("matmul", other);
   }
 
   /** this · `weight`ᵀ + `bias`, rounded once, for a weight `[out, in]` and a bias `[out]`. */
   linear(weight: Tensor, bias?: Tensor): Tensor {
-    return this.#apply("linear", weight, bias);
+    return this[APPLY]("linear", weight, bias);
   }
 
   /** exp(this), scaled to sum to one along `axis`. */
   softmax(axis: number): Tensor {
-    return this.#apply("softmax", axis);
+    return this[APPLY]("softmax", axis);
   }
 
   /** The logarithm of `softmax`, without its underflow. */
   logSoftmax(axis: number): Tensor {
-    return this.#apply("logSoftmax", axis);
+    return this[APPLY]("logSoftmax", axis);
   }
 
   /** The mean loss of logits `[examples, classes]` against the u32 `labels` that are not `ignoreIndex`. */
   crossEntropy(labels: Tensor, ignoreIndex?: number): Tensor {
-    return this.#apply("crossEntropy", labels, ignoreIndex);
+    return this[APPLY]("crossEntropy", labels, ignoreIndex);
   }
 
   /** this / √(mean(this²) + `eps`) · `weight`, along the last axis. */
   rmsNorm(weight: Tensor, eps: number): Tensor {
-    return this.#apply("rmsNorm", weight, eps);
+    return this[APPLY]("rmsNorm", weight, eps);
   }
 
   /** (this − mean) / √(variance + `eps`) · `weight` + `bias` along the last axis. `eps` defaults to 1e-5. */
   layerNorm(weight?: Tensor, bias?: Tensor, eps?: number): Tensor {
-    return this.#apply("layerNorm", weight, bias, eps ?? 1e-5);
+    return this[APPLY]("layerNorm", weight, bias, eps ?? 1e-5);
+  }
+
+  /** Normalises each of `groups` groups of the channels of `[batch, channels, …]`. `eps` defaults to 1e-5. */
+  groupNorm(groups: number, weight?: Tensor, bias?: Tensor, eps?: number): Tensor {
+    return this[APPLY]("groupNorm", groups, weight, bias, eps ?? 1e-5);
+  }
+
+  /** Normalises each channel of `[batch, channels, …]`. */
+  batchNorm(options?: BatchNormOptions): BatchNormalized {
+    const { running, weight, bias, eps = 1e-5, ...rest } = optionsOf("batchNorm", options ?? {});
+    noMoreOptions("batchNorm", rest);
+    const results = this.#applyForList("batchNorm", running, weight, bias, eps);
+    const [values, mean, variance] = results as [Tensor, Tensor, Tensor];
+    return { values, mean, variance };
   }
 
   /** softmax(this · `keys`ᵀ · scale + mask) · `values`, for queries `[…, queries, dim]`. */
   scaledDotProductAttention(keys: Tensor, values: Tensor, options?: AttentionOptions): Tensor {
     const op = "scaledDotProductAttention";
     const { mask, ...rest } = optionsOf(op, options ?? {});
-    return this.#apply(op, keys, values, mask, toJson(op, rest));
+    return this[APPLY](op, keys, values, mask, toJson(op, rest));
   }
 
   /** Turns each pair (`x[i]`, `x[i + dim / 2]`) of the last axis by the angles of `device.ropeTables`. */
   rope(cos: Tensor, sin: Tensor): Tensor {
-    return this.#apply("rope", cos, sin);
+    return this[APPLY]("rope", cos, sin);
   }
 
   /** Convolves `[batch, channels, height, width]` with `weight` `[out, channels / groups, height, width]`. */
   conv2d(weight: Tensor, bias?: Tensor, options?: Conv2dOptions): Tensor {
-    return this.#apply("conv2d", weight, bias, windowJson("conv2d", options ?? {}));
+    return this[APPLY]("conv2d", weight, bias, windowJson("conv2d", options ?? {}));
+  }
+
+  /** Convolves `[batch, channels, length]` with `weight` `[out, channels / groups, length]`. */
+  conv1d(weight: Tensor, bias?: Tensor, options?: Conv1dOptions): Tensor {
+    return this[APPLY]("conv1d", weight, bias, windowJson("conv1d", options ?? {}));
+  }
+
+  /** The transpose of `conv2d`, with `weight` `[channels, out / groups, height, width]`. */
+  convTranspose2d(weight: Tensor, bias?: Tensor, options?: Conv2dOptions & TransposeOptions<Pair>): Tensor {
+    return this.#transposed("convTranspose2d", weight, bias, options);
+  }
+
+  /** The transpose of `conv1d`, with `weight` `[channels, out / groups, length]`. */
+  convTranspose1d(weight: Tensor, bias?: Tensor, options?: Conv1dOptions & TransposeOptions<number>): Tensor {
+    return this.#transposed("convTranspose1d", weight, bias, options);
+  }
+
+  /** Resizes the last axes to `size`. */
+  interpolate(size: readonly number[], options?: InterpolateOptions): Tensor {
+    const { mode = "nearest", alignCorners = false, ...rest } = optionsOf("interpolate", options ?? {});
+    noMoreOptions("interpolate", rest);
+    return this[APPLY]("interpolate", size, mode, alignCorners);
   }
 
   /** The largest value of each window. */
   maxPool2d(size: Pair, options?: Pool2dOptions): Tensor {
-    return this.#apply("maxPool2d", size, windowJson("maxPool2d", options ?? {}));
+    return this[APPLY]("maxPool2d", size, windowJson("maxPool2d", options ?? {}));
   }
 
   /** The mean of each window, in which padding counts as zeros. */
   avgPool2d(size: Pair, options?: Pool2dOptions): Tensor {
-    return this.#apply("avgPool2d", size, windowJson("avgPool2d", options ?? {}));
+    return this[APPLY]("avgPool2d", size, windowJson("avgPool2d", options ?? {}));
   }
 
   // Lookups. An index out of range is never clamped: every read of what comes from it fails.
 
   /** The slices along `axis` that the u32 vector `indices` names. */
   indexSelect(axis: number, indices: Tensor): Tensor {
-    return this.#apply("indexSelect", axis, indices);
+    return this[APPLY]("indexSelect", axis, indices);
   }
 
   /** The rows of this table `[rows, width]` that the u32 `ids` name. */
   embedding(ids: Tensor): Tensor {
-    return this.#apply("embedding", ids);
+    return this[APPLY]("embedding", ids);
   }
 
   /** For each of the u32 `indices`, the value at that place along `axis`. */
   gather(axis: number, indices: Tensor): Tensor {
-    return this.#apply("gather", axis, indices);
+    return this[APPLY]("gather", axis, indices);
+  }
+
+  /** This tensor with each of `values` at the place along `axis` that `indices` has for it. */
+  scatter(axis: number, indices: Tensor, values: Tensor): Tensor {
+    return this[APPLY]("scatter", axis, indices, values);
+  }
+
+  /** As `scatter`, but adds the values to what is there. */
+  scatterAdd(axis: number, indices: Tensor, values: Tensor): Tensor {
+    return this[APPLY]("scatterAdd", axis, indices, values);
+  }
+
+  /** This tensor with the slices of `values` along `axis` in place of those that the vector `indices` names. */
+  indexCopy(axis: number, indices: Tensor, values: Tensor): Tensor {
+    return this[APPLY]("indexCopy", axis, indices, values);
+  }
+
+  /** As `indexCopy`, but adds the slices to what is there. */
+  indexAdd(axis: number, indices: Tensor, values: Tensor): Tensor {
+    return this[APPLY]("indexAdd", axis, indices, values);
+  }
+
+  /** This tensor with `values` in place of its slice along `axis` from `start` on. */
+  sliceScatter(axis: number, start: number, values: Tensor): Tensor {
+    return this[APPLY]("sliceScatter", axis, start, values);
+  }
+
+  /** Overwrites this tensor in place, and so the one that it is a view of. It has no gradient; `sliceScatter` has. */
+  copyFrom(source: Tensor): void {
+    this.#applyForList("copyFrom", source);
   }
 
   // Casts and shapes. A view shares its tensor's buffer and costs no work.
 
-  /** Casts, rounding to nearest even. A cast to u32 truncates and saturates. */
+  /** Casts, rounding to nearest even. A cast to integers truncates; u32 saturates, and i32 fails. */
   to(dtype: DType): Tensor {
-    return this.#apply("to", dtype);
+    return this[APPLY]("to", dtype);
   }
 
   /** The same values in row-major order: a copy, unless they already lie so. */
   contiguous(): Tensor {
-    return this.#apply("contiguous");
+    return this[APPLY]("contiguous");
   }
 
   /** The same values in another shape, in which one length may be −1. */
   reshape(shape: readonly number[]): Tensor {
-    return this.#apply("reshape", shape);
+    return this[APPLY]("reshape", shape);
   }
 
   /** Merges the axes from `start` (by default 0) on into one. */
   flatten(start?: number): Tensor {
-    return this.#apply("flatten", start ?? 0);
+    return this[APPLY]("flatten", start ?? 0);
   }
 
   /** A view with a new axis of length one at `axis`. */
   unsqueeze(axis: number): Tensor {
-    return this.#apply("unsqueeze", axis);
+    return this[APPLY]("unsqueeze", axis);
   }
 
   /** A view without `axis`, if its length is one. */
   squeeze(axis: number): Tensor {
-    return this.#apply("squeeze", axis);
+    return this[APPLY]("squeeze", axis);
   }
 
   /** A view that is broadcast to `shape`. */
   expand(shape: readonly number[]): Tensor {
-    return this.#apply("expand", shape);
+    return this[APPLY]("expand", shape);
   }
 
   /** A view with two axes swapped. */
   transpose(a: number, b: number): Tensor {
-    return this.#apply("transpose", a, b);
+    return this[APPLY]("transpose", a, b);
   }
 
   /** A view whose axis `i` is this tensor's `axes[i]`. */
   permute(axes: readonly number[]): Tensor {
-    return this.#apply("permute", axes);
+    return this[APPLY]("permute", axes);
   }
 
   /**
@@ -411,22 +337,35 @@ export class Tensor extends TensorValues {
    * an edge stops at it, and a start after the end gives an empty tensor.
    */
   slice(axis: number, start: number, end: number): Tensor {
-    return this.#apply("slice", axis, start, end);
+    return this[APPLY]("slice", axis, start, end);
   }
 
   /** Joins this tensor and `others` along `axis` (by default 0). Their other axes must be equal. */
   cat(others: readonly Tensor[], axis?: number): Tensor {
-    return this.#apply("cat", others, axis ?? 0);
+    return this[APPLY]("cat", others, axis ?? 0);
+  }
+
+  /** Views of `size` along `axis` (by default 0), of which the last may be shorter. */
+  split(size: number, axis?: number): Tensor[] {
+    return this.#applyForList("split", size, axis ?? 0);
+  }
+
+  /**
+   * Adds values before and after some axes: a number (by default 0), or what a mode finds. As in PyTorch, `widths`
+   * has a pair for the last axis, then one for the axis before it, and so on.
+   */
+  pad(widths: readonly number[], padding?: number | PadMode): Tensor {
+    return this[APPLY]("pad", widths, padding ?? 0);
   }
 
   /** A copy that is a leaf of the graph: `backward` finds its gradient, and an optimiser can update it. */
   withGrad(): Tensor {
-    return this.#apply("withGrad");
+    return this[APPLY]("withGrad");
   }
 
   /** The same values, outside the graph. */
   detach(): Tensor {
-    return this.#apply("detach");
+    return this[APPLY]("detach");
   }
 
   /** The gradients of this one value with respect to every leaf that it depends on. */
@@ -434,10 +373,38 @@ export class Tensor extends TensorValues {
     return new Gradients(call(() => wasm.backward(this.handle("backward"))));
   }
 
-  #apply(op: string, ...rest: unknown[]): Tensor {
+  /** @internal */
+  [APPLY](op: string, ...rest: unknown[]): this {
     const handle = call(() => wasm.apply(op, lower(op, [this, ...rest])));
-    return new Tensor(this.device, handle);
+    return new Tensor(this.device, handle) as this;
   }
+
+  #applyForList(op: string, ...rest: unknown[]): Tensor[] {
+    const handles = call(() => wasm.applyForList(op, lower(op, [this, ...rest])));
+    return Array.from(handles, (handle) => new Tensor(this.device, handle));
+  }
+
+  #sorted(op: string, ...rest: unknown[]): Sorted {
+    const [values, indices] = this.#applyForList(op, ...rest) as [Tensor, Tensor];
+    return { values, indices };
+  }
+
+  #transposed(
+    op: string,
+    weight: Tensor,
+    bias?: Tensor,
+    options?: Conv2dOptions & TransposeOptions<Pair>,
+  ): Tensor {
+    const { outputPadding = 0, ...rest } = optionsOf(op, options ?? {});
+    return this[APPLY](op, weight, bias, outputPadding, windowJson(op, rest));
+  }
+}
+
+/** Joins `tensors`, which have one shape, along a new `axis` (by default 0). */
+export function stack(tensors: readonly Tensor[], axis = 0): Tensor {
+  const [first, ...others] = Array.isArray(tensors) ? (tensors as readonly unknown[]) : [];
+  if (!(first instanceof Tensor)) throw refuse("stack", "an array of tensors", tensors);
+  return first[APPLY]("stack", others, axis);
 }
 
 /** What `backward` found. */

@@ -3,10 +3,10 @@ import { call, callAsync } from "../runtime/bridge.js";
 import { ShapeError } from "../runtime/errors.js";
 import type { DType } from "../runtime/types.js";
 import { refuseSurplus } from "./arity.js";
-import { allocate, bytesOf, nest, type Nested } from "./arrays.js";
+import { allocate, bytesOf, type Flat, flatTypeOf, nest, type Nested } from "./arrays.js";
 import { Resource } from "./resource.js";
 
-const DTYPES = ["bf16", "f16", "f32", "u32"] as const;
+const DTYPES = ["bf16", "f16", "f32", "u32", "i32"] as const;
 
 /**
  * What a tensor is and how it is read, without its ops. A read waits for the device, and fails if the
@@ -31,7 +31,7 @@ export abstract class TensorValues extends Resource {
     super("Tensor", handle);
     this.#device = device;
     this.shape = Object.freeze(shape);
-    this.dtype = DTYPES[dtype as 0 | 1 | 2 | 3];
+    this.dtype = DTYPES[dtype as 0 | 1 | 2 | 3 | 4];
     this.requiresGrad = requiresGrad === 1;
   }
 
@@ -50,12 +50,12 @@ export abstract class TensorValues extends Resource {
     return this.shape.reduce((a, b) => a * b, 1);
   }
 
-  /** The values in row-major order. Widening is exact; a u32 above 2²⁴ is rounded. */
+  /** The values in row-major order. Widening is exact; an integer past 2²⁴ is rounded. */
   async toFloat32Array(): Promise<Float32Array<ArrayBuffer>> {
     return this.#read("toFloat32Array", Float32Array);
   }
 
-  /** The stored bits in row-major order: 16 each for bf16 and f16, 32 for f32 and u32. */
+  /** The stored bits in row-major order: 16 each for bf16 and f16, and 32 for the other types. */
   async toBits(): Promise<Uint16Array<ArrayBuffer> | Uint32Array<ArrayBuffer>> {
     return this.dtype.endsWith("16") ? this.#read("toBits", Uint16Array) : this.#read("toBits", Uint32Array);
   }
@@ -82,8 +82,8 @@ export abstract class TensorValues extends Resource {
     return `tensor(shape=[${this.shape.join(", ")}], dtype=${this.dtype})`;
   }
 
-  #exactly(op: string): Promise<Float32Array | Uint32Array> {
-    return this.dtype === "u32" ? this.#read(op, Uint32Array) : this.#read(op, Float32Array);
+  #exactly(op: string): Promise<Flat> {
+    return this.#read<Flat>(op, flatTypeOf(this.dtype));
   }
 
   async #read<T extends ArrayBufferView>(op: string, Type: new (length: number) => T): Promise<T> {

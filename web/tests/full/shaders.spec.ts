@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { expect } from "@playwright/test";
-import { inRepository, test } from "./page";
+import { inRepository, test } from "../page";
 
 interface Shader {
   name: string;

@@ -1,6 +1,6 @@
 import { expect } from "@playwright/test";
-import { FULL } from "./mode";
-import { test } from "./page";
+import { FULL } from "../mode";
+import { test } from "../page";
 
 const SHAPES = [
   [1, 3, 1],

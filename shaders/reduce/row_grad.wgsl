@@ -1,0 +1,69 @@
+// The gradient of a norm or a softmax of each row, from its result's gradient `g`. `RowOp` says what `x` is.
+
+#import row
+
+// Four values of the row at `start`, less `origin` and then `mean`. Lanes past the row's end are zero.
+fn centered(start: u32, i: u32, origin: f32, mean: f32) -> vec4f {
+    return select(vec4f(), (x_quad(start + i) - origin) - mean, IOTA < vec4u(p.len - i));
+}
+
+fn upstream(start: u32, i: u32) -> vec4f {
+#if weight
+    return g_head(start + i, p.len - i) * weight_head(i, p.len - i);
+#else
+    return g_head(start + i, p.len - i);
+#end
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
+    let row = row_of(group, thread);
+#if SHARED
+    // Every workgroup has a row.
+#else
+    if row >= p.rows {
+        return;
+    }
+#end
+    let first = first_value(thread);
+    let start = row * p.len;
+    let len = f32(p.len);
+    var origin = 0.0;
+    var mean = 0.0;
+    if OP == LayerNorm {
+        origin = x_quad(start).x;
+        var sums = vec4f();
+        for (var i = first; i < p.len; i += STEP) {
+            sums += centered(start, i, origin, 0.0);
+        }
+        mean = row_sum(thread, sums) / len;
+    }
+    var sums = array<vec4f, 3>();
+    for (var i = first; i < p.len; i += STEP) {
+        let values = centered(start, i, origin, mean);
+        let gradients = upstream(start, i);
+        sums[0] += gradients;
+        sums[1] += gradients * values;
+        sums[2] += values * values;
+    }
+    let total = row_sum(thread, sums[0]);
+    let along = row_sum(thread, sums[1]);
+#if factors
+    let scale = factors_at(row);
+#else
+    let scale = rsqrt_of(row_sum(thread, sums[2]) / len + p.eps);
+#end
+    for (var i = first; i < p.len; i += STEP) {
+        let values = centered(start, i, origin, mean);
+        var result = upstream(start, i);
+        switch OP {
+            case Softmax: { result = (result - along) * values; }
+            case LogSoftmax: { result -= floats(ieee_exp(x_bits(start + i + IOTA))) * total; }
+            case LayerNorm, RmsNorm, default: {
+                result -= select(0.0, total / len, OP == LayerNorm);
+                result = (result - values * scale * (along * scale / len)) * scale;
+            }
+        }
+        y_store(start + i, result, p.len - i);
+    }
+}
