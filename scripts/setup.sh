@@ -44,6 +44,17 @@ make_venv() {
   python3 -m venv "$1"
 }
 
+# venv_bin PREFIX prints the folder of an environment's programs, which Windows names otherwise.
+venv_bin() { if [ -d "$1/Scripts" ]; then echo "$1/Scripts"; else echo "$1/bin"; fi; }
+
+# snapshot_into REPOSITORY makes a bare repository that holds uncommitted changes too, and is never shallow.
+snapshot_into() {
+  git init --quiet --bare "$1"
+  git --git-dir "$1" --work-tree "$ROOT" add --all
+  git --git-dir "$1" --work-tree "$ROOT" -c user.name=snapshot -c user.email= \
+    commit --quiet --no-gpg-sign --no-verify --message Snapshot
+}
+
 # What a native build needs.
 need_rust() {
   have cargo || die "install Rust, with rustup or from your system's packages"
@@ -240,6 +251,30 @@ need_reference_python() {
   # pip asks for nothing over the network when these are satisfied.
   "$REFERENCE_PYTHON" -m pip install -q --disable-pip-version-check --root-user-action ignore \
     torch 'transformers>=5.27,<6' peft ml_dtypes safetensors gguf >&2
+}
+
+# Adds to REFERENCE_PYTHON what the tests of the Python package need.
+need_test_python() {
+  need_reference_python
+  "$REFERENCE_PYTHON" -m pip install -q --disable-pip-version-check --root-user-action ignore \
+    pytest expecttest 'diffusers>=0.44,<1' >&2
+}
+
+# Sets OLD_PYTHON, which has the last PyTorch for Intel Macs. On Linux that brings gigabytes of CUDA libraries.
+need_old_python() {
+  local prefix=$DEV/old-torch
+  OLD_PYTHON=$prefix/bin/python
+  [ -x "$OLD_PYTHON" ] || make_venv "$prefix"
+  "$OLD_PYTHON" -m pip install -q --disable-pip-version-check --no-compile torch==2.2.2 'numpy<2' \
+    transformers==4.46.3 diffusers==0.31.0 peft==0.13.2 'huggingface_hub<1' pytest >&2
+}
+
+# use_python_module FOLDER puts the module that cargo built there into python/, and that on PYTHONPATH.
+use_python_module() {
+  local extension=dylib
+  if on_linux; then extension=so; fi
+  install "$1/libbrainfloat_python.$extension" "$ROOT/python/brainfloat/_core.abi3.so"
+  export PYTHONPATH=$ROOT/python
 }
 
 # Exports LLAMA_PYTHON, which has a llama.cpp that was compiled here. Ready-made builds can be five times slower.

@@ -13,7 +13,7 @@ env:
 
 jobs:
   version:
-    name: The tag is the version of the crate and of the npm package
+    name: The tag is the version of the crates and of the npm package
     runs-on: ubuntu-24.04
     timeout-minutes: 5
     steps:
@@ -22,6 +22,7 @@ jobs:
           persist-credentials: false
       - run: |
           grep -Fx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
+          grep -Fx "version = \"${GITHUB_REF_NAME#v}\"" python/Cargo.toml
           grep -F "\"version\": \"${GITHUB_REF_NAME#v}\"" web/package/package.json
 
   test:
@@ -93,9 +94,44 @@ jobs:
           path: "*.tgz"
           if-no-files-found: error
 
+  wheels:
+    needs: version
+    strategy:
+      matrix:
+        include:
+          - os: macos-15
+          - os: macos-15-intel
+          - os: windows-2025
+          - os: ubuntu-24.04
+            container: rust:1.95-bookworm # for an older glibc than the runner's
+    runs-on: ${{ matrix.os }}
+    container: ${{ matrix.container }}
+    timeout-minutes: 60
+    defaults:
+      run:
+        shell: bash
+    env:
+      MACOSX_DEPLOYMENT_TARGET: "11.0"
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - if: ${{ !matrix.container }}
+        uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: scripts/build-wheel
+      - run: scripts/check-wheel target/wheels/*.whl
+      - uses: actions/upload-artifact@v7
+        with:
+          name: wheel-${{ matrix.os }}
+          path: target/wheels/*.whl
+          if-no-files-found: error
+
   # The only job that may write, and it runs none of the repository's code.
   draft:
-    needs: [test, macos, linux, npm]
+    needs: [test, macos, linux, npm, wheels]
     runs-on: ubuntu-24.04
     timeout-minutes: 10
     permissions:

@@ -17,12 +17,13 @@ import finetune
 import hardware
 import scaling
 import speed
+import torch_device
 from llama import LlamaCpp
 from ours import Ours
 from report import Row, print_table
 from workload import MODEL, NEW_TOKENS, PROMPT_TOKENS, model_folder
 
-SECTIONS = ["accuracy", "gpu", "cpu", "batch", "finetune"]
+SECTIONS = ["accuracy", "gpu", "cpu", "batch", "finetune", "torch"]
 # These take long, or need a GPU.
 ON_REQUEST = ["scaling", "hardware"]
 
@@ -80,6 +81,8 @@ def main() -> int:
         rows += print_table(batch.TITLE, batch.measure(ours, args.rounds))
     if "finetune" in sections:
         rows += print_table(finetune.TITLE, finetune.measure(ours, args.rounds))
+    if "torch" in sections:
+        rows += print_table(torch_device.TITLE, torch_device.measure(args.rounds, args.threads))
     if "hardware" in sections:
         rows += print_table("A hardware GPU, bf16", hardware.measure(ours, args.rounds))
     if "scaling" in sections:

@@ -1,0 +1,222 @@
+"""Language models: loading, generating, scoring and fine-tuning."""
+
+from __future__ import annotations
+
+import json
+import os
+import pathlib
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from brainfloat import _core, errors
+from brainfloat.generation import Chat, Generation, OnPrompt
+from brainfloat.options import (
+    Data,
+    DataOptions,
+    DeviceOptions,
+    EvaluateOptions,
+    FinetuneOptions,
+    GenerateOptions,
+    LoadOptions,
+    Path,
+    Prompt,
+    device_defaults,
+    options_json,
+    split_json,
+    to_json,
+)
+from brainfloat.reports import (
+    Answer,
+    Audit,
+    Evaluation,
+    LayerAudit,
+    Preview,
+    Progress,
+    Score,
+    TrainingStep,
+    evaluation_of,
+)
+
+if TYPE_CHECKING:
+    from typing import Unpack
+
+
+def load_model(
+    model: Path,
+    *,
+    on_progress: Callable[[Progress], object] | None = None,
+    **options: Unpack[LoadOptions],
+) -> Model:
+    """Loads from a folder, or else by id from the Hugging Face Hub, through its standard cache."""
+    device, others = split_json(device_defaults() | options, DeviceOptions)
+    job = _core.load_model(os.fspath(model), device, others)
+    report = on_progress or (lambda _: None)
+    return Model(_result(job, progress=lambda event: report(Progress(**event)), note=warnings.warn))
+
+
+class Model:
+    """A language model on a device. Several threads may use it at once."""
+
+    def __init__(self, model: _core.Model) -> None:
+        self._adopt(model)
+
+    def _adopt(self, model: _core.Model) -> None:
+        self._model = model
+        info = json.loads(model.info())
+        self.device: dict[str, str | None] = info["device"]
+        """What it runs on, and why: `backend`, `adapter`, `dtype` and `fallback`."""
+        self.weight_bytes: int = info["weight_bytes"]
+        self.context: int = info["context"]
+        """The most tokens in a prompt and its answer together."""
+        self.vocabulary_size: int = info["vocabulary_size"]
+
+    def generate(
+        self, prompt: Prompt, *, on_prompt: OnPrompt = None, **options: Unpack[GenerateOptions]
+    ) -> Generation:
+        """Starts an answer. Loop over it for the chunks, or call `finish` for the whole text."""
+        return Generation(self._model.generate(to_json(prompt), options_json(options)), on_prompt)
+
+    def generate_batch(
+        self, prompts: Sequence[Prompt], **options: Unpack[GenerateOptions]
+    ) -> list[Answer]:
+        """Answers several prompts together, which is much faster than one after another."""
+        job = self._model.generate_batch(to_json(prompts), options_json(options))
+        return [Answer(**answer) for answer in json.loads(_result(job))]
+
+    def chat(self, **options: Unpack[GenerateOptions]) -> Chat:
+        """Starts a conversation that keeps its KV cache."""
+        model = self._model
+        return Chat(lambda: model.chat(options_json(options)))
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of plain text, with the start or end token that the tokenizer adds."""
+        return self._model.encode(text)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """The text of ids, without special tokens."""
+        return self._model.decode(tokens)
+
+    def score(self, text: str | Sequence[int]) -> Score:
+        """How well the model predicts a plain text, or its ids."""
+        tokens = self.encode(text) if isinstance(text, str) else text
+        return Score(**json.loads(_result(self._model.score(tokens))))
+
+    def audit(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Audit:
+        """Finds each layer's largest activation over a prompt and a short greedy answer."""
+        report = json.loads(_result(self._model.audit(to_json(prompt), options_json(options))))
+        return Audit([LayerAudit(**layer) for layer in report["layers"]], report["f16_safe"])
+
+    def set_lora(self, lora: Path | None) -> None:
+        """Swaps the adapter without loading the weights again; `None` removes it."""
+        self._adopt(_result(self._model.with_lora(None if lora is None else os.fspath(lora))))
+
+    def finetune(
+        self,
+        data: Data,
+        *,
+        validation: Data | None = None,
+        out: Path | None = None,
+        resume: bool = False,
+        on_step: Callable[[TrainingStep], object] | None = None,
+        **options: Unpack[FinetuneOptions],
+    ) -> FinetuneResult:
+        """Trains a LoRA adapter. This model does not change: the result has the tuned one.
+
+        With `out`, the adapter and a checkpoint are saved there at the end, and also if the run is
+        interrupted or fails. `resume` goes on from that checkpoint.
+        """
+        _check_destination(out, resume)
+        training = self._start_training(data, validation, options)
+        steps: list[TrainingStep] = []
+        report: dict[str, Any] = {}
+
+        def note_step(event: dict[str, Any]) -> None:
+            steps.append(TrainingStep(**event))
+            if on_step:
+                on_step(steps[-1])
+
+        try:
+            job = training.run(out if resume else None)
+            tuned = _result(job, step=note_step, report=report.update)
+        finally:
+            if out is not None and steps:
+                training.save(out)
+        return FinetuneResult(model=Model(tuned), _training=training, **report)
+
+    def preview(
+        self, data: Data, *, validation: Data | None = None, **options: Unpack[FinetuneOptions]
+    ) -> Preview:
+        """Trains nothing. Says how `finetune` would understand the data."""
+        return Preview(**json.loads(self._start_training(data, validation, options).preview(3)))
+
+    def evaluate(self, data: Data, **options: Unpack[EvaluateOptions]) -> Evaluation:
+        """Gives the loss on held-out data, and the model's answers beside the expected ones."""
+        keys, others = split_json(options, DataOptions)
+        job = _dataset("data", data, keys).evaluate(self._model, others)
+        return evaluation_of(json.loads(_result(job)))
+
+    def _start_training(
+        self, data: Data, validation: Data | None, options: FinetuneOptions
+    ) -> _core.Training:
+        keys, others = split_json(options, DataOptions)
+        examples = _dataset("data", data, keys)
+        held_out = None if validation is None else _dataset("validation", validation, keys)
+        job = _core.Training.start(self._model, examples, held_out, others)
+        training: _core.Training = _result(job)
+        return training
+
+
+@dataclass(frozen=True)
+class FinetuneResult:
+    """A finished run. Each of `validation_losses` has a `step` and a `loss`."""
+
+    model: Model
+    """The model with the trained adapter. It shares the frozen weights."""
+    steps: int
+    losses: list[float]
+    validation_losses: list[dict[str, float]]
+    examples: int
+    skipped: int
+    truncated: int
+    validation_skipped: int
+    tokens_per_s: float
+    peak_device_bytes: int
+    _training: _core.Training = field(repr=False)
+
+    def save(self, folder: Path) -> None:
+        """Writes the adapter as PEFT's files, and a checkpoint, in place of any that are there."""
+        self._training.save(folder)
+
+
+def _result(job: _core.Job, **listeners: Callable[[Any], object]) -> Any:
+    """Waits for a job's result. Each other event goes to the listener that is named after it."""
+    with closing(job):
+        for kind, event in job:
+            if kind == "result":
+                return event
+            if kind in listeners:
+                listeners[kind](json.loads(event))
+    raise errors.Error("the work ended without a result")
+
+
+def _dataset(name: str, data: Data, keys: str) -> _core.Dataset:
+    if isinstance(data, str | os.PathLike):
+        return _core.Dataset.read(data, keys)
+    return _core.Dataset.parse(name, "\n".join(map(to_json, data)), keys)
+
+
+def _check_destination(out: Path | None, resume: bool) -> None:
+    if out is None:
+        if resume:
+            raise errors.make("argument", "finetune: `resume` needs `out`")
+        return
+    _core.Training.check_folder(out)
+    folder = pathlib.Path(out)
+    has_checkpoint = (folder / "checkpoint.safetensors").exists()
+    if (folder / "adapter_config.json").exists() and not (resume and has_checkpoint):
+        way_out = "pass `resume=True`, or name another" if has_checkpoint else "name another"
+        raise errors.make("argument", f"finetune: the folder {folder} has an adapter; {way_out}")
+    folder.mkdir(parents=True, exist_ok=True)
