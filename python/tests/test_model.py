@@ -80,7 +80,7 @@ def test_errors_name_their_cause_in_pythons_words(model):
 
 def test_waiting_frees_other_threads_and_ctrl_c_ends_it(model):
     """The signal comes from a thread of Python's, which could not run if the GIL were held."""
-    # A shell starts a background job with SIGINT ignored, and Python then installs no handler of its own.
+    # A background job starts with SIGINT ignored, and Python then installs no handler.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
     started = time.monotonic()

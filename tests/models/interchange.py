@@ -59,6 +59,8 @@ def check(model: str | Path, adapter: Path, ids: list[int], scratch: Path) -> No
     without = error(base)
     # PEFT only warns of a key that it misses.
     with warnings.catch_warnings(action="error", category=UserWarning):
+        # It gives this advice for any adapter on a tied head, its own too.
+        warnings.filterwarnings("ignore", message="Model has `tie_word_embeddings=True`")
         adapted = error(PeftModel.from_pretrained(base, adapter))
     merged = error(load(scratch / "merged"))
     hf.AutoTokenizer.from_pretrained(scratch / "merged")
