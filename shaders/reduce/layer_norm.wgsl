@@ -5,29 +5,11 @@
 
 #import row
 
-// Four values of the row at `start`, less `origin` and then `mean`. Lanes past the row's end are zero.
-fn centered(start: u32, i: u32, origin: f32, mean: f32) -> vec4f {
-    return select(vec4f(), (x_quad(start + i) - origin) - mean, IOTA < vec4u(p.len - i));
-}
-
-@compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
-    let row = row_of(group, thread);
-#if SHARED
-    // Every workgroup has a row.
-#else
-    if row >= p.rows {
-        return;
-    }
-#end
+fn compute_row(thread: Thread, row: u32) {
     let first = first_value(thread);
     let start = row * p.len;
     let origin = x_quad(start).x;
-    var sums = vec4f();
-    for (var i = first; i < p.len; i += STEP) {
-        sums += centered(start, i, origin, 0.0);
-    }
-    let mean = row_sum(thread, sums) / f32(p.len);
+    let mean = row_mean(thread, start, origin);
     var squares = vec4f();
     for (var i = first; i < p.len; i += STEP) {
         let values = centered(start, i, origin, mean);

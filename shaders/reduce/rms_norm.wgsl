@@ -2,16 +2,7 @@
 
 #import row
 
-@compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
-    let row = row_of(group, thread);
-#if SHARED
-    // Every workgroup has a row.
-#else
-    if row >= p.rows {
-        return;
-    }
-#end
+fn compute_row(thread: Thread, row: u32) {
     let first = first_value(thread);
     let start = row * p.len;
     var squares = vec4f();

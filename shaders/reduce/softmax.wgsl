@@ -12,16 +12,7 @@ fn values(start: u32, i: u32) -> vec4u {
     return select(vec4u(SIGN | INFINITY), x_bits(start + i + IOTA), IOTA < vec4u(p.len - i));
 }
 
-@compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
-    let row = row_of(group, thread);
-#if SHARED
-    // Every workgroup has a row.
-#else
-    if row >= p.rows {
-        return;
-    }
-#end
+fn compute_row(thread: Thread, row: u32) {
     let first = first_value(thread);
     let start = row * p.len;
     var peaks = vec4f(-LARGEST);
