@@ -126,6 +126,9 @@ impl TensorFile {
     }
 
     async fn has_negative(&self, entry: &Entry) -> Result<bool> {
+        if !matches!(entry.dtype, Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64) {
+            return Ok(false);
+        }
         for (at, len) in slices(entry) {
             if decode(entry.dtype, &self.read(entry, at, len).await?).iter().any(|&value| value < 0.0) {
                 return Ok(true);
