@@ -37,7 +37,7 @@ pub fn parse<T: serde::de::DeserializeOwned>(op: &'static str, json: &str) -> Py
     from_json(op, json).map_err(raise)
 }
 
-/// Sends `download`, `load` and `note`, and then the model as `result`.
+/// Sends `progress` and `note`, and then the model as `result`.
 #[pyfunction]
 pub fn load_model(name: String, device: &str, options: &str) -> PyResult<Job> {
     let device = parse("load_model", device)?;

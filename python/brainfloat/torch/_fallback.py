@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
 from brainfloat.torch._device import NAME, is_ours
-from brainfloat.torch._memory import download, resize, store, upload
+from brainfloat.torch._memory import download, fitted, store, upload
 
 counts: Counter[str] = Counter()
 
@@ -54,7 +54,7 @@ def run_on_cpu(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         copy = lower(tensor)
         originals[id(copy)] = tensor
         if copy is not tensor:
-            store(tensor if tensor.shape == copy.shape else resize(tensor, copy.shape), copy)
+            store(fitted(tensor, copy.shape), copy)
 
     def lift(value: Any) -> Any:
         if not isinstance(value, Tensor):

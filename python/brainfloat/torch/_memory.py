@@ -112,6 +112,11 @@ def resize(tensor: Tensor, shape: Sequence[int], strides: Sequence[int] | None =
     return tensor
 
 
+def fitted(target: Tensor, shape: Sequence[int]) -> Tensor:
+    """An `out=` tensor, resized unless it has its result's shape already."""
+    return target if target.shape == shape else resize(target, shape)
+
+
 def on_device(tensor: Tensor) -> Tensor:
     """For the arguments that PyTorch lets stay on the CPU, such as indices."""
     return tensor if is_ours(tensor) else upload(tensor)

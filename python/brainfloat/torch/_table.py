@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves
 from brainfloat._core import Unsupported
 from brainfloat.torch._device import TYPES, core
 from brainfloat.torch._fallback import fall_back
-from brainfloat.torch._memory import resize
+from brainfloat.torch._memory import fitted
 
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
@@ -132,9 +132,7 @@ def _derived(op: Any) -> Function | None:
         pairs = list(zip(targets, [results] if len(outs) == 1 else results, strict=True))
         need(all(getattr(result, "dtype", None) == target.dtype for target, result in pairs))
         for target, result in pairs:
-            core.assign(
-                target if target.shape == result.shape else resize(target, result.shape), result
-            )
+            core.assign(fitted(target, result.shape), result)
         return targets[0] if len(outs) == 1 else tuple(targets)
 
     return into if outs else in_place

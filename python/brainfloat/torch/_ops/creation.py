@@ -10,7 +10,7 @@ from torch import Tensor
 
 from brainfloat._core import Unsupported
 from brainfloat.torch._device import FLOATS, HAS_DEVICE, NAME, TYPES, core, is_ours
-from brainfloat.torch._memory import download, resize, store, strides_for, upload, zeros
+from brainfloat.torch._memory import download, fitted, resize, store, strides_for, upload, zeros
 from brainfloat.torch._table import kernel, need, overloads
 
 Shape = Sequence[int]
@@ -104,7 +104,7 @@ def arange(start: Any, end: Any, step: Any = 1, *, out: Tensor) -> Tensor:
 def _from_host(op: Any, *args: Any, out: Tensor) -> Tensor:
     """For constants, which the CPU works out in double precision."""
     values = op(*args, out=torch.empty(0, dtype=out.dtype, device="cpu"))
-    store(out if out.shape == values.shape else resize(out, values.shape), values)
+    store(fitted(out, values.shape), values)
     return out
 
 

@@ -160,11 +160,9 @@ class _Pool:
 
     def windows(self, x: Tensor, fill: float) -> Tensor:
         """A view [.., *out, *size] of `x` with its padding."""
-        return self.of_padded(
-            torch.constant_pad_nd(x, self.widths(), fill) if any(self.widths()) else x
-        )
-
-    def of_padded(self, x: Tensor) -> Tensor:
+        widths = self.widths()
+        if any(widths):
+            x = torch.constant_pad_nd(x, widths, fill)
         steps = x.stride()[-self.rank :]
         strides = [
             step * n

@@ -30,12 +30,11 @@ def _count(x: Tensor, axes: list[int] | None) -> int:
 
 def _as_sum(x: Tensor, dtype: Any) -> Tensor:
     """The input in the type of its sum."""
-    dtype = dtype or (torch.int64 if x.dtype in INTEGERS else x.dtype)
-    return x if x.dtype == dtype else core.cast(x, dtype)
+    return _in_type(x, dtype or _wide(x.dtype))
 
 
-def _narrowed(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """Small integers wrap only in a cast."""
+def _in_type(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Results that are small integers go through this too, since those wrap only in a cast."""
     return x if x.dtype == dtype else core.cast(x, dtype)
 
 
@@ -48,7 +47,7 @@ def total(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = No
     x = _as_sum(x, dtype)
     if x.dtype in FLOATS:
         return core.sum(x, _axes(x, dim), 1, keepdim, x.dtype)
-    return _narrowed(core.call("sum", torch.int64, x, _axes(x, dim), keepdim), x.dtype)
+    return _in_type(core.call("sum", torch.int64, x, _axes(x, dim), keepdim), x.dtype)
 
 
 @kernel("mean")
@@ -63,7 +62,7 @@ def mean(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = Non
 def product(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     x = _as_sum(x, dtype)
     axes = _axes(x, dim)
-    y = _narrowed(core.call("product", _wide(x.dtype), x, axes), x.dtype)
+    y = _in_type(core.call("product", _wide(x.dtype), x, axes), x.dtype)
     return y.unsqueeze(axes[0]) if keepdim and axes else y
 
 
@@ -154,7 +153,7 @@ def norm(x: Tensor, order: float | None = 2, *rest: Any, **options: Any) -> Tens
 def _running(function: str, x: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
     x = _as_sum(x, dtype)
     y = core.call("scan", _wide(x.dtype), torch.atleast_1d(x), function, dim)
-    return _narrowed(y, x.dtype).view(x.shape)
+    return _in_type(y, x.dtype).view(x.shape)
 
 
 kernel("cumsum")(functools.partial(_running, "Sum"))
