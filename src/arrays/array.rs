@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use super::blocks::Blocks;
 use super::node::{Node, View};
-use super::{Arrays, Input, lock};
+use super::{Arrays, Input};
 use crate::base::layout::{Layout, checked_len};
-use crate::base::{DType, Error, Result};
+use crate::base::{DType, Error, Result, lock};
 use crate::device::Lifetime;
 use crate::tensor::Tensor;
 

@@ -15,13 +15,13 @@ mod table;
 mod write;
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 pub use array::{Array, Memory};
 pub use map::Input;
 use node::Node;
 
-use crate::base::Result;
+use crate::base::{Result, lock};
 use crate::device::Device;
 
 /// A node that still waits after so many later ones is computed, which lets go of the buffers that it reads.
@@ -76,8 +76,4 @@ impl Arrays {
         };
         oldest.and_then(|node| node.upgrade()).map(|node| node.tensor(&self.device)).transpose().map(drop)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,9 +5,8 @@ use std::sync::{Arc, Mutex};
 use smallvec::SmallVec;
 
 use super::fusion::Fusion;
-use super::lock;
 use crate::base::layout::Layout;
-use crate::base::{DType, Result};
+use crate::base::{DType, Result, lock};
 use crate::device::Device;
 use crate::kernels::{MAP_INPUTS, MAP_NUMBERS, MAP_TERMS, MapOp};
 use crate::tensor::Tensor;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::array::Content;
 use super::fusion::Fusion;
 use super::node::{Node, State};
-use super::{Array, Arrays, Input, lock};
+use super::{Array, Arrays, Input};
 use crate::base::layout::{Layout, broadcast, resolve_axis};
-use crate::base::{DType, Error, Result};
+use crate::base::{DType, Error, Result, lock};
 use crate::kernels::MapOp;
 use crate::tensor::Tensor;
 

@@ -1,8 +1,9 @@
 //! Ctrl-C, and the other ways of asking the program to end. None of them leaves a half-written file behind.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 
+use crate::base::lock;
 use crate::cli::terminal::tell;
 use crate::cli::{Failure, Outcome};
 
@@ -20,7 +21,7 @@ static RESPONSE: Mutex<Response> = Mutex::new(Response::Leave);
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 pub fn respond(response: Response) {
-    *RESPONSE.lock().unwrap_or_else(PoisonError::into_inner) = response;
+    *lock(&RESPONSE) = response;
 }
 
 /// Whether a request has come since the last call.
@@ -29,7 +30,7 @@ pub fn take_interrupt() -> bool {
 }
 
 fn on_request(is_ctrl_c: bool, exit: impl FnOnce()) {
-    let response = *RESPONSE.lock().unwrap_or_else(PoisonError::into_inner);
+    let response = *lock(&RESPONSE);
     match response {
         Response::StopAnswer if is_ctrl_c => {}
         Response::WindDown(note) => {

@@ -1,9 +1,10 @@
 //! Writes to the terminal. Results go to stdout, and everything else to stderr.
 
 use std::io::{ErrorKind, IsTerminal, Write};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use crate::Progress;
+use crate::base::lock;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use unicode_width::UnicodeWidthStr;
 
@@ -86,7 +87,7 @@ pub fn progress_bars() -> impl Fn(Progress<'_>) + Send + Sync {
             Progress::Load { done, total, .. } => ("loading".to_owned(), done, total),
             Progress::Note { message, .. } => return tell("note", message),
         };
-        let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = lock(&current);
         current.take_if(|bar| bar.message() != label);
         let bar = current.get_or_insert_with(|| {
             if !std::io::stderr().is_terminal() && matches!(progress, Progress::Download { .. }) {

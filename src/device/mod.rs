@@ -9,7 +9,7 @@ mod tuner;
 mod verdicts;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 pub(crate) use pool::Lifetime;
 use pool::Pool;
@@ -23,7 +23,7 @@ use verdicts::Verdicts;
 use crate::backend::gpu::Limits;
 use crate::backend::{self, Cuts, Range};
 use crate::base::options::options;
-use crate::base::{BoxFuture, DType, Result};
+use crate::base::{BoxFuture, DType, Result, lock};
 use crate::kernels::{Launch, Status};
 
 /// What a device should run on.
@@ -311,7 +311,7 @@ impl Device {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.shared.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.shared.state)
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::io::{ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use tempfile::NamedTempFile;
 
 use super::{File, Sink};
-use crate::base::{BoxFuture, Error, Result};
+use crate::base::{BoxFuture, Error, Result, lock};
 
 const NOT_A_FILE: &str = "expected a file, got a folder, a pipe or a device";
 
@@ -45,7 +45,7 @@ impl File for DiskFile {
 
     fn read_at<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut file = lock(&self.file);
             let read = file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(into));
             read.map_err(Error::io(self.name.as_ref()))
         })
@@ -56,7 +56,7 @@ impl File for DiskFile {
 static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 fn unfinished() -> MutexGuard<'static, Vec<PathBuf>> {
-    UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&UNFINISHED)
 }
 
 /// Removes the hidden files in which this process is writing its outputs, and then calls `exit`. A program that

@@ -1,9 +1,9 @@
 //! Remembers which files on disk a job has read, so that none of them is taken for its output.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use crate::base::{BoxFuture, Error, Result};
+use crate::base::{BoxFuture, Error, Result, lock};
 use crate::formats::File;
 use crate::sources::Source;
 
@@ -19,7 +19,7 @@ impl Inputs {
 
     /// Whether `path` leads to one of the files, by whatever name or link.
     pub fn contains(&self, path: &Path) -> bool {
-        let files = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let files = lock(&self.0);
         path.is_file() && files.iter().any(|file| same_file::is_same_file(file, path).unwrap_or(false))
     }
 
@@ -28,7 +28,7 @@ impl Inputs {
         opening: BoxFuture<'_, Result<Option<Box<dyn File>>>>,
     ) -> Result<Option<Box<dyn File>>> {
         let file = opening.await?;
-        let mut files = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut files = lock(&self.0);
         files.extend(file.as_ref().map(|file| file.name().to_owned()));
         Ok(file)
     }

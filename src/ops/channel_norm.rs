@@ -69,9 +69,7 @@ impl Tensor {
         if let Some(bias) = bias {
             unit = unit.add(bias.unsqueeze(1)?)?;
         }
-        let dtype =
-            weight.iter().chain(&bias).fold(self.dtype(), |dtype, other| dtype.promote(other.dtype()));
-        unit.to(dtype)?.reshape(self.shape())
+        unit.to(self.promoted_with(weight, bias))?.reshape(self.shape())
     }
 
     /// Gives the batch, the channels, and the values in each channel.

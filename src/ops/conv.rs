@@ -116,8 +116,7 @@ impl Tensor {
             return Err(bias.wrong_shape(op, format!("a bias [{out}]")));
         }
         bias.map_or(Ok(()), |bias| bias.expect_float(op))?;
-        let dtype =
-            bias.into_iter().chain([weight]).fold(self.dtype(), |dtype, other| dtype.promote(other.dtype()));
+        let dtype = self.promoted_with(Some(weight), bias);
         let bias = bias.map(|bias| bias.reshape(&[out, 1, 1])).transpose()?;
         let finish = |sums: Self| match &bias {
             Some(bias) => map(op, MapOp::Add, &[sums.into(), bias.into()], Some(dtype)),

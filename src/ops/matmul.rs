@@ -41,8 +41,7 @@ impl Tensor {
         if let Some(bias) = bias.filter(|bias| bias.shape() != [out]) {
             return Err(bias.wrong_shape("linear", format!("a bias [{out}]")));
         }
-        let dtype =
-            bias.into_iter().chain([weight]).fold(self.dtype(), |dtype, other| dtype.promote(other.dtype()));
+        let dtype = self.promoted_with(Some(weight), bias);
         self.matmul_with("linear", &weight.transpose(0, 1)?, bias, dtype)
     }
 

@@ -15,9 +15,7 @@ impl Tensor {
 
     /// (self − mean) / √(variance + `eps`) · `weight` + `bias`
     pub fn layer_norm(&self, weight: Option<&Self>, bias: Option<&Self>, eps: f64) -> Result<Self> {
-        let dtype =
-            weight.iter().chain(&bias).fold(self.dtype(), |dtype, other| dtype.promote(other.dtype()));
-        self.layer_norm_as(weight, bias, eps, dtype)
+        self.layer_norm_as(weight, bias, eps, self.promoted_with(weight, bias))
     }
 
     /// `rms_norm`, rounded to `dtype`.
@@ -52,19 +50,7 @@ impl Tensor {
             return Ok(vec![unit.scaled(OP, [weight, bias], self.dtype())?, mean, factor]);
         }
         let stats = Self::empty(OP, self.home(), &[&self.shape()[..axis], &[2]].concat(), DType::F32)?;
-        let weight = weight.map(|weight| weight.compact(OP)).transpose()?;
-        let bias = bias.map(|bias| bias.compact(OP)).transpose()?;
-        let y = self.by_rows(OP, self.dtype(), eps, &|p, x, y| {
-            let call = Call::LayerNorm {
-                p,
-                x,
-                weight: weight.as_ref(),
-                bias: bias.as_ref(),
-                y,
-                stats: Some(&stats),
-            };
-            Self::launch(OP, call)
-        })?;
+        let y = self.fused_norm(RowOp::LayerNorm, [weight, bias], Some(&stats), eps, self.dtype())?;
         Ok(vec![y, stats.narrow(axis, 0, 1), stats.narrow(axis, 1, 1)])
     }
 
@@ -92,14 +78,7 @@ impl Tensor {
         let op = name_of(kind);
         let axis = self.check_norm(op, &[weight, bias], eps)?;
         let y = if self.has_short_rows(axis) {
-            let weight = weight.map(|weight| weight.compact(op)).transpose()?;
-            let bias = bias.map(|bias| bias.compact(op)).transpose()?;
-            self.by_rows(op, dtype, eps, &|p, x, y| match (kind, weight.as_ref()) {
-                (RowOp::RmsNorm, Some(weight)) => Self::launch(op, Call::RmsNorm { p, x, weight, y }),
-                (_, weight) => {
-                    Self::launch(op, Call::LayerNorm { p, x, weight, bias: bias.as_ref(), y, stats: None })
-                }
-            })?
+            self.fused_norm(kind, [weight, bias], None, eps, dtype)?
         } else {
             self.normalized(kind, eps)?.0.scaled(op, [weight, bias], dtype)?
         };
@@ -111,22 +90,33 @@ impl Tensor {
         }
         let x = self.clone();
         let weight = weight.cloned();
-        Ok(rules.on(self, move |g| x.norm_grad(kind, g, weight.as_ref(), eps, DType::F32)).attach(y))
+        Ok(rules.on(self, move |g| x.norm_grad(kind, g, weight.as_ref(), eps)).attach(y))
     }
 
-    /// The gradient of a norm of this tensor, from the gradient `g` of its result.
-    fn norm_grad(
+    /// A norm of short rows in one launch, outside the graph. A layer norm also fills `stats`.
+    fn fused_norm(
         &self,
         kind: RowOp,
-        g: &Self,
-        weight: Option<&Self>,
+        [weight, bias]: [Option<&Self>; 2],
+        stats: Option<&Self>,
         eps: f64,
         dtype: DType,
     ) -> Result<Self> {
         let op = name_of(kind);
+        let weight = weight.map(|weight| weight.compact(op)).transpose()?;
+        let bias = bias.map(|bias| bias.compact(op)).transpose()?;
+        self.by_rows(op, dtype, eps, &|p, x, y| match (kind, weight.as_ref()) {
+            (RowOp::RmsNorm, Some(weight)) => Self::launch(op, Call::RmsNorm { p, x, weight, y }),
+            (_, weight) => Self::launch(op, Call::LayerNorm { p, x, weight, bias: bias.as_ref(), y, stats }),
+        })
+    }
+
+    /// The f32 gradient of a norm of this tensor, from the gradient `g` of its result.
+    fn norm_grad(&self, kind: RowOp, g: &Self, weight: Option<&Self>, eps: f64) -> Result<Self> {
+        let op = name_of(kind);
         let axis = self.check_norm(op, &[weight], eps)?;
         if self.has_short_rows(axis) {
-            return self.row_grad(op, kind, g, [weight, None], eps, dtype);
+            return self.row_grad(op, kind, g, [weight, None], eps, DType::F32);
         }
         let (unit, scale) = self.normalized(kind, eps)?;
         let mut g =
@@ -135,7 +125,7 @@ impl Tensor {
         if kind == RowOp::LayerNorm {
             g = g.sub(g.mean_keeping(op, Some(axis))?)?;
         }
-        map(op, MapOp::MulAdd, &[unit.into(), along.into(), g.into()], None)?.mul(scale)?.to(dtype)
+        map(op, MapOp::MulAdd, &[unit.into(), along.into(), g.into()], None)?.mul(scale)
     }
 
     /// The norm without its weight and bias, and the factor in it. Both are f32, and outside the graph.

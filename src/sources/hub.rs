@@ -13,7 +13,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use blob::Blob;
 use cache::{Cache, Key};
@@ -22,7 +22,7 @@ use records::Record;
 pub(super) use settings::Settings;
 
 use super::{OnProgress, Progress, Source, stays_inside};
-use crate::base::{BoxFuture, Error, Result};
+use crate::base::{BoxFuture, Error, Result, lock};
 use crate::formats::{DiskFile, File};
 
 /// Whether `model` is `name` or `owner/name`, by the Hub's rules.
@@ -101,7 +101,7 @@ impl Hub {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     fn note(&self, message: &str) {

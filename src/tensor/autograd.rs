@@ -192,7 +192,7 @@ impl Gradients {
         Ok(self)
     }
 
-    pub(crate) fn find(&self, leaf: &Tensor) -> Option<&Tensor> {
+    fn find(&self, leaf: &Tensor) -> Option<&Tensor> {
         Some(&self.0[place(&self.0, leaf.0.node.as_ref()?).ok()?].gradient)
     }
 }

@@ -120,6 +120,11 @@ impl Tensor {
         self.layout().offset == 0 && self.layout().is_dense()
     }
 
+    /// The type of a result from this tensor and a layer's weight and bias.
+    pub(crate) fn promoted_with(&self, weight: Option<&Self>, bias: Option<&Self>) -> DType {
+        weight.into_iter().chain(bias).map(Self::dtype).fold(self.dtype(), DType::promote)
+    }
+
     pub(crate) fn shares_buffer(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0.storage, &other.0.storage)
     }

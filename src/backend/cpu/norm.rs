@@ -1,12 +1,13 @@
 //! Normalisation of rows, and the gradients of what works row by row.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use fearless_simd::{Level, dispatch};
 
 use super::math::{dot, exp};
 use super::threads::grain;
 use super::view::{Input, Output};
+use crate::base::lock;
 use crate::kernels::{Norm, RowOp};
 
 /// Gives the factor that it found.
@@ -67,7 +68,7 @@ pub(super) fn layer_norm(
         let mean = center(x.level, row, &ones);
         let factor = normalize(x.level, row, &weight, p.eps);
         if let Some(stats) = &stats {
-            stats.lock().unwrap_or_else(PoisonError::into_inner).store(start / len * 2, &[mean, factor]);
+            lock(stats).store(start / len * 2, &[mean, factor]);
         }
         if let Some(bias) = &bias {
             row.iter_mut().zip(bias).for_each(|(value, bias)| *value += bias);

@@ -5,7 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::machine::{Command, Machine};
 use super::threads;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, lock};
 
 /// The host waits rather than run further ahead than this.
 const MOST_WAITING: usize = 256;
@@ -83,8 +83,4 @@ impl Queue {
     fn wait_while(&self, condition: fn(&mut State) -> bool) -> MutexGuard<'_, State> {
         self.changed.wait_while(lock(&self.state), condition).unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -228,6 +228,21 @@ impl<'a> Output<'a> {
         self.bytes[at * size..][..len * size].copy_from_slice(&from.bytes[start * size..][..len * size]);
     }
 
+    /// As `copy`, with each side given as its first place and its stride.
+    #[inline]
+    pub fn copy_strided(
+        &mut self,
+        [at, stride]: [usize; 2],
+        from: &Input,
+        [start, step]: [usize; 2],
+        len: usize,
+    ) {
+        match (step, stride) {
+            (1, 1) => self.copy(at, from, start, len),
+            _ => (0..len).for_each(|i| self.put(at + i * stride, from.raw(start + i * step))),
+        }
+    }
+
     /// Rounds `values` and writes them from `at` on.
     pub fn store(&mut self, at: usize, values: &[f32]) {
         let bytes = &mut self.bytes[at * self.dtype.size()..][..values.len() * self.dtype.size()];

@@ -38,10 +38,7 @@ pub(super) fn unfold(p: &Windows, x: Input, mut y: Output) {
         let mut done = 0;
         runs(p, &mut |at, len, pixel| {
             (done..at).for_each(|at| y.put(at, p.fill));
-            match stride {
-                1 => y.copy(at, &x, plane + pixel, len),
-                _ => (0..len).for_each(|i| y.put(at + i, x.raw(plane + pixel + i * stride))),
-            }
+            y.copy_strided([at, 1], &x, [plane + pixel, stride], len);
             done = at + len;
         });
         (done..unfolded).for_each(|at| y.put(at, p.fill));

@@ -1,13 +1,13 @@
 //! The tile that has won so far for each class of product, shared by a device and its tuner.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde::{Deserialize, Serialize};
 
 use super::tiles::Tile;
 use super::traits::Traits;
 use super::variants::Variants;
-use crate::base::DType;
+use crate::base::{DType, lock};
 use crate::kernels::Matmul;
 
 /// Products that are alike enough to share a tile.
@@ -63,7 +63,7 @@ pub(crate) struct Choices(Arc<Mutex<Vec<Choice>>>);
 
 impl Choices {
     pub fn lock(&self) -> MutexGuard<'_, Vec<Choice>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// Notes a product, and gives its class's winner.

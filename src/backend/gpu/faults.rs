@@ -1,8 +1,8 @@
 //! Collects what wgpu reports through callbacks, where it would otherwise panic or say nothing.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, lock};
 
 #[derive(Clone, Debug)]
 enum Fault {
@@ -57,7 +57,7 @@ impl Faults {
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Fault>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -1,10 +1,10 @@
 //! Brings bytes back from the GPU, through reused staging buffers.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::faults::Faults;
 use crate::backend::Reading;
-use crate::base::Result;
+use crate::base::{Result, lock};
 use crate::kernels::Status;
 
 /// A staging buffer holds the status and then the data, which starts here.
@@ -55,7 +55,7 @@ impl Readback {
 
     pub fn stage(&self, source: Source) -> Result<Staged> {
         let size = DATA_OFFSET + source.2;
-        let spare = self.spare.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let spare = lock(&self.spare).take();
         if let Some(staging) = spare.filter(|staging| staging.0.size() >= size) {
             return Ok(Staged { source, staging });
         }
@@ -81,7 +81,7 @@ impl Readback {
             let data = view[DATA_OFFSET as usize..].to_vec();
             drop(view);
             staging.0.unmap();
-            *spare.lock().unwrap_or_else(PoisonError::into_inner) = Some(staging);
+            *lock(&spare) = Some(staging);
 
             faults.check()?;
             if status.submissions != count as u32 {

@@ -7,7 +7,7 @@
 mod cache;
 mod trial;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 pub(crate) use cache::Store;
 use cache::{Cache, default_store};
@@ -16,7 +16,7 @@ use web_time::Instant;
 
 use crate::backend::Reading;
 use crate::backend::gpu::{Adapter, Choice, Choices, Gpu, TILES, Traits};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, lock};
 
 /// The most time that a device spends on trials that nobody asked for.
 const UNASKED_SECONDS: f64 = 1.0;
@@ -114,7 +114,7 @@ impl Tuner {
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Session>> {
-        self.session.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.session)
     }
 
     fn lease(&self) -> Option<Lease<'_>> {

@@ -6,7 +6,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::Inputs;
 use super::floats::on_floats;
-use super::walk::{load, runs, transfer};
+use super::walk::{load, runs};
 use crate::backend::cpu::faults::Checked;
 use crate::backend::cpu::integers::{cast, on_integers};
 use crate::backend::cpu::view::{BLOCK, Input, Output};
@@ -52,7 +52,7 @@ impl<'a> Blocks<'a> {
             self.compute(start, len, &mut block);
             let block = Input::new(cast_slice(&stored), y.dtype, y.level);
             runs(p, Walk::OUTPUT, start, len, |range, to| {
-                transfer(&block, [range.start, 1], y, [to, stride], range.len());
+                y.copy_strided([to, stride], &block, [range.start, 1], range.len());
             });
         }
     }

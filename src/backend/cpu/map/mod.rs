@@ -8,7 +8,7 @@ mod walk;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use blocks::Blocks;
-use walk::{runs, transfer};
+use walk::runs;
 
 use super::faults::Log;
 use super::threads::grain;
@@ -26,16 +26,14 @@ pub(super) fn map(formula: &Formula, p: &Walk, inputs: Inputs, mut y: Output, mu
         let stride = p.strides[Walk::OUTPUT][0] as usize;
         match moved {
             Some(x) => runs(p, Walk::OUTPUT, 0, len, |range, to| {
-                runs(p, 0, range.start, 1, |_, at| {
-                    transfer(&x, [at, step], &mut y, [to, stride], range.len())
-                });
+                runs(p, 0, range.start, 1, |_, at| y.copy_strided([to, stride], &x, [at, step], range.len()));
             }),
             None => Blocks::new(formula, p, &inputs, &fault).scatter(&mut y),
         }
     } else if let Some(x) = moved {
         y.for_chunks(len, grain(1), |start, mut y| {
             runs(p, 0, start, y.len(), |range, at| {
-                transfer(&x, [at, step], &mut y, [range.start, 1], range.len())
+                y.copy_strided([range.start, 1], &x, [at, step], range.len())
             });
         });
     } else {

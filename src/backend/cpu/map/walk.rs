@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::backend::cpu::view::{Input, Output};
+use crate::backend::cpu::view::Input;
 use crate::kernels::Walk;
 
 /// Cuts results `start..start + len` into runs along the innermost axis. For each, `visit` gets its range
@@ -53,18 +53,4 @@ pub(super) fn load(p: &Walk, slot: usize, x: &Input, start: usize, into: &mut [u
             into[range].iter_mut().enumerate().for_each(|(i, value)| *value = x.raw(at + i * stride));
         }
     });
-}
-
-/// Moves `len` values of one type. Each side is given as its first place and its stride.
-pub(super) fn transfer(
-    x: &Input,
-    [from, step]: [usize; 2],
-    y: &mut Output,
-    [to, stride]: [usize; 2],
-    len: usize,
-) {
-    match (step, stride) {
-        (1, 1) => y.copy(to, x, from, len),
-        _ => (0..len).for_each(|i| y.put(to + i * stride, x.raw(from + i * step))),
-    }
 }
