@@ -1,7 +1,10 @@
-// Ends every submission. Metal can kill a command buffer without wgpu noticing, and a browser drops an
-// invalid one; either way this count falls behind the host's, and the next readback fails.
+// Ends every submission. Metal can kill a command buffer without wgpu noticing, and a browser drops an invalid
+// one. A submission's writes travel in a buffer of their own, and its number goes with them. If either buffer is
+// lost, this count stops for good, and the next readback fails.
 
 @compute @workgroup_size(THREADS)
 fn main() {
-    atomicAdd(&status.submissions, 1u);
+    if p.submission == atomicLoad(&status.submissions) + 1u {
+        atomicAdd(&status.submissions, 1u);
+    }
 }

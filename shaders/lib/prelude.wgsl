@@ -10,7 +10,6 @@
 
 const IOTA = vec4u(0u, 1u, 2u, 3u);
 
-// A large kernel runs as several dispatches, each starting at a later workgroup.
 fn group_index(group: vec3u) -> u32 {
     return p.first_group + group.x;
 }

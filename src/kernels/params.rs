@@ -79,6 +79,17 @@ ops! {
 }
 
 params! {
+    /// What every dispatch on a GPU finds before its kernel's parameters.
+    struct Header {
+        /// A large kernel runs as several dispatches, each starting at a later workgroup.
+        first_group: u32,
+        /// The number of the submission that wrote these parameters.
+        submission: u32,
+        /// A zero that no compiler can see through.
+        zero: u32,
+        unused: u32,
+    }
+
     /// What only the device can notice. The counters only ever grow.
     struct Status {
         overflows: u32,

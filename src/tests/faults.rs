@@ -1,7 +1,7 @@
 //! What happens when a driver computes wrongly, refuses a shader or drops work.
 
 use super::*;
-use crate::backend::gpu::PATCH;
+use crate::backend::gpu::{DROPS_WRITES, PATCH};
 use crate::{Error, SelfTest};
 
 fn open_with(from: &'static str, to: &'static str) -> crate::Result<Device> {
@@ -64,6 +64,23 @@ fn an_invalid_shader_is_an_error_and_never_zeros() {
 fn dropped_work_is_a_lost_device() {
     let error = open_with("atomicAdd(&status.submissions, 1u);", "").unwrap_err();
     assert!(matches!(&error, Error::DeviceLost { reason } if reason.contains("dropped")), "{error}");
+}
+
+#[test]
+fn a_batch_whose_writes_were_dropped_is_a_lost_device() {
+    // With a dispatch, and with an upload alone.
+    for computes in [true, false] {
+        let device = open(&gpu_options());
+        DROPS_WRITES.set(true);
+        let mut x = device.tensor(&[1.0, 2.0], &[2]).unwrap();
+        if computes {
+            x = x.add(1).unwrap();
+        }
+        device.empty_cache().unwrap();
+        DROPS_WRITES.set(false);
+        let error = block_on(x.to_vec()).unwrap_err();
+        assert!(matches!(&error, Error::DeviceLost { reason } if reason.contains("dropped")), "{error}");
+    }
 }
 
 #[test]

@@ -33,7 +33,7 @@ use slab::Slab;
 
 use super::{Counters, Cuts, Executor, Range, Reading};
 use crate::base::Result;
-use crate::kernels::{BadLookup, BufferId, Kernel, LOGGED_LOOKUPS, Launch};
+use crate::kernels::{BadLookup, BufferId, Header, Kernel, LOGGED_LOOKUPS, Launch};
 
 /// A batch ends at this many dispatches, so that the GPU starts while the host still records. A decoded token
 /// of up to about forty layers is one batch.
@@ -46,6 +46,12 @@ const MAX_IN_FLIGHT: usize = 4;
 const MAX_GROUPS: u64 = 65_535;
 /// The log of bad lookups, which follows the status in its buffer.
 const LOG_BYTES: u64 = LOGGED_LOOKUPS as u64 * size_of::<BadLookup>() as u64;
+
+#[cfg(test)]
+thread_local! {
+    /// Makes this thread's writes vanish, as they do when Metal kills the command buffer that holds them.
+    pub(crate) static DROPS_WRITES: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
 
 struct Buffer {
     inner: wgpu::Buffer,
@@ -164,6 +170,22 @@ impl Gpu {
         self.counters.submissions + 1
     }
 
+    fn header(&self, first_group: u64) -> Header {
+        Header {
+            first_group: first_group as u32,
+            submission: self.current_batch() as u32,
+            ..Header::default()
+        }
+    }
+
+    fn write_buffer(&self, buffer: &wgpu::Buffer, offset: u64, data: &[u8]) {
+        #[cfg(test)]
+        if DROPS_WRITES.get() {
+            return;
+        }
+        self.queue.write_buffer(buffer, offset, data);
+    }
+
     /// Submits the batch, and then reads `source` if there is one.
     fn submit(&mut self, source: Option<Source>) -> Result<Option<Reading>> {
         self.faults.check()?;
@@ -172,10 +194,12 @@ impl Gpu {
         let mark = self.pipelines.pipeline(&plan::mark())?;
         let no_buffers = self.pipelines.bind_group(&Buffers::default(), |id| &self.buffers[id.0].inner);
         let next = self.batch.next();
-        let batch = std::mem::replace(&mut self.batch, next);
-        if !batch.params.is_empty() {
-            self.queue.write_buffer(&self.params, 0, &batch.params);
+        let mut batch = std::mem::replace(&mut self.batch, next);
+        // The mark reads the first header, so even a batch of uploads has one.
+        if batch.params.is_empty() {
+            batch.params.extend_from_slice(bytemuck::bytes_of(&self.header(0)));
         }
+        self.write_buffer(&self.params, 0, &batch.params);
         let mut encoder = self.device.create_command_encoder(&Default::default());
         let mut pass = encoder.begin_compute_pass(&Default::default());
         let timestamps = self.timestamps.as_ref().filter(|_| cfg!(feature = "models"));
@@ -263,7 +287,7 @@ impl Executor for Gpu {
             if self.buffers[id.0].last_batch == self.current_batch() || self.batch.uploaded >= BATCH_UPLOAD {
                 self.flush()?;
             }
-            self.queue.write_buffer(&self.buffers[id.0].inner, offset + i * BATCH_UPLOAD, piece);
+            self.write_buffer(&self.buffers[id.0].inner, offset + i * BATCH_UPLOAD, piece);
             self.batch.uploaded += piece.len() as u64;
         }
         self.faults.check()
@@ -295,10 +319,11 @@ impl Executor for Gpu {
             }
             let pipeline = pipeline.clone();
             let bind_group = bind_group.clone();
+            let header = self.header(first_group);
             let batch = &mut self.batch;
             let params_at = batch.params.len() as u32;
             batch.dispatches.push(Dispatch { pipeline, bind_group, groups: groups as u32, params_at });
-            batch.params.extend_from_slice(bytemuck::bytes_of(&[first_group as u32, 0, 0, 0]));
+            batch.params.extend_from_slice(bytemuck::bytes_of(&header));
             batch.params.extend_from_slice(plan.params);
             batch.params.resize(batch.params.len().next_multiple_of(PARAMS_ALIGN), 0);
             batch.kernels.extend(self.timestamps.as_ref().map(|_| launch.kernel));

@@ -10,7 +10,7 @@ use preprocess::{Malformed, Preprocessor};
 
 use crate::base::DType;
 use crate::kernels::{
-    BadLookup, DIVIDED_BY_ZERO, Formula, LOGGED_LOOKUPS, MAX_INPUTS, MAX_OUTPUTS, OVERFLOWED, Params,
+    BadLookup, DIVIDED_BY_ZERO, Formula, Header, LOGGED_LOOKUPS, MAX_INPUTS, MAX_OUTPUTS, OVERFLOWED, Params,
     Signature, Span, Status,
 };
 
@@ -112,7 +112,7 @@ impl Shader {
         let params = members(self.declarations.params);
         let counters: String =
             Status::FIELDS.iter().map(|(name, kind)| format!("{name}: atomic<{kind}>, ")).collect();
-        _ = writeln!(wgsl, "struct Params {{ @size(16) first_group: u32, {params}}}");
+        _ = writeln!(wgsl, "struct Params {{ {}{params}}}", members(Header::FIELDS));
         _ = writeln!(wgsl, "struct BadLookup {{ {}}}", members(BadLookup::FIELDS));
         _ = writeln!(wgsl, "struct Span {{ {}}}", members(Span::FIELDS));
         _ = writeln!(wgsl, "struct Status {{ {counters}log: array<BadLookup, LOGGED_LOOKUPS> }}");
