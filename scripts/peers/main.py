@@ -17,6 +17,7 @@ import finetune
 import hardware
 import scaling
 import speed
+import startup
 import torch_device
 from llama import LlamaCpp
 from ours import Ours
@@ -24,8 +25,8 @@ from report import Row, print_table
 from workload import MODEL, NEW_TOKENS, PROMPT_TOKENS, model_folder
 
 SECTIONS = ["accuracy", "gpu", "cpu", "batch", "finetune", "torch"]
-# These take long, or need a GPU.
-ON_REQUEST = ["scaling", "hardware"]
+# These take long, or need a large download or a GPU.
+ON_REQUEST = ["startup", "scaling", "hardware"]
 
 
 def cpu_name() -> str:
@@ -38,9 +39,7 @@ def cpu_name() -> str:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench-peers", description=__doc__)
-    parser.add_argument(
-        "sections", nargs="*", help=f"{', '.join(SECTIONS)}, or scaling or hardware"
-    )
+    parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS + ON_REQUEST))
     parser.add_argument("--rounds", type=int, default=3, help="turns for each contender")
     parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for every contender")
     parser.add_argument("--binary", type=Path, required=True, help=argparse.SUPPRESS)
@@ -83,6 +82,8 @@ def main() -> int:
         rows += print_table(finetune.TITLE, finetune.measure(ours, args.rounds))
     if "torch" in sections:
         rows += print_table(torch_device.TITLE, torch_device.measure(args.rounds, args.threads))
+    if "startup" in sections:
+        rows += print_table(startup.TITLE, startup.measure(ours, args.rounds))
     if "hardware" in sections:
         rows += print_table("A hardware GPU, bf16", hardware.measure(ours, args.rounds))
     if "scaling" in sections:

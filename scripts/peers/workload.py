@@ -26,6 +26,6 @@ class Speed:
     rounds: Sequence["Speed"] = ()
 
 
-def model_folder() -> Path:
+def model_folder(model: str = MODEL) -> Path:
     patterns = ["config.json", "generation_config.json", "tokenizer*.json", "model.safetensors"]
-    return Path(snapshot_download(MODEL, allow_patterns=patterns))
+    return Path(snapshot_download(model, allow_patterns=patterns))

@@ -17,6 +17,11 @@ pub(crate) type Reading = Pin<Box<dyn Future<Output = Result<(Status, Vec<u8>)>>
 /// Each launch that was profiled, with its time in seconds.
 pub(crate) type Timings = BoxFuture<'static, Result<Vec<(Kernel, f64)>>>;
 
+/// Writes a part of a buffer. It gets the buffer's place in a list, the part's offset, which is a multiple of four, and
+/// the part, which has at most 2 MiB. It may not use the device.
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) type Filler<'a> = dyn Fn(usize, usize, &mut [u8]) -> Result<()> + Sync + 'a;
+
 /// What a back end does. Calls take effect in the order they are made, but may wait in a queue until `flush` or `read`.
 pub(crate) trait Executor: Send {
     /// A buffer with unspecified contents.
@@ -26,6 +31,13 @@ pub(crate) trait Executor: Send {
 
     /// `offset` and the length of `data` are multiples of four.
     fn write(&mut self, buffer: BufferId, offset: u64, data: &[u8]) -> Result<()>;
+
+    /// Has `filler` write the first so many bytes of each buffer in place, on all threads. A back end whose memory the
+    /// host cannot write does nothing, and gives false.
+    #[cfg(not(target_arch = "wasm32"))]
+    fn fill(&mut self, _buffers: &[(BufferId, usize)], _filler: &Filler) -> Result<bool> {
+        Ok(false)
+    }
 
     fn run(&mut self, launch: &Launch) -> Result<()>;
 

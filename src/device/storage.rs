@@ -47,6 +47,14 @@ impl Storage {
         Ok(())
     }
 
+    /// Has `filler` write the first so many bytes of some of a device's buffers in place, if the back end can.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn fill(parts: &[(&Self, usize)], filler: &crate::backend::Filler) -> Result<bool> {
+        let Some((first, _)) = parts.first() else { return Ok(true) };
+        let buffers: Vec<_> = parts.iter().map(|&(storage, len)| (storage.id(), len)).collect();
+        first.device.lock().backend.fill(&buffers, filler)
+    }
+
     /// Submits a read of the first `bytes`, a multiple of four, ahead of all later work.
     pub fn begin_read(&self, bytes: u64) -> Result<crate::base::BoxFuture<'static, Result<Vec<u8>>>> {
         self.device.readback(Range { buffer: self.id(), offset: 0, bytes })

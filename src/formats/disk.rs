@@ -1,6 +1,6 @@
 //! Files on the local disk.
 
-use std::io::{ErrorKind, Read, Seek, SeekFrom, Write};
+use std::io::{ErrorKind, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 
@@ -10,13 +10,14 @@ use super::{File, Sink};
 use crate::base::{BoxFuture, Error, Result, lock};
 
 const NOT_A_FILE: &str = "expected a file, got a folder, a pipe or a device";
+const SHRUNK: &str = "the file ends before its stated size; has it changed?";
 
 /// An open file. It is read, not mapped, so that weights already uploaded do not stay in the process's
-/// memory, and a file that shrinks is an error and not a signal.
+/// memory, and a file that shrinks is an error and not a signal. Several threads may read it at once.
 pub(crate) struct DiskFile {
     name: String,
     size: u64,
-    file: Mutex<std::fs::File>,
+    file: std::fs::File,
 }
 
 impl DiskFile {
@@ -30,7 +31,7 @@ impl DiskFile {
             return Err(Error::format(path.display(), NOT_A_FILE));
         }
         let file = std::fs::File::open(path).map_err(Error::io(path))?;
-        Ok(Some(Self { name: path.display().to_string(), size: metadata.len(), file: Mutex::new(file) }))
+        Ok(Some(Self { name: path.display().to_string(), size: metadata.len(), file }))
     }
 }
 
@@ -45,11 +46,29 @@ impl File for DiskFile {
 
     fn read_at<'a>(&'a self, offset: u64, into: &'a mut [u8]) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let mut file = lock(&self.file);
-            let read = file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(into));
-            read.map_err(Error::io(self.name.as_ref()))
+            read_exact_at(&self.file, into, offset).map_err(|error| match error.kind() {
+                ErrorKind::UnexpectedEof => Error::format(&self.name, SHRUNK),
+                _ => Error::io(self.name.as_ref())(error),
+            })
         })
     }
+}
+
+#[cfg(unix)]
+fn read_exact_at(file: &std::fs::File, into: &mut [u8], offset: u64) -> std::io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, into, offset)
+}
+
+#[cfg(windows)]
+fn read_exact_at(file: &std::fs::File, into: &mut [u8], offset: u64) -> std::io::Result<()> {
+    let mut done = 0;
+    while done < into.len() {
+        match std::os::windows::fs::FileExt::seek_read(file, &mut into[done..], offset + done as u64)? {
+            0 => return Err(ErrorKind::UnexpectedEof.into()),
+            count => done += count,
+        }
+    }
+    Ok(())
 }
 
 /// The files that are being written beside their paths.

@@ -40,7 +40,7 @@ pub use text::decode_text;
 #[cfg(feature = "models")]
 pub(crate) use text::{TextFile, parse_config, parse_json, read_json, replace_non_finite};
 #[cfg(feature = "models")]
-pub(crate) use weights::{FLOATS, copy_bytes, read_as, read_bytes};
+pub(crate) use weights::{FLOATS, copy_bytes, read_as, read_bytes, read_into};
 
 use crate::base::{BoxFuture, Result};
 

@@ -4,7 +4,7 @@ use safetensors::Dtype;
 
 use super::read::cast_within_range;
 use super::safetensors::Entry;
-use super::values::storage_type;
+use super::values::{PIECE_BYTES, storage_type};
 use super::{File, SLICE, Sink};
 use crate::base::{DType, Error, Result};
 
@@ -21,27 +21,39 @@ pub(crate) async fn read_bytes(
     Ok(bytes)
 }
 
-/// `count` values from `start` on, plus `shift`, rounded once to `dtype`.
+/// `count` values from `start` on, rounded once to `dtype`.
 pub(crate) async fn read_as(
     found: (&Entry, &dyn File),
     start: u64,
     count: usize,
     dtype: DType,
-    shift: f32,
 ) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; count * dtype.size()];
+    read_into(found, start, dtype, &mut bytes).await?;
+    Ok(bytes)
+}
+
+/// As [`read_as`], for as many values as fill `into`. Those that have the type already are read straight there.
+pub(crate) async fn read_into(
+    found: (&Entry, &dyn File),
+    start: u64,
+    dtype: DType,
+    into: &mut [u8],
+) -> Result<()> {
     let (entry, file) = found;
-    let size = entry.dtype.bitsize() as u64 / 8;
-    let mut bytes = read_bytes(found, start * size..(start + count as u64) * size).await?;
-    if storage_type(entry.dtype) != Some(dtype) {
-        bytes = cast_within_range(entry.dtype, &bytes, dtype).map_err(|cause| Error::Overflow {
+    let size = entry.dtype.bitsize() / 8;
+    let first = start * size as u64;
+    if storage_type(entry.dtype) == Some(dtype) {
+        return file.read_at(entry.offset + first, into).await;
+    }
+    let stored = read_bytes(found, first..first + (into.len() / dtype.size() * size) as u64).await?;
+    for (from, to) in stored.chunks(PIECE_BYTES).zip(into.chunks_mut(PIECE_BYTES / size * dtype.size())) {
+        let cast = cast_within_range(entry.dtype, from, dtype).map_err(|cause| Error::Overflow {
             message: format!("{}: in tensor {:?}, {cause}; use bf16 or f32", file.name(), entry.name),
         })?;
+        to.copy_from_slice(&cast);
     }
-    if shift != 0.0 {
-        bytes =
-            dtype.encode_all(&dtype.decode_all(&bytes).iter().map(|value| value + shift).collect::<Vec<_>>());
-    }
-    Ok(bytes)
+    Ok(())
 }
 
 /// Copies a range of `file` to `offset` in `sink`.

@@ -15,6 +15,7 @@ mod network;
 mod noise;
 mod rope;
 mod t5;
+mod upload;
 mod weights;
 
 use std::sync::Arc;

@@ -1,41 +1,22 @@
 //! Brings a checkpoint's weights to the device.
 //!
 //! An architecture first asks for each tensor by name, which checks it and reserves its memory. Only when all
-//! are there, and none is left over, is any data read. It then streams in slices.
+//! are there, and none is left over, is any data read. `upload.rs` does that.
 
 use std::collections::HashSet;
 
 use safetensors::Dtype;
 
-use super::noise::noise;
+use super::upload::{Piece, SLICE, Upload, upload};
 use crate::base::layout::Layout;
 use crate::base::{DType, Error, Result};
 use crate::device::{Device, Lifetime};
 use crate::formats::safetensors::Entry;
-use crate::formats::{FLOATS, read_as, read_bytes};
+use crate::formats::{FLOATS, read_bytes};
 use crate::layers::{Embedding, Linear, RmsNorm};
 use crate::ops::Weight;
-use crate::sources::{Checkpoint, OnProgress, Progress};
+use crate::sources::{Checkpoint, OnProgress};
 use crate::tensor::Tensor;
-
-/// Values read at a time.
-const SLICE: usize = 1 << 20;
-/// Bytes uploaded between waits for the device. A browser would otherwise queue the whole model.
-const UPLOAD_BETWEEN_WAITS: u64 = 32 << 20;
-
-/// A range of one stored tensor's values.
-struct Piece {
-    name: String,
-    values: std::ops::Range<u64>,
-}
-
-/// A device tensor, and the pieces that fill it in order.
-struct Upload {
-    tensor: Tensor,
-    pieces: Vec<Piece>,
-    /// Added to each value.
-    shift: f32,
-}
 
 pub(crate) struct Weights<'a> {
     device: &'a Device,
@@ -164,40 +145,7 @@ impl<'a> Weights<'a> {
                 format!("tensor {:?} has no place in the model that config.json describes", entry.name);
             return Err(Error::format(checkpoint.name(), cause));
         }
-        let total = self
-            .uploads
-            .iter()
-            .map(|upload| (upload.tensor.numel() * upload.tensor.dtype().size()) as u64)
-            .sum();
-        let noise = if self.checkpoint.is_none() { noise(SLICE) } else { Vec::new() };
-        let (mut done, mut waited) = (0, 0);
-        for Upload { tensor, pieces, shift } in &self.uploads {
-            let dtype = tensor.dtype();
-            let mut at = 0;
-            let mut bytes = Vec::new();
-            for Piece { name, values } in pieces {
-                for start in values.clone().step_by(SLICE) {
-                    let count = SLICE.min((values.end - start) as usize);
-                    match self.checkpoint.and_then(|checkpoint| checkpoint.get(name)) {
-                        Some(found) => bytes.append(&mut read_as(found, start, count, dtype, *shift).await?),
-                        None => bytes.append(
-                            &mut dtype.encode_all(&noise[(start % SLICE as u64) as usize..][..count]),
-                        ),
-                    }
-                    // Half a word waits for the next slice, unless the tensor ends with it.
-                    let ends = at + bytes.len() / dtype.size() == tensor.numel();
-                    let ready = if ends { bytes.len() } else { bytes.len() / 4 * 4 };
-                    tensor.write(at, &bytes[..ready], dtype)?;
-                    bytes.drain(..ready);
-                    (at, done) = (at + ready / dtype.size(), done + ready as u64);
-                    on_progress(Progress::Load { done, total });
-                    if done - waited >= UPLOAD_BETWEEN_WAITS {
-                        self.device.synchronize().await?;
-                        waited = done;
-                    }
-                }
-            }
-        }
+        let total = upload(&self.uploads, self.checkpoint, on_progress).await?;
         self.device.synchronize().await?;
         Ok(total)
     }

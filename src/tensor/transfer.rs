@@ -125,6 +125,13 @@ impl Tensor {
         self.0.storage.write(offset, &self.dtype().encode_all(&dtype.decode_all(bytes)))
     }
 
+    /// Has `filler` write all of some new contiguous tensors in place. False if their device needs `write`.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(crate) fn fill_in_place(tensors: &[&Self], filler: &crate::backend::Filler) -> Result<bool> {
+        let parts: Vec<_> = tensors.iter().map(|x| (&*x.0.storage, x.numel() * x.dtype().size())).collect();
+        crate::device::Storage::fill(&parts, filler)
+    }
+
     /// A contiguous copy in `dtype`, outside the graph.
     pub(crate) fn copied(&self, op: &'static str, dtype: DType) -> Result<Self> {
         let copy = Self::empty(op, self.home(), self.shape(), dtype)?;

@@ -19,28 +19,65 @@ pub(super) fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
-/// A cache line, so that no vector load straddles two.
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C, align(64))]
-struct Line([u32; 16]);
+/// A buffer starts on a cache line and is whole lines long, so that no vector load straddles two.
+const LINE: usize = 64;
+/// One fault maps this much where the system has huge pages, in place of 512 faults.
+pub(super) const HUGE_PAGE: usize = 2 << 20;
 
+/// Zeroed bytes. They are aligned by hand, because the allocator would write the zeros of an aligned block itself, on
+/// one thread. It takes a plain block's from the system, and a page then costs nothing until it is first used.
 #[derive(Default)]
-pub(super) struct Memory(Vec<Line>);
+pub(super) struct Memory {
+    block: Vec<u8>,
+    start: usize,
+}
 
 impl Memory {
     pub fn new(bytes: u64) -> Result<Self> {
-        let lines = usize::try_from(bytes.div_ceil(size_of::<Line>() as u64)).ok();
-        let memory = lines.and_then(|lines| bytemuck::try_zeroed_vec(lines).ok());
-        memory.map(Self).ok_or_else(|| Error::OutOfMemory {
+        let is_huge = cfg!(target_os = "linux") && bytes >= HUGE_PAGE as u64;
+        let align = if is_huge { HUGE_PAGE } else { LINE };
+        let padded = usize::try_from(bytes.next_multiple_of(LINE as u64) + align as u64).ok();
+        let block = padded.and_then(|padded| bytemuck::try_zeroed_vec::<u8>(padded).ok());
+        let mut block = block.ok_or_else(|| Error::OutOfMemory {
             message: format!("the system refused {bytes} bytes; use a smaller model or context"),
-        })
+        })?;
+        let start = block.as_ptr().addr().wrapping_neg() % align;
+        block.truncate(block.len() - align + start);
+        #[cfg(target_os = "linux")]
+        if is_huge {
+            ask_for_huge_pages(&mut block[start..]);
+        }
+        Ok(Self { block, start })
     }
 
     pub fn bytes(&self) -> &[u8] {
-        bytemuck::cast_slice(&self.0)
+        &self.block[self.start..]
     }
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        bytemuck::cast_slice_mut(&mut self.0)
+        &mut self.block[self.start..]
+    }
+}
+
+/// Only for the huge pages that `bytes` fills, so that no more memory becomes resident. The system may decline.
+#[cfg(target_os = "linux")]
+fn ask_for_huge_pages(bytes: &mut [u8]) {
+    let len = bytes.len() / HUGE_PAGE * HUGE_PAGE;
+    // SAFETY: the range is ours, and this advice changes how it is mapped and never what it holds.
+    unsafe { libc::madvise(bytes.as_mut_ptr().cast(), len, libc::MADV_HUGEPAGE) };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buffer_is_whole_lines_of_zeros() {
+        for bytes in [16, 64, 80, HUGE_PAGE - 16, HUGE_PAGE, 3 * HUGE_PAGE + 16] {
+            let memory = Memory::new(bytes as u64).unwrap();
+            assert_eq!(memory.bytes().as_ptr().addr() % LINE, 0);
+            assert!(memory.bytes() == vec![0; bytes.next_multiple_of(LINE)], "{bytes}");
+        }
+        assert!(matches!(Memory::new(1 << 62), Err(Error::OutOfMemory { .. })));
     }
 }

@@ -143,6 +143,21 @@ impl Executor for Cpu {
         Ok(())
     }
 
+    #[cfg(not(target_arch = "wasm32"))]
+    fn fill(&mut self, buffers: &[(BufferId, usize)], filler: &super::Filler) -> Result<bool> {
+        use memory::HUGE_PAGE;
+
+        let mut machine = self.finished()?;
+        let mut all: Vec<_> = machine.buffers.iter_mut().map(Some).collect();
+        // Each job is one huge page, so that no two threads fault on the same.
+        let jobs = buffers.iter().enumerate().flat_map(|(n, &(buffer, len))| {
+            let memory = all[buffer.0].take().expect("a buffer is named once");
+            let parts = memory.bytes_mut()[..len].chunks_mut(HUGE_PAGE).enumerate();
+            parts.map(move |(i, part)| (n, i * HUGE_PAGE, part))
+        });
+        threads::try_each(jobs, |(n, offset, part)| filler(n, offset, part)).map(|()| true)
+    }
+
     fn run(&mut self, launch: &Launch) -> Result<()> {
         match launch.kernel {
             Kernel::Matmul(_) => self.counters.product = ("matmul_cpu", None),

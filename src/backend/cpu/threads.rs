@@ -6,6 +6,8 @@ mod pool {
 
     use rayon::prelude::*;
 
+    use crate::base::Result;
+
     /// Our own, so that a program's rayon jobs never run in the middle of a kernel. `RAYON_NUM_THREADS` sizes it.
     static POOL: LazyLock<rayon::ThreadPool> = LazyLock::new(|| {
         let builder = rayon::ThreadPoolBuilder::new().thread_name(|i| format!("brainfloat-{i}"));
@@ -19,6 +21,14 @@ mod pool {
     /// Runs `work` on the pool, without waiting for it.
     pub fn start(work: impl FnOnce() + Send + 'static) {
         POOL.spawn(work);
+    }
+
+    /// Calls `work` with each job, in parallel, and waits. The jobs start in their order, until one fails.
+    pub fn try_each<T: Send>(
+        jobs: impl Iterator<Item = T> + Send,
+        work: impl Fn(T) -> Result<()> + Send + Sync,
+    ) -> Result<()> {
+        POOL.install(|| jobs.par_bridge().try_for_each(work))
     }
 
     /// Calls `work` with each chunk and its number, in parallel. Call it inside [`start`].
@@ -45,6 +55,8 @@ mod pool {
     }
 }
 
+#[cfg(not(target_arch = "wasm32"))]
+pub(super) use pool::try_each;
 pub(super) use pool::{count, for_chunks, start};
 
 /// How many items make a job worth handing to another core, if each touches `values` values.

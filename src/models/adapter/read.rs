@@ -110,7 +110,7 @@ async fn read_factor(found: (&Entry, &dyn File), transposed: bool) -> Result<Fac
     if entry.bytes > 1 << 30 {
         return Err(refusal(found, "is past 1 GiB"));
     }
-    let values = DType::F32.decode_all(&read_as(found, 0, rows * columns, DType::F32, 0.0).await?);
+    let values = DType::F32.decode_all(&read_as(found, 0, rows * columns, DType::F32).await?);
     if !values.iter().all(|value| value.is_finite()) {
         return Err(Error::format(file.name(), format!("tensor {:?} is not finite", entry.name)));
     }

@@ -45,7 +45,7 @@ impl Sum {
         let width = factors.map_or(1, |_| entry.shape[1]);
         let step = SLICE.next_multiple_of(width);
         for start in (0..len).step_by(step) {
-            let read = |dtype| read_as(found, start as u64, step.min(len - start), dtype, 0.0);
+            let read = |dtype| read_as(found, start as u64, step.min(len - start), dtype);
             let bytes = match factors {
                 None => read(self.dtype).await?,
                 Some(factors) => {
