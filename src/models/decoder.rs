@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::network::{Change, Network, Part};
 use super::rope::Rope;
+use super::size::Values;
 use super::weights::Weights;
 use crate::base::{DType, Result};
 use crate::device::Device;
@@ -43,6 +44,26 @@ pub(crate) struct DecoderSpec {
     pub embedding_scale: Option<f32>,
     /// The starts of the names of tensors that are for other inputs than text.
     pub unused: &'static [&'static str],
+}
+
+impl DecoderSpec {
+    /// How many values [`Decoder::load`] asks for.
+    pub(super) fn values(&self) -> Values {
+        let Heads { heads, kv_heads, head_dim } = self.heads;
+        let [vocabulary, hidden, intermediate, heads, kv_heads, head_dim, layers] =
+            [self.vocabulary, self.hidden, self.intermediate, heads, kv_heads, head_dim, self.layers.len()]
+                .map(|size| size as f64);
+        let one_if = f64::from;
+        let linear = |rows: f64, width: f64, bias: bool| rows * (width + one_if(bias));
+        let layer = linear((heads + 2.0 * kv_heads) * head_dim, hidden, self.qkv_bias)
+            + linear(hidden, heads * head_dim, self.output_bias)
+            + linear(2.0 * intermediate, hidden, self.mlp_bias)
+            + linear(hidden, intermediate, self.mlp_bias)
+            + 2.0 * (hidden + hidden * one_if(self.output_norms) + head_dim * one_if(self.qk_norm));
+        let table = vocabulary * hidden;
+        let spare = table * one_if(self.tied);
+        Values { needed: 2.0 * table - spare + layers * layer + hidden, spare }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

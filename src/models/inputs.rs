@@ -56,6 +56,10 @@ impl Source for Recording<'_> {
         self.source.contains(file)
     }
 
+    fn size_of<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<u64>>> {
+        self.source.size_of(file)
+    }
+
     fn missing(&self, file: &str) -> Error {
         self.source.missing(file)
     }

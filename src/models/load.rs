@@ -6,7 +6,7 @@ use super::decoder::Decoder;
 use super::families::{self, Spec};
 use super::t5::T5;
 use super::weights::{Weights, main_type};
-use super::{Config, Defaults, Loaded, Model, Network};
+use super::{Config, Defaults, Loaded, Model, Network, size};
 use crate::base::options::options;
 use crate::base::{DType, Error, Result};
 use crate::device::Device;
@@ -130,6 +130,7 @@ impl Model {
         [options.activations, device.dtype()].iter().try_for_each(|dtype| dtype.expect_float("load"))?;
         // The config and the tokenizer are checked first, so that a model that is refused costs no download.
         let (spec, own_context) = families::read(config)?;
+        size::check_room(device, config, spec.values(), source).await?;
         // transformers takes Mistral's `tokenizer.json` as it is, whatever class its config names.
         let tokenizer_by_class = config.values["model_type"] != "mistral";
         let mut generation = None;

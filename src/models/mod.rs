@@ -14,6 +14,7 @@ mod merge;
 mod network;
 mod noise;
 mod rope;
+mod size;
 mod t5;
 mod upload;
 mod weights;

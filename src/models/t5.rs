@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::config::Config;
 use super::network::{Change, Network, Opening, Part};
+use super::size::Values;
 use super::weights::Weights;
 use crate::base::{DType, Result};
 use crate::device::Device;
@@ -80,6 +81,34 @@ impl T5Spec {
             activation,
             tied,
         })
+    }
+
+    /// How many values [`T5::load`] asks for.
+    pub(super) fn values(&self) -> Values {
+        let [encoder, decoder] = self.layers;
+        let [vocabulary, hidden, intermediate, heads, head_dim, buckets, encoder, decoder] = [
+            self.vocabulary,
+            self.hidden,
+            self.intermediate,
+            self.heads,
+            self.head_dim,
+            self.buckets,
+            encoder,
+            decoder,
+        ]
+        .map(|size| size as f64);
+        // Each block has a norm.
+        let attention = (4.0 * heads * head_dim + 1.0) * hidden;
+        let matrices = if self.activation == Activation::Relu { 2.0 } else { 3.0 };
+        let feed_forward = (matrices * intermediate + 1.0) * hidden;
+        let layers = (encoder + 2.0 * decoder) * attention + (encoder + decoder) * feed_forward;
+        let table = vocabulary * hidden;
+        let tables = if self.tied { 1.0 } else { 2.0 };
+        // Besides `shared` and `lm_head`, each side may store the table.
+        Values {
+            needed: tables * table + layers + 2.0 * (buckets * heads + hidden),
+            spare: (4.0 - tables) * table,
+        }
     }
 
     /// Which learnt bias a key gets, `offset` places after its query. Near keys have a bucket each, and far

@@ -39,6 +39,20 @@ impl Checkpoint {
         Err(source.missing(SINGLE))
     }
 
+    /// The bytes of the files that [`open`](Self::open) would find. It fetches only the index.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(crate) async fn size(source: &dyn Source) -> Result<u64> {
+        if let Some(size) = source.size_of(SINGLE).await? {
+            return Ok(size);
+        }
+        let Some(index) = source.open(INDEX).await? else { return Ok(0) };
+        let mut total = 0_u64;
+        for shard in read_index(&*index).await?.keys() {
+            total = total.saturating_add(source.size_of(shard).await?.unwrap_or(0));
+        }
+        Ok(total)
+    }
+
     pub(crate) async fn of_file(file: Box<dyn File>) -> Result<Self> {
         let entries = read_header(&*file).await?;
         let tensors = entries.into_iter().map(|entry| (entry.name.clone(), (entry, 0))).collect();
@@ -47,23 +61,9 @@ impl Checkpoint {
 
     /// Only the index says where a tensor comes from: other files, and other copies in a shard, are ignored.
     async fn open_shards(source: &dyn Source, index: &dyn File) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Index {
-            weight_map: BTreeMap<String, String>,
-        }
-
-        let mut shards = BTreeMap::<String, Vec<String>>::new();
-        for (tensor, shard) in read_json::<Index>(index).await?.weight_map {
-            if !stays_inside(&shard) {
-                let cause = format!("shard {shard:?} is outside the model's folder");
-                return Err(Error::format(index.name(), cause));
-            }
-            shards.entry(shard).or_default().push(tensor);
-        }
-
         let mut files = Vec::new();
         let mut tensors = BTreeMap::new();
-        for (shard, names) in shards {
+        for (shard, names) in read_index(index).await? {
             let file = require(source, &shard).await?;
             let mut entries: BTreeMap<_, _> =
                 read_header(&*file).await?.into_iter().map(|entry| (entry.name.clone(), entry)).collect();
@@ -94,6 +94,24 @@ impl Checkpoint {
     pub(crate) fn name(&self) -> &str {
         &self.name
     }
+}
+
+/// The names of each shard's tensors.
+async fn read_index(index: &dyn File) -> Result<BTreeMap<String, Vec<String>>> {
+    #[derive(Deserialize)]
+    struct Index {
+        weight_map: BTreeMap<String, String>,
+    }
+
+    let mut shards = BTreeMap::<String, Vec<String>>::new();
+    for (tensor, shard) in read_json::<Index>(index).await?.weight_map {
+        if !stays_inside(&shard) {
+            let cause = format!("shard {shard:?} is outside the model's folder");
+            return Err(Error::format(index.name(), cause));
+        }
+        shards.entry(shard).or_default().push(tensor);
+    }
+    Ok(shards)
 }
 
 #[cfg(all(test, not(target_arch = "wasm32")))]

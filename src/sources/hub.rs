@@ -250,6 +250,16 @@ impl Source for Hub {
         Box::pin(async move { Ok(!matches!(self.find(file, Unknown::IsAbsent)?, Place::Nowhere)) })
     }
 
+    fn size_of<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<u64>>> {
+        Box::pin(async move {
+            Ok(match self.find(file, Unknown::IsAbsent)? {
+                Place::Cache(cached) => Some(cached.size()),
+                Place::Hub { blob, .. } => Some(blob.size),
+                Place::Nowhere => None,
+            })
+        })
+    }
+
     /// The ref moves only now, so that a load that broke off leaves the last whole snapshot in use.
     fn keep(&self) {
         let State::Pinned(commit) = self.state().clone() else { return };

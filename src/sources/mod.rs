@@ -38,6 +38,12 @@ pub(crate) trait Source: Send + Sync {
         Box::pin(async move { Ok(self.open(file).await?.is_some()) })
     }
 
+    /// The length of `file`, if it exists. A source for which opening means downloading has a cheaper answer.
+    #[cfg(not(target_arch = "wasm32"))]
+    fn size_of<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<u64>>> {
+        Box::pin(async move { Ok(self.open(file).await?.map(|file| file.size())) })
+    }
+
     /// The error for a `file` that is needed and that [`open`](Self::open) did not find.
     fn missing(&self, file: &str) -> Error {
         Error::not_found(self.describe(file), "no such file")

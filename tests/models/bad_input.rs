@@ -77,7 +77,7 @@ fn what_does_not_fit_is_refused() {
     assert_fails(&mut generate(tied.path(), &["--context", "5"]), &["do not fit in the context of 5"]);
     assert_fails(
         &mut generate(tied.path(), &["--memory-limit", "0"]),
-        &["out of memory", "model.safetensors"],
+        &["out of memory", "config.json", "0.00 MB of the memory limit"],
     );
     let long = Scratch::of("llama/tied").set("config.json", "max_position_embeddings", 1_000_000);
     assert_fails(

@@ -12,6 +12,7 @@ mod finetune;
 mod foreign_adapters;
 mod generation;
 mod real;
+mod sizes;
 
 use std::io::Write;
 use std::path::Path;

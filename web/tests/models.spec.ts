@@ -1,5 +1,6 @@
 import { cpSync, readFileSync } from "node:fs";
 import { expect } from "@playwright/test";
+import { filesOf, Hub, ID } from "./hub";
 import { chat, error, inRepository, test, TINY } from "./page";
 
 test("a tiny model gives transformers' greedy answer", async ({ page }) => {
@@ -56,6 +57,21 @@ test("a sharded model without a tokenizer scores as transformers does", async ({
   }, "/fixtures/llama/odd");
   expect(got.tokenCount).toBe(wanted.tokenCount);
   expect((got.perplexity ?? NaN) / wanted.perplexity).toBeCloseTo(1, 4);
+});
+
+test("a model that cannot fit is refused before its weights are fetched", { tag: "@once" }, async ({ page }) => {
+  const hub = await Hub.start();
+  try {
+    hub.push(filesOf(TINY));
+    const failure = await page.evaluate(
+      (url) => caught(() => openModel(url, { memoryLimit: 10_000 })),
+      `${hub.server.origin}/${ID}/resolve/main/`,
+    );
+    expect(failure).toEqual(error("MemoryError", "out-of-memory", /at least 0\.10 MB, and 0\.01 MB/));
+    expect(hub.takeDownloads()).toEqual(["config.json"]);
+  } finally {
+    hub.close();
+  }
 });
 
 test("chosen files load, and are audited and timed", async ({ page }) => {

@@ -7,12 +7,22 @@ mod qwen;
 
 use super::config::Config;
 use super::decoder::DecoderSpec;
+use super::size::Values;
 use super::t5::T5Spec;
 use crate::base::Result;
 
 pub(crate) enum Spec {
     Decoder(DecoderSpec),
     T5(T5Spec),
+}
+
+impl Spec {
+    pub(super) fn values(&self) -> Values {
+        match self {
+            Self::Decoder(spec) => spec.values(),
+            Self::T5(spec) => spec.values(),
+        }
+    }
 }
 
 /// The spec, and the most tokens that the model was made for.

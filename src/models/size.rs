@@ -1,0 +1,97 @@
+//! Refuses a model that cannot fit before its weights are fetched.
+//!
+//! Only the files' headers say exactly how large a model is. This takes the least that it can be, so that it refuses no
+//! model that fits. Reserving the tensors then makes the exact check.
+
+use super::config::Config;
+use crate::base::{DType, Error, Result};
+use crate::device::Device;
+use crate::sources::Source;
+
+/// Counts of a model's values. A config may name sizes whose products fit no integer.
+#[derive(Clone, Copy)]
+pub(super) struct Values {
+    /// Those that the device holds, with tied embeddings counted once.
+    pub needed: f64,
+    /// Those of the copies of the embeddings that a checkpoint may hold as well.
+    #[cfg_attr(target_arch = "wasm32", expect(dead_code, reason = "only native sources tell a file's size"))]
+    pub spare: f64,
+}
+
+/// Without a source, the weights are random.
+pub(super) async fn check_room(
+    device: &Device,
+    config: &Config,
+    values: Values,
+    source: Option<&dyn Source>,
+) -> Result<()> {
+    let Some(limit) = device.memory_limit() else { return Ok(()) };
+    let free = limit.saturating_sub(device.live_bytes()) as f64;
+    let bytes = |dtype: DType| values.needed * dtype.size() as f64;
+    // Unless the user chose one, this is the narrowest type that the device has.
+    let dtype = device.dtype();
+    #[cfg(not(target_arch = "wasm32"))]
+    let dtype = match source.filter(|_| device.chosen_dtype().is_none() && bytes(DType::F32) > free) {
+        Some(source) if is_f32(config, values, source).await? => DType::F32,
+        _ => dtype,
+    };
+    if bytes(dtype) <= free {
+        return Ok(());
+    }
+    let name = source.map_or_else(|| config.file.clone(), |source| source.describe("config.json"));
+    let narrower = if bytes(device.stored(DType::BF16)) <= free { "the type bf16, " } else { "" };
+    let [needed, free] = [bytes(dtype), free].map(|bytes| bytes / 1e6);
+    let message = format!(
+        "{name}: this model's weights need at least {needed:.2} MB, and {free:.2} MB of the memory limit is left; \
+         use {narrower}a smaller model or a higher limit"
+    );
+    Err(Error::OutOfMemory { message })
+}
+
+/// Whether the checkpoint holds f32. A converted one may have kept its config, so the files' size has to agree.
+#[cfg(not(target_arch = "wasm32"))]
+async fn is_f32(config: &Config, values: Values, source: &dyn Source) -> Result<bool> {
+    if !["dtype", "torch_dtype"]
+        .iter()
+        .any(|&key| config.values.get(key).is_some_and(|name| name == "float32"))
+    {
+        return Ok(false);
+    }
+    let stored = crate::sources::Checkpoint::size(source).await? as f64;
+    // In 16 bits, even a checkpoint with every copy stays well under three bytes a value.
+    Ok(stored >= f64::max(4.0 * values.needed, 3.0 * (values.needed + values.spare)))
+}
+
+#[cfg(all(test, not(target_arch = "wasm32")))]
+mod tests {
+    use std::path::Path;
+
+    use pollster::block_on;
+
+    use super::*;
+    use crate::models::{Model, families};
+    use crate::sources::{Folder, require};
+    use crate::{Backend, DeviceOptions};
+
+    #[test]
+    fn a_config_gives_the_count_that_is_loaded() {
+        let options = DeviceOptions::default().backend(Backend::Cpu).dtype(DType::F32);
+        let device = block_on(Device::new(&options)).unwrap();
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+        let entries =
+            ["llama", "families"].into_iter().flat_map(|group| root.join(group).read_dir().unwrap());
+        let folders: Vec<_> =
+            entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
+        assert_eq!(folders.len(), 14);
+        for folder in folders {
+            let file = block_on(require(&Folder::new(&folder), "config.json")).unwrap();
+            let (spec, _) = families::read(&block_on(Config::read(&*file)).unwrap()).unwrap();
+            // A real checkpoint may keep apart the embeddings that its config ties.
+            let made_up = crate::LoadOptions::default().random_weights(true);
+            let [least, real] = [made_up, Default::default()]
+                .map(|options| block_on(Model::load(&device, folder.to_str().unwrap(), &options)).unwrap());
+            assert_eq!(4.0 * spec.values().needed, least.weight_bytes() as f64, "{folder:?}");
+            assert!(least.weight_bytes() <= real.weight_bytes(), "{folder:?}");
+        }
+    }
+}
