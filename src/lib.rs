@@ -95,7 +95,7 @@ pub use {
 pub use {
     formats::remove_unfinished_files,
     models::{Merge, MergeOptions, base_of_adapter, merge},
-    train::SavedRun,
+    train::{EarlierRun, RunFolder, SavedRun},
 };
 
 // The Rust blocks of these pages run as doctests.

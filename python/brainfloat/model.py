@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import pathlib
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -120,16 +119,18 @@ class Model:
         validation: Data | None = None,
         out: Path | None = None,
         resume: bool = False,
+        overwrite: bool = False,
+        save_every: int | None = None,
         on_step: Callable[[TrainingStep], object] | None = None,
         **options: Unpack[FinetuneOptions],
     ) -> FinetuneResult:
         """Trains a LoRA adapter. This model does not change: the result has the tuned one.
 
-        With `out`, the adapter and a checkpoint are saved there at the end, and also if the run is
-        interrupted or fails. `resume` goes on from that checkpoint.
+        With `out`, which has to be new or empty, the adapter and a checkpoint are saved there:
+        after the first step, every 30 seconds or `save_every` steps, at the end, and if the run is
+        interrupted. `resume` goes on from that checkpoint. `overwrite` replaces an earlier run,
+        once this one has ended well.
         """
-        _check_destination(out, resume)
-        training = self._start_training(data, validation, options)
         steps: list[TrainingStep] = []
         report: dict[str, Any] = {}
 
@@ -138,12 +139,14 @@ class Model:
             if on_step:
                 on_step(steps[-1])
 
+        folder = _claim(out, resume, overwrite, save_every)
+        training = None
         try:
-            job = training.run(out if resume else None)
-            tuned = _result(job, step=note_step, report=report.update)
+            training = self._start_training(data, validation, options)
+            tuned = _result(training.run(folder), step=note_step, report=report.update)
         finally:
-            if out is not None and steps:
-                training.save(out)
+            if folder:
+                folder.close(training)
         return FinetuneResult(model=Model(tuned), _training=training, **report)
 
     def preview(
@@ -208,15 +211,17 @@ def _dataset(name: str, data: Data, keys: str) -> _core.Dataset:
     return _core.Dataset.parse(name, "\n".join(map(to_json, data)), keys)
 
 
-def _check_destination(out: Path | None, resume: bool) -> None:
-    if out is None:
-        if resume:
-            raise errors.make("argument", "finetune: `resume` needs `out`")
-        return
-    _core.Training.check_folder(out)
-    folder = pathlib.Path(out)
-    has_checkpoint = (folder / "checkpoint.safetensors").exists()
-    if (folder / "adapter_config.json").exists() and not (resume and has_checkpoint):
-        way_out = "pass `resume=True`, or name another" if has_checkpoint else "name another"
-        raise errors.make("argument", f"finetune: the folder {folder} has an adapter; {way_out}")
-    folder.mkdir(parents=True, exist_ok=True)
+def _claim(
+    out: Path | None, resume: bool, overwrite: bool, save_every: int | None
+) -> _core.RunFolder | None:
+    if resume and overwrite:
+        raise errors.make("argument", "finetune: give `resume` or `overwrite`, and not both")
+    if save_every is not None and not (isinstance(save_every, int) and 0 < save_every < 2**32):
+        cause = f"expected a whole number from 1 on for `save_every`, got {save_every!r}"
+        raise errors.make("argument", f"finetune: {cause}")
+    if out is not None:
+        return _core.RunFolder(out, bool(resume), bool(overwrite), save_every)
+    for name, value in {"resume": resume, "overwrite": overwrite, "save_every": save_every}.items():
+        if value:
+            raise errors.make("argument", f"finetune: `{name}` needs `out`")
+    return None

@@ -32,6 +32,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<models::Chat>()?;
     module.add_class::<training::Dataset>()?;
     module.add_class::<training::Training>()?;
+    module.add_class::<training::RunFolder>()?;
     module.add_class::<torch::Core>()?;
     module.add("Unsupported", module.py().get_type::<errors::Unsupported>())
 }

@@ -1,9 +1,11 @@
 //! Data, fine-tuning and evaluation.
 #![allow(clippy::await_holding_lock, reason = "a job has its own thread, and a run takes one job at a time")]
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use brainfloat::EarlierRun;
 use pyo3::prelude::*;
 use serde_json::json;
 
@@ -11,6 +13,9 @@ use crate::errors::raise;
 use crate::job::Job;
 use crate::lock;
 use crate::models::{Model, parse};
+
+/// How Python's users ask to resume and to overwrite.
+const CHOICES: [&str; 2] = ["`resume=True`", "`overwrite=True`"];
 
 #[pyclass(frozen, module = "brainfloat._core")]
 pub struct Dataset(Arc<brainfloat::Dataset>);
@@ -76,24 +81,29 @@ impl Training {
         })
     }
 
-    #[staticmethod]
-    fn check_folder(folder: PathBuf) -> PyResult<()> {
-        brainfloat::Training::check_folder(folder).map_err(raise)
-    }
-
     fn preview(&self, py: Python<'_>, count: usize) -> PyResult<String> {
         py.detach(|| lock(&self.0).preview(count)).map(|preview| json!(preview).to_string()).map_err(raise)
     }
 
-    /// Goes on from the checkpoint in `folder`, if there is one. Sends each `step`, the `report` and the tuned model.
-    fn run(&self, folder: Option<PathBuf>) -> PyResult<Job> {
+    /// Runs in `folder`, if there is one. Sends each `step`, the `report` and the tuned model.
+    fn run(&self, folder: Option<&RunFolder>) -> PyResult<Job> {
         let training = self.0.clone();
+        let folder = folder.map(|folder| folder.0.clone());
         Job::start(async move |events| {
             let mut training = lock(&training);
-            if let Some(folder) = folder {
-                training.resume(folder).await?;
+            let mut claim = folder.as_ref().map(|folder| lock(folder));
+            let mut folder = match claim.as_deref_mut() {
+                // Python was interrupted before this thread had started.
+                Some(None) => return Ok(()),
+                claim => claim.and_then(Option::as_mut),
+            };
+            if let Some(folder) = &mut folder {
+                folder.begin(&mut training).await?;
             }
-            while let Some(step) = training.next().await? {
+            while let Some(step) = match &mut folder {
+                Some(folder) => folder.next(&mut training).await?,
+                None => training.next().await?,
+            } {
                 if events.send("step", &step).is_break() {
                     return Ok(());
                 }
@@ -104,8 +114,46 @@ impl Training {
         })
     }
 
-    /// Writes the adapter and a checkpoint, once a step that is under way has ended.
+    /// Writes the adapter and a checkpoint, unless another run has the folder.
     fn save(&self, py: Python<'_>, folder: PathBuf) -> PyResult<()> {
-        py.detach(|| pollster::block_on(lock(&self.0).save(folder))).map_err(raise)
+        let save = || {
+            let _claim = brainfloat::RunFolder::claim_for(&folder, EarlierRun::Overwrite, CHOICES)?;
+            pollster::block_on(lock(&self.0).save(&folder))
+        };
+        py.detach(save).map_err(raise)
+    }
+}
+
+/// A run's claim on its folder, until it is closed.
+#[pyclass(frozen, module = "brainfloat._core")]
+pub struct RunFolder(Arc<Mutex<Option<brainfloat::RunFolder>>>);
+
+#[pymethods]
+impl RunFolder {
+    #[new]
+    fn claim(
+        py: Python<'_>,
+        out: PathBuf,
+        resume: bool,
+        overwrite: bool,
+        save_every: Option<NonZeroU32>,
+    ) -> PyResult<Self> {
+        let earlier = match (resume, overwrite) {
+            (true, _) => EarlierRun::Resume,
+            (_, true) => EarlierRun::Overwrite,
+            _ => EarlierRun::Refuse,
+        };
+        let folder = py.detach(|| brainfloat::RunFolder::claim_for(&out, earlier, CHOICES)).map_err(raise)?;
+        Ok(Self(Arc::new(Mutex::new(Some(folder.save_every(save_every))))))
+    }
+
+    /// Waits for a step that is under way, saves it, and gives the folder up.
+    fn close(&self, py: Python<'_>, training: Option<&Training>) -> PyResult<()> {
+        let close = || {
+            let folder = lock(&self.0).take();
+            let Some((mut folder, training)) = folder.zip(training) else { return Ok(()) };
+            pollster::block_on(folder.save(&lock(&training.0)))
+        };
+        py.detach(close).map_err(raise)
     }
 }

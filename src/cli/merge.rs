@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use crate::{DType, MergeOptions};
 
-use crate::cli::folder::OutputFolder;
 use crate::cli::shared::Shared;
 use crate::cli::terminal::{argument, print, print_json, progress_bars, tell};
 use crate::cli::{Failure, Outcome};
+use crate::formats::OutputFolder;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  brainfloat merge --lora my-adapter --out my-model")]

@@ -11,7 +11,6 @@ mod evaluate;
 mod files;
 mod finetune;
 mod flags;
-mod folder;
 mod generate;
 mod headless;
 mod input;

@@ -3,6 +3,8 @@
 mod convert;
 #[cfg(not(target_arch = "wasm32"))]
 mod disk;
+#[cfg(all(feature = "models", not(target_arch = "wasm32")))]
+mod folder;
 mod fortran;
 #[cfg(all(test, not(target_arch = "wasm32")))]
 mod fuzz;
@@ -31,6 +33,8 @@ pub(crate) use disk::DiskFile;
 pub use disk::remove_unfinished_files;
 #[cfg(all(feature = "hub", not(target_arch = "wasm32")))]
 pub(crate) use disk::sync;
+#[cfg(all(feature = "models", not(target_arch = "wasm32")))]
+pub(crate) use folder::OutputFolder;
 pub use inspect::{Inspection, TensorSummary};
 #[cfg(not(target_arch = "wasm32"))]
 pub use paths::{ConvertOptions, TensorWriter, convert, convert_with, inspect, save, save_with_metadata};

@@ -7,6 +7,8 @@ mod cross_entropy;
 mod data;
 mod evaluate;
 mod examples;
+#[cfg(not(target_arch = "wasm32"))]
+mod folder;
 mod loss;
 mod options;
 mod order;
@@ -20,6 +22,8 @@ pub(crate) use data::read_prompts;
 pub use data::{DataOptions, Dataset, Split};
 pub use evaluate::{EvaluateOptions, EvaluatedExample, Evaluation, EvaluationReport};
 use examples::{Examples, Text};
+#[cfg(not(target_arch = "wasm32"))]
+pub use folder::{EarlierRun, RunFolder};
 use loss::{Meter, default_budget};
 use options::OP;
 pub use options::{FinetuneOptions, ScheduleKind};

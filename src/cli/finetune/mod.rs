@@ -1,18 +1,16 @@
 //! `finetune`.
 
-mod destination;
 mod dry_run;
 mod meter;
 
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
 
 use crate::{
-    Dataset, Error, FinetuneOptions, Model, SavedRun, ScheduleKind, Split, Training, TrainingReport,
+    Dataset, EarlierRun, FinetuneOptions, Model, RunFolder, SavedRun, ScheduleKind, Split, Training,
+    TrainingReport,
 };
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use destination::{Destination, Earlier};
 use meter::Meter;
 
 use crate::cli::data::DataKeys;
@@ -27,9 +25,6 @@ const EXAMPLES: &str = "Examples:
   brainfloat finetune --data chats.jsonl --out my-adapter
   brainfloat finetune --data chats.jsonl --out my-adapter --resume
   brainfloat generate --lora my-adapter \"Why is the sky blue?\"";
-const SAVE_INTERVAL: Duration = Duration::from_secs(30);
-/// The first step may have a rate of zero, so a run that fails within this many has nothing worth keeping.
-const STEPS_WITHOUT_GAIN: usize = 2;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -157,14 +152,14 @@ impl Finetune {
             return dry_run::show(&model, &training, shared.json);
         };
         let earlier = match (self.resume, self.overwrite) {
-            (true, _) => Earlier::Resume,
-            (_, true) => Earlier::Overwrite,
-            _ => Earlier::Refuse,
+            (true, _) => EarlierRun::Resume,
+            (_, true) => EarlierRun::Overwrite,
+            _ => EarlierRun::Refuse,
         };
-        let destination = Destination::claim(out, earlier)?;
-        let (model, mut training) = self.start(shared, destination.saved.as_ref()).await?;
-        if destination.saved.is_some() {
-            training.resume(&destination.working).await?;
+        let mut folder =
+            RunFolder::claim_for(out, earlier, ["--resume", "--overwrite"])?.save_every(self.save_every);
+        let (model, mut training) = self.start(shared, folder.saved()).await?;
+        if folder.begin(&mut training).await? {
             tell("note", &format!("resuming after step {}", training.report().losses.len()));
         } else if self.resume {
             tell(
@@ -172,8 +167,7 @@ impl Finetune {
                 &format!("{} has no checkpoint yet, so the run starts from its beginning", out.display()),
             );
         }
-        destination.sweep();
-        self.train(&mut training, &destination).await?;
+        train(&mut training, &mut folder, out).await?;
 
         let report = training.report();
         if shared.json {
@@ -196,65 +190,25 @@ impl Finetune {
             revision.unwrap_or_default()
         ))
     }
-
-    /// Runs to the end, and saves on the way, at the end, and before failing.
-    async fn train(&self, training: &mut Training, destination: &Destination) -> Outcome {
-        signals::respond(Response::WindDown(
-            "saving a checkpoint after this step; Ctrl-C again leaves at once",
-        ));
-        let meter = Meter::new(training.report());
-        let mut saved: Option<Instant> = None;
-        loop {
-            let step = match training.next().await {
-                Ok(Some(step)) => step,
-                Ok(None) => return destination.finish(training).await,
-                Err(error @ Error::Overflow { .. }) => {
-                    return Err(rescue(training, destination, &error).await);
-                }
-                Err(error) => return Err(error.into()),
-            };
-            meter.show(&step);
-            let interrupted = signals::take_interrupt();
-            let due = saved.is_none_or(|saved| match self.save_every {
-                Some(steps) => step.step % steps == 0,
-                None => saved.elapsed() >= SAVE_INTERVAL,
-            });
-            if step.step < step.steps && (due || interrupted) {
-                training.save(&destination.working).await?;
-                saved = Some(Instant::now());
-                if interrupted {
-                    let out = destination.out.display();
-                    let older = if destination.replaces() {
-                        "its older adapter until this run ends, and "
-                    } else {
-                        ""
-                    };
-                    let way_on = format!("{out} has {older}a checkpoint, and --resume goes on from it");
-                    return Err(Failure::Error(format!(
-                        "interrupted after step {} of {}; {way_on}",
-                        step.step, step.steps
-                    )));
-                }
-            }
-        }
-    }
 }
 
-/// Saves what is left of a run that has failed, and says where that is.
-async fn rescue(training: &Training, destination: &Destination, error: &Error) -> Failure {
-    let out = destination.out.display();
-    let working = destination.working.display();
-    if destination.replaces() && training.report().losses.len() <= STEPS_WITHOUT_GAIN {
-        destination.remove_unfinished();
-        return Failure::Error(format!("{error}; {out} is as it was"));
-    }
-    Failure::Error(match training.save(&destination.working).await {
-        Ok(()) if destination.replaces() => {
-            format!("{error}; {out} keeps its adapter, and {working} has the last good one")
+/// Runs to the end, or until Ctrl-C.
+async fn train(training: &mut Training, folder: &mut RunFolder, out: &Path) -> Outcome {
+    signals::respond(Response::WindDown("saving a checkpoint after this step; Ctrl-C again leaves at once"));
+    let meter = Meter::new(training.report());
+    while let Some(step) = folder.next(training).await? {
+        meter.show(&step);
+        if signals::take_interrupt() && step.step < step.steps {
+            folder.save(training).await?;
+            let older = if folder.replaces() { "its older adapter until this run ends, and " } else { "" };
+            let way_on = format!("{} has {older}a checkpoint, and --resume goes on from it", out.display());
+            return Err(Failure::Error(format!(
+                "interrupted after step {} of {}; {way_on}",
+                step.step, step.steps
+            )));
         }
-        Ok(()) => format!("{error}; {out} has the last good adapter"),
-        Err(_) => error.to_string(),
-    })
+    }
+    Ok(())
 }
 
 fn announce_cuts(report: &TrainingReport) {

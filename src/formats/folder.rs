@@ -1,13 +1,13 @@
-//! The folder that `finetune` or `merge` writes into.
+//! The folder that a fine-tune or a merge writes into.
 
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::cli::{Failure, Outcome};
+use crate::base::{Error, Result};
 
 /// An output folder that no other run can have for as long as this lives.
-pub struct OutputFolder {
+pub(crate) struct OutputFolder {
     path: PathBuf,
     /// The folders that were made for it, innermost first. They go again if they stay empty.
     made: Vec<PathBuf>,
@@ -15,13 +15,15 @@ pub struct OutputFolder {
 }
 
 impl OutputFolder {
-    pub fn claim(path: &Path) -> Outcome<Self> {
-        let failure = |error: std::io::Error| match error.kind() {
-            ErrorKind::WouldBlock => {
-                let cause = "another run is writing into this folder; wait for it, or name another";
-                Failure::Error(format!("{}: {cause}", path.display()))
-            }
-            _ => Failure::Error(format!("{}: {error}", path.display())),
+    pub fn claim(path: &Path) -> Result<Self> {
+        let failure = |error: std::io::Error| {
+            let busy = "another run is writing into this folder; wait for it, or name another";
+            let kind = error.kind();
+            Error::io(path)(if kind == ErrorKind::WouldBlock {
+                std::io::Error::new(kind, busy)
+            } else {
+                error
+            })
         };
         let is_new = |folder: &&Path| !folder.exists() && folder.file_name().is_some();
         // `missing/../old` leads nowhere until `missing` is made, and then to `old`, which is not new.
@@ -31,6 +33,10 @@ impl OutputFolder {
         std::fs::create_dir_all(path).map_err(failure)?;
         let lock = Some(lock(path).map_err(failure)?);
         Ok(Self { path: path.into(), made, lock })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// Whether it holds anything but hidden files.
@@ -53,7 +59,8 @@ impl OutputFolder {
 
 impl Drop for OutputFolder {
     fn drop(&mut self) {
-        self.lock = None;
+        // Closing alone would leave the lock with a process that was forked meanwhile.
+        _ = self.lock.take().map(|file| file.unlock());
         for folder in &self.made {
             _ = std::fs::remove_dir(folder);
         }
