@@ -30,6 +30,16 @@ fn bits_of(values: vec4f) -> vec4u {
     return bitcast<vec4u>(values);
 }
 
+// The same bits, of which the compiler knows nothing. Fast math may regroup arithmetic, and may take its results for
+// finite. It can do neither across this, since it cannot tell that a parameter is always zero.
+fn opaque(bits: vec4u) -> vec4u {
+    return bits ^ vec4u(p.zero);
+}
+
+fn opaque_floats(values: vec4f) -> vec4f {
+    return floats(opaque(bits_of(values)));
+}
+
 // The value, but no further from zero than `limit`. NaN gives the limit too.
 fn within(bits: vec4u, limit: f32) -> vec4f {
     return floats(sign_of(bits) | min(magnitude(bits), bits_of(vec4f(limit))));
@@ -72,7 +82,7 @@ fn smaller(a: vec4u, b: vec4u) -> vec4u {
 }
 
 fn ieee_add(a: vec4u, b: vec4u) -> vec4u {
-    let sum = select(select(bits_of(floats(a) + floats(b)), b, !is_finite(b)), a, !is_finite(a));
+    let sum = select(select(opaque(bits_of(floats(a) + floats(b))), b, !is_finite(b)), a, !is_finite(a));
     return select(sum, vec4u(NAN), is_nan(b) | (is_infinite(a) & ((a ^ b) == vec4u(SIGN))));
 }
 
@@ -83,7 +93,7 @@ fn ieee_sub(a: vec4u, b: vec4u) -> vec4u {
 fn ieee_mul(a: vec4u, b: vec4u) -> vec4u {
     let larger = max(magnitude(a), magnitude(b));
     let special = select(sign_of(a ^ b) | larger, vec4u(NAN), min(magnitude(a), magnitude(b)) == vec4u());
-    return select(special, bits_of(floats(a) * floats(b)), is_finite(larger));
+    return select(special, opaque(bits_of(floats(a) * floats(b))), is_finite(larger));
 }
 
 // By way of the fractions, since WGSL's division needs a divisor between 2^-126 and 2^126.

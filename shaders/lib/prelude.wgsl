@@ -38,8 +38,9 @@ fn widen(dtype: u32, raw: vec4u) -> vec4u {
 }
 
 // f32 bits to stored bits: the one place where results are rounded, and where overflow is counted.
-// Only the first `count` lanes hold results.
-fn narrow(dtype: u32, bits: vec4u, count: u32) -> vec4u {
+// Only the first `count` lanes hold results. No arithmetic is regrouped across it, so fusing changes no value.
+fn narrow(dtype: u32, result: vec4u, count: u32) -> vec4u {
+    let bits = opaque(result);
     if dtype == F32 {
         return bits;
     }

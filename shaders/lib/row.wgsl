@@ -49,7 +49,7 @@ fn row_max(thread: Thread, peaks: vec4f) -> f32 {
 
 // Four values of the row at `start`, less `origin` and then `mean`. Lanes past the row's end are zero.
 fn centered(start: u32, i: u32, origin: f32, mean: f32) -> vec4f {
-    return select(vec4f(), (x_quad(start + i) - origin) - mean, IOTA < vec4u(p.len - i));
+    return select(vec4f(), opaque_floats(x_quad(start + i) - origin) - mean, IOTA < vec4u(p.len - i));
 }
 
 // The mean of the distances from `origin` in the row at `start`.

@@ -19,7 +19,7 @@ fn twice_atanh(t: vec4f) -> vec4f {
 
 // Between 1/2 and 2, WGSL allows the built-in an absolute error, which swamps the result near 1.
 fn precise_log(x: vec4f) -> vec4f {
-    return select(log(x), twice_atanh((x - 1.0) / (x + 1.0)), (x >= vec4f(0.5)) & (x <= vec4f(2.0)));
+    return select(log(x), twice_atanh(opaque_floats(x - 1.0) / (x + 1.0)), (x >= vec4f(0.5)) & (x <= vec4f(2.0)));
 }
 
 // The logarithm of f32 bits.
@@ -96,7 +96,7 @@ fn power_size(base: vec4u, exponent: vec4f) -> vec4u {
     // Both terms have one sign, so neither cancels the other.
     let far = vec4f(parts.exponent + vec4i(below_one)) + log2(select(parts.fraction, 0.5 * parts.fraction, below_one));
     let doublings = clamp(exponent * select(far, precise_log(size) * 1.442695, near_one), vec4f(-256.0), vec4f(256.0));
-    return scaled(exp2(doublings - floor(doublings)), vec4i(floor(doublings)));
+    return scaled(exp2(opaque_floats(doublings - floor(doublings))), vec4i(floor(doublings)));
 }
 
 // C's pow, on f32 bits. The built-in has no negative bases, no zero and no infinity.

@@ -40,14 +40,16 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
     first_store(i, m, count);
     second_store(i, v, count);
     let spread = floats(ieee_sqrt(bits_of(v / now.w))) + p.eps;
-    w -= p.learning_rate * (p.weight_decay * w + floats(ieee_div(bits_of(m / now.z), bits_of(spread))));
+    let direction = floats(ieee_div(bits_of(m / now.z), bits_of(spread)));
+    // The change is subtracted as a whole, since each of its terms alone may round away.
+    w -= opaque_floats(p.learning_rate * (p.weight_decay * w + direction));
 #else
     g += p.weight_decay * w;
 #if first
     g += p.momentum * first_quad(i);
     first_store(i, g, count);
 #end
-    w -= p.learning_rate * g;
+    w -= opaque_floats(p.learning_rate * g);
 #end
 #if master
     master_store(i, w, count);

@@ -43,7 +43,8 @@ fn compute_row(thread: Thread, row: u32) {
             case LogSoftmax: { result -= floats(ieee_exp(x_bits(start + i + IOTA))) * total; }
             case LayerNorm, RmsNorm, default: {
                 result -= select(0.0, total / len, OP == LayerNorm);
-                result = (result - values * scale * (along * scale / len)) * scale;
+                // The cube of the scale need not fit in an f32.
+                result = (result - opaque_floats(values * scale) * (along * scale / len)) * scale;
             }
         }
         y_store(start + i, result, p.len - i);

@@ -2,10 +2,12 @@
 
 mod attention;
 mod attention_grad;
+mod fast_math;
 mod faults;
 mod fused;
 mod networks;
 mod picking;
+mod regroup;
 mod shaders;
 mod tiles;
 mod tuner;

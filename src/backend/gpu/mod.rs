@@ -27,7 +27,7 @@ use timestamps::Timestamps;
 pub(crate) use traits::Traits;
 use variants::Variants;
 #[cfg(test)]
-pub(crate) use {pipelines::PATCH, shader::Shader};
+pub(crate) use {pipelines::PATCH, shader::REWRITE, shader::Shader};
 
 use slab::Slab;
 

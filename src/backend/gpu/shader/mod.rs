@@ -14,6 +14,15 @@ use crate::kernels::{
     Signature, Span, Status,
 };
 
+#[cfg(test)]
+type Rewrite = fn(&str) -> String;
+
+#[cfg(test)]
+thread_local! {
+    /// Changes every shader that this thread writes, as a driver's optimiser may.
+    pub(crate) static REWRITE: std::cell::Cell<Option<Rewrite>> = const { std::cell::Cell::new(None) };
+}
+
 /// How a shader sees one tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Slot {
@@ -88,6 +97,10 @@ impl Shader {
         if let Some(formula) = &self.formula {
             let inputs: Vec<_> = self.slots[..MAX_INPUTS].iter().flatten().map(|slot| slot.dtype).collect();
             formula::write(&mut out.wgsl, formula, &inputs);
+        }
+        #[cfg(test)]
+        if let Some(rewrite) = REWRITE.get() {
+            return Ok(rewrite(&out.wgsl));
         }
         Ok(out.wgsl)
     }
