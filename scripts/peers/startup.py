@@ -1,10 +1,12 @@
 """The time from starting the command to its first token, against that of reading the weights."""
 
+import mmap
 import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -65,6 +67,19 @@ def evict(file: Path) -> None:
             os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def touch_memory(size: int) -> None:
+    """A virtual machine may lend its free memory to the host, and take seconds to get it back.
+
+    This has it do so before the clock starts, and not at the cost of whoever comes next.
+    """
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
+        if sys.platform == "linux":
+            with suppress(OSError):
+                memory.madvise(mmap.MADV_HUGEPAGE)
+        for at in range(0, size, mmap.PAGESIZE):
+            memory[at] = 1
+
+
 def compare(ours: Ours, cache: str, prepare: Callable[[Path], object], rounds: int) -> list[Row]:
     file = ours.model / "model.safetensors"
     contenders = [partial(first_token, ours), partial(read_whole, file), partial(stream, file)]
@@ -72,6 +87,7 @@ def compare(ours: Ours, cache: str, prepare: Callable[[Path], object], rounds: i
     for _ in range(rounds):
         for contender, taken in zip(contenders, times, strict=True):
             prepare(file)
+            touch_memory(file.stat().st_size)
             taken.append(contender())
     first, whole, streamed = times
 

@@ -84,7 +84,7 @@ fn the_gradient_of_a_norm_holds_for_large_values() {
     // The terms of the third value cancel to a sixth.
     check(&expected, 4.0 * F32_ERROR, |device| {
         let x = upload(device, DType::F32, &row.map(|x| x * size), &[1, 4]).with_grad()?;
-        x.rms_norm(&device.ones(&[4])?, 0.0)?.sum(None)?.backward()?.get(&x)
+        x.rms_norm(&device.ones(&[4])?, 0.0)?.sum(None)?.backward()?.get(&x).cloned()
     });
 }
 

@@ -22,6 +22,8 @@ const LEVELS: [&[&str]; 4] = [
     &[" + ", " - "],
     &[" * ", " / ", " % "],
 ];
+/// What stands before a statement's value.
+const STARTS: [&str; 10] = [" = ", " += ", " -= ", " *= ", " /= ", " %= ", " |= ", " &= ", " ^= ", "return "];
 /// Each of these is the sum of its arguments' bits, or with true their difference.
 const SUMS: [(&str, bool); 4] =
     [("ieee_add", false), ("ieee_sub", true), ("f32_Add", false), ("f32_Sub", true)];
@@ -134,7 +136,7 @@ impl Pass<'_> {
         let Some(body) = body.map(str::trim).filter(|body| !body.starts_with("const ")) else {
             return text.into();
         };
-        let (start, value) = match last(body, &[" = ", " += ", " -= ", "return "]) {
+        let (start, value) = match last(body, &STARTS) {
             Some((at, sign)) => body.split_at(at + sign.len()),
             None => ("", body),
         };

@@ -199,11 +199,31 @@ impl Case {
             let dtype = if expected.float { device.dtype() } else { DType::U32 };
             if (got.shape(), got.dtype()) != (&expected.shape[..], dtype) {
                 faults.push(format!("{what} is {got:?}"));
-            } else if let Err(fault) = compare(&got, &expected.values()).await {
+                continue;
+            }
+            let (got, expected) = self.promised(&what, got, expected.values())?;
+            if let Err(fault) = compare(&got, &expected).await {
                 faults.push(format!("{what}: {fault}"));
             }
         }
         Ok(faults)
+    }
+
+    /// The part of a result that is promised. In a norm and in softmax's gradient, infinity and NaN are left to a GPU's
+    /// own arithmetic, which Metal's fast math may change. Only the finite rows count there.
+    fn promised(&self, what: &str, got: Tensor, expected: Vec<f64>) -> Result<(Tensor, Vec<f64>)> {
+        let is_left_to_the_gpu = matches!(
+            (self.op.as_str(), what),
+            ("rms_norm" | "layer_norm", "output" | "gradient 0") | ("softmax" | "log_softmax", "gradient 0")
+        );
+        let is_finite = |row: &[f64]| row.iter().all(|value| value.is_finite());
+        if !is_left_to_the_gpu || got.device().info().backend != "metal" || is_finite(&expected) {
+            return Ok((got, expected));
+        }
+        let rows = (0..).zip(expected.chunks(got.shape()[1]));
+        let (numbers, rows): (Vec<u32>, Vec<_>) = rows.filter(|(_, row)| is_finite(row)).unzip();
+        assert!(!rows.is_empty());
+        Ok((got.embedding(&got.device().indices(&numbers, &[numbers.len()])?)?, rows.concat()))
     }
 }
 
