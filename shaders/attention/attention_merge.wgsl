@@ -17,16 +17,23 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
         return;
     }
     var peak = LOWEST;
-    for (var split = 0u; split < p.splits; split++) {
-        peak = max(peak, partial_stats_at((split * rows + own) * 2u));
-    }
     var weighted = vec4f();
     var total = 0.0;
-    for (var split = 0u; split < p.splits; split++) {
-        let index = split * rows + own;
-        let weight = exp_of(partial_stats_at(index * 2u) - peak) * partial_stats_at(index * 2u + 1u);
-        weighted += weight * partial_quad(index * p.value_dim + d);
-        total += weight;
+    // Four ranges a turn, whose loads then wait together. Past the last, it is repeated with no weight.
+    for (var first = 0u; first < p.splits; first += 4u) {
+        let at = min(first + IOTA, vec4u(p.splits - 1u)) * rows + own;
+        let peaks = floats(partial_stats_bits(at * 2u));
+        let totals = select(vec4f(), floats(partial_stats_bits(at * 2u + 1u)), first + IOTA < vec4u(p.splits));
+        var means: mat4x4f;
+#unroll n 4
+        means[n] = partial_quad(at[n] * p.value_dim + d);
+#end
+        let new_peak = max(peak, max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)));
+        let fade = exp_of(peak - new_peak);
+        let weights = floats(ieee_exp(bits_of(peaks - new_peak))) * totals;
+        peak = new_peak;
+        weighted = weighted * fade + means * weights;
+        total = total * fade + sum4(weights);
     }
     let index = row_index(span, row);
     y_store(index * p.value_dim + d, weighted / select(total, 1.0, total == 0.0), p.value_dim - d);

@@ -13,10 +13,14 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
     let row = find_row(span, job.kv_head, job.first_row + local);
     let range = key_range(job, THREADS);
 
+    var scales = vec2f(1.0);
+#if ROTATES
+    scales = vec2f(head_scale(head_start(span, row.head)), head_scale(head_start(span, p.heads + job.kv_head)));
+#end
     // Loops fill copies, so that only constants ever index `query` and `weighted` and they can stay in registers.
     var loaded: array<vec4f, QUADS>;
     for (var quad = 0u; quad < QUADS; quad++) {
-        loaded[quad] = scaled_query(span, row, quad);
+        loaded[quad] = scaled_query(span, row, quad, scales.x);
     }
     var results: array<vec4f, VALUE_QUADS>;
     var peak = LOWEST;
@@ -25,7 +29,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
     if job.split == 0u {
         var products = vec4f();
         for (var quad = 0u; quad < QUADS; quad++) {
-            let token = new_token(job, quad, job.first_row + local == 0u);
+            let token = new_token(job, quad, scales.y, job.first_row + local == 0u);
             products = fma(loaded[quad], token[0], products);
             results[quad] = token[1];
         }

@@ -1,22 +1,78 @@
-// Attention for many queries on hardware GPUs. A workgroup takes ROWS rows and stages KEYS keys at a time,
-// then their values, in workgroup memory. LANES invocations share a row: its keys first, then its outputs,
-// of which each has OWNED quads.
+// Attention for many queries on hardware GPUs, as two tiled matrix products. A workgroup takes 32 rows and 64 keys
+// at a time. Sixteen lanes share four rows: each scores four of the keys, and then sums OWNED quads of the values.
+// Operands pass through workgroup memory a slice at a time, so heads of every width get the same tile.
 
 #import attention
+#import outer
 
-const LANES = THREADS / ROWS;
-// One quad of padding keeps the rows of a tile on different memory banks.
-const PITCH = max(QUADS, VALUE_QUADS) + 1u;
-// A mask can take a score down to `LOWEST`, so a hidden key is marked by bits that no score has.
-const HIDDEN = SIGN | INFINITY;
+const ROWS = 32u;
+const KEYS = 64u;
+const LANES = 16u;
+// The quads of depth in a slice of keys and queries. One of padding keeps their rows on different memory banks.
+const SLICE = 8u;
+const PITCH = SLICE + 1u;
+// A slice of values has SLICE_KEYS keys of this many quads.
+const WIDTH = OWNED * LANES;
 
-var<workgroup> queries: array<vec4f, ROWS * PITCH>;
-var<workgroup> staged: array<vec4f, KEYS * PITCH>;
-var<workgroup> scores: array<u32, ROWS * KEYS>;
+// All of WebGPU's default 16 KiB. Scoring uses it as keys [KEYS, PITCH], queries [ROWS, PITCH] and a quad for each
+// invocation; summing as values [SLICE_KEYS, WIDTH] and weights [ROWS / 4, KEYS], a quad holding four rows.
+var<workgroup> staged: array<vec4f, 1024>;
+const QUERIES_AT = KEYS * PITCH;
+const OWN_AT = 1024u - THREADS;
+const WEIGHTS_AT = 512u;
 
-fn staged_score(key: u32, slot: u32) -> Score {
-    let bits = scores[key * ROWS + slot];
-    return Score(bitcast<f32>(select(bits, bitcast<u32>(LOWEST), bits == HIDDEN)), bits != HIDDEN);
+// Column `j` holds the products of the invocation's four rows with key `first + lane + j · LANES`.
+fn products_with(job: Job, first: u32, last: u32, local: u32) -> mat4x4f {
+    // For staging, SLICE neighbours share a key or a row.
+    const AT_ONCE = THREADS / SLICE;
+    var places: vec4u;
+#unroll n 4
+    places[n] = key_place(job.span, job.kv_head, min(first + local / SLICE + n * AT_ONCE, last)).x;
+#end
+    var products = mat4x4f();
+    for (var start = 0u; start < QUADS; start += SLICE) {
+        let quad = min(start + local % SLICE, QUADS - 1u);
+        let slot = local / SLICE * PITCH + local % SLICE;
+        var fetched: array<vec4f, 6>;
+#unroll n 4
+        fetched[n] = key_quad(places[n], quad);
+#end
+#unroll n 2
+        let row = find_row(job.span, job.kv_head, job.first_row + local / SLICE + n * AT_ONCE);
+        fetched[4u + n] = scaled_query(job.span, row, quad, 1.0);
+#end
+        workgroupBarrier();
+#unroll n 6
+        staged[slot + n * AT_ONCE * PITCH] = fetched[n];
+#end
+        workgroupBarrier();
+        for (var d = 0u; d < min(SLICE, QUADS - start); d++) {
+            let own_keys = by_depth(local % LANES * PITCH + d, LANES * PITCH);
+            let own_queries = by_depth(QUERIES_AT + local / LANES * 4u * PITCH + d, PITCH);
+#unroll i 4
+            products = add_outer(products, own_keys[i], own_queries[i]);
+#end
+        }
+    }
+    return products;
+}
+
+// Four staged quads `step` apart. Column `i` holds the `i`th value of each.
+fn by_depth(at: u32, step: u32) -> mat4x4f {
+    return transpose(mat4x4f(staged[at], staged[at + step], staged[at + 2u * step], staged[at + 3u * step]));
+}
+
+// Folds a quad over the lanes that share four rows. Every invocation must call it.
+fn across_lanes(local: u32, own: vec4f, maximum: bool) -> vec4f {
+    staged[OWN_AT + local] = own;
+    workgroupBarrier();
+    let first = OWN_AT + local / LANES * LANES;
+    var result = staged[first];
+    for (var lane = 1u; lane < LANES; lane++) {
+        result = select(result + staged[first + lane], max(result, staged[first + lane]), maximum);
+    }
+    workgroupBarrier();
+    return result;
 }
 
 @compute @workgroup_size(THREADS)
@@ -26,61 +82,76 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
     if job.first_row >= row_count(span) {
         return;
     }
-    let slot = local / LANES;
-    let lane = local % LANES;
-    let row = find_row(span, job.kv_head, job.first_row + slot);
     let range = key_range(job, ROWS);
+    let lane = local % LANES;
+    let first_row = job.first_row + local / LANES * 4u;
+    let weights_at = WEIGHTS_AT + local / LANES * KEYS;
 
-    for (var quad = lane; quad < QUADS; quad += LANES) {
-        queries[slot * PITCH + quad] = scaled_query(span, row, quad);
-    }
-    var weighted: array<vec4f, OWNED>;
-    var peak = LOWEST;
-    var total = 0.0;
+    // A quad holds one number for each of the four rows, and so do the columns of a matrix of sums.
+    var weighted: array<mat4x4f, OWNED>;
+    var peaks = vec4f(LOWEST);
+    var totals = vec4f();
     for (var first = range.x; first < range.y; first += KEYS) {
-        let count = min(KEYS, range.y - first);
-        for (var i = local; i < count * QUADS; i += THREADS) {
-            let key = i / QUADS;
-            staged[key * PITCH + i % QUADS] = key_quad(key_place(span, job.kv_head, first + key).x, i % QUADS);
-        }
-        workgroupBarrier();
-        for (var key = lane; key < count; key += LANES) {
-            var products = vec4f();
-#repeat quad QUADS
-            products = fma(queries[slot * PITCH + quad], staged[key * PITCH + quad], products);
+        let products = products_with(job, first, range.y - 1u, local);
+        var scores: array<Score, 16>;
+        var new_peaks = peaks;
+#unroll r 4
+        let row = find_row(span, job.kv_head, first_row + r);
+#unroll j 4
+        let key = first + lane + j * LANES;
+        scores[4u * j + r] = only_if(key < range.y, score_of(span, row, min(key, range.y - 1u), products[j][r]));
+        new_peaks[r] = max(new_peaks[r], scores[4u * j + r].value);
 #end
-            let score = score_of(span, row, first + key, sum4(products));
-            scores[key * ROWS + slot] = select(HIDDEN, bitcast<u32>(score.value), score.seen);
-        }
-        workgroupBarrier();
-        for (var i = local; i < count * VALUE_QUADS; i += THREADS) {
-            let key = i / VALUE_QUADS;
-            let quad = i % VALUE_QUADS;
-            staged[key * PITCH + quad] = value_quad(key_place(span, job.kv_head, first + key).y, quad);
-        }
-        var new_peak = peak;
-        for (var key = 0u; key < count; key++) {
-            new_peak = max(new_peak, staged_score(key, slot).value);
-        }
-        let fade = exp_of(peak - new_peak);
-        peak = new_peak;
-        total *= fade;
+#end
+        new_peaks = across_lanes(local, new_peaks, true);
+        let fades = floats(ieee_exp(bits_of(peaks - new_peaks)));
+        peaks = new_peaks;
+        totals *= fades;
+#unroll j 4
+        var weights: vec4f;
+#unroll r 4
+        weights[r] = weight_of(scores[4u * j + r], peaks[r]);
+#end
+        totals += weights;
+        staged[weights_at + lane + j * LANES] = weights;
+#end
 #unroll n OWNED
-        weighted[n] *= fade;
+#unroll r 4
+        weighted[n][r] *= fades[r];
 #end
-        workgroupBarrier();
-        for (var key = 0u; key < count; key++) {
-            let weight = weight_of(staged_score(key, slot), peak);
-            total += weight;
+#end
+
+        for (var start = 0u; start < min(KEYS, range.y - first); start += SLICE_KEYS) {
+            var fetched: array<vec4f, 4>;
+#unroll n 4
+            let i = local + n * THREADS;
+            let at = key_place(span, job.kv_head, min(first + start + i / WIDTH, range.y - 1u)).y;
+            fetched[n] = value_quad(at, min(i % WIDTH, VALUE_QUADS - 1u));
+#end
+            workgroupBarrier();
+#unroll n 4
+            staged[local + n * THREADS] = fetched[n];
+#end
+            workgroupBarrier();
+            for (var key = 0u; key < SLICE_KEYS; key += 2u) {
+#unroll next 2
+                let weights = staged[weights_at + start + key + next];
 #unroll n OWNED
-            weighted[n] += weight * staged[key * PITCH + min(lane + n * LANES, VALUE_QUADS - 1u)];
+                weighted[n] = add_outer(weighted[n], weights, staged[(key + next) * WIDTH + n * LANES + lane]);
 #end
+#end
+            }
         }
-        workgroupBarrier();
     }
+
+    workgroupBarrier();
+    totals = across_lanes(local, totals, false);
+#unroll r 4
+    let row = find_row(span, job.kv_head, first_row + r);
 #unroll n OWNED
-    if job.first_row + slot < row_count(span) && lane + n * LANES < VALUE_QUADS {
-        finish(job, row, lane + n * LANES, weighted[n], peak, total);
+    if first_row + r < row_count(span) && lane + n * LANES < VALUE_QUADS {
+        finish(job, row, lane + n * LANES, weighted[n][r], peaks[r], totals[r]);
     }
+#end
 #end
 }

@@ -1,19 +1,78 @@
-// Attention for decoding on hardware GPUs. A workgroup takes one head of one query. For each tile,
-// an invocation scores one key; then the invocations regroup as [LANES, VALUE_QUADS] to sum the values.
-// With SUBGROUPS this is `attention_subgroup`.
+// Attention for decoding on hardware GPUs. A workgroup takes one head of one query. A team of LANES invocations
+// lies along the head, eight values to each, so that neighbours load neighbouring bytes. Each team takes four keys
+// a turn and keeps a softmax of its own, and the teams are joined at the end.
+//
+// With SUBGROUPS this is `attention_subgroup`, whose turns need no barrier if a subgroup holds a team.
 
 #import attention
-#import workgroup
 
-const LANES = THREADS / VALUE_QUADS;
+const TEAMS = THREADS / LANES;
 
-var<workgroup> query: array<vec4f, QUADS>;
-var<workgroup> weights: array<f32, THREADS>;
-var<workgroup> value_places: array<u32, THREADS>;
-var<workgroup> partials: array<vec4f, THREADS>;
+// One quad for each invocation, and one for every eight.
+var<workgroup> exchange: array<vec4f, THREADS>;
+var<workgroup> eighths: array<vec4f, THREADS / 8u>;
+
+// Every invocation must call this, and each gets its team's sum. `width` is the size of a subgroup.
+fn team_sum(local: u32, width: u32, own: vec4f) -> vec4f {
+    var sum = own;
+#if SUBGROUPS
+    if width >= LANES {
+#unroll step LANE_BITS
+        sum += subgroupShuffleXor(sum, 1u << step);
+#end
+        return sum;
+    }
+#end
+    exchange[local] = own;
+    workgroupBarrier();
+    if local % 8u == 0u {
+        for (var i = 1u; i < 8u; i++) {
+            sum += exchange[local + i];
+        }
+        eighths[local / 8u] = sum;
+    }
+    workgroupBarrier();
+    sum = vec4f();
+    for (var i = 0u; i < LANES / 8u; i++) {
+        sum += eighths[local / LANES * (LANES / 8u) + i];
+    }
+    return sum;
+}
+
+fn dot8(a: mat2x4f, b: mat2x4f) -> f32 {
+    return sum4(fma(a[0], b[0], a[1] * b[1]));
+}
+
+#if ROTATES
+// What normalises the query and the new key.
+fn head_scales(job: Job, row: Row, local: u32, width: u32) -> vec2f {
+#if norms
+    var squares = vec4f();
+    for (var d = local % LANES * 4u; d < HEAD_DIM; d += LANES * 4u) {
+        let query = qkv_head(head_start(job.span, row.head) + d, HEAD_DIM - d);
+        let key = qkv_head(head_start(job.span, p.heads + job.kv_head) + d, HEAD_DIM - d);
+        squares += vec4f(dot(query, query), dot(key, key), 0.0, 0.0);
+    }
+    let means = team_sum(local, width, squares) / f32(HEAD_DIM) + p.eps;
+    return vec2f(rsqrt_of(means.x), rsqrt_of(means.y));
+#else
+    return vec2f(1.0);
+#end
+}
+#end
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
+fn main(
+    @builtin(workgroup_id) group: vec3u,
+    @builtin(local_invocation_index) local: u32,
+#if SUBGROUPS
+    @builtin(subgroup_size) width: u32,
+#end
+) {
+#if SUBGROUPS
+#else
+    const width = 1u;
+#end
     let job = find_job(group, 1u);
     let span = job.span;
     if job.first_row >= row_count(span) {
@@ -21,61 +80,97 @@ fn main(@builtin(workgroup_id) group: vec3u, thread: Thread) {
     }
     let row = find_row(span, job.kv_head, job.first_row);
     let range = key_range(job, 1u);
-    let local = thread.local;
-    let lane = local / VALUE_QUADS;
+    let team = local / LANES;
+    let lane = local % LANES;
 
-    var weighted = vec4f();
-    var peak = LOWEST;
-    var share = 0.0;
-    if local < QUADS {
-        query[local] = scaled_query(span, row, local);
-    }
+    var scales = vec2f(1.0);
 #if ROTATES
-    if job.split == 0u {
-        var product = 0.0;
-        if local < QUADS {
-            let token = new_token(job, local, job.first_row == 0u);
-            product = dot(query[local], token[0]);
-            weighted = token[1];
-        }
-        peak = workgroup_sum(thread, product);
-        share = f32(local == 0u);
-    }
+    scales = head_scales(job, row, local, width);
 #end
+    exchange[local] = vec4f();
+    if local < QUADS {
+        exchange[local] = scaled_query(span, row, local, scales.x);
+    }
+    workgroupBarrier();
+    let query = mat2x4f(exchange[2u * lane], exchange[2u * lane + 1u]);
     workgroupBarrier();
 
-    for (var first = range.x; first < range.y; first += THREADS) {
-        let count = min(THREADS, range.y - first);
-        var score = Score(LOWEST, false);
-        var at = vec2u();
-        if local < count {
-            at = key_place(span, job.kv_head, first + local);
-            var products = vec4f();
-#repeat quad QUADS
-            products = fma(query[quad], key_quad(at.x, quad), products);
+    var weighted = mat2x4f();
+    var peak = LOWEST;
+    var total = 0.0;
+#if ROTATES
+    // The first team starts with the new token.
+    if job.split == 0u {
+        var key = mat2x4f();
+#unroll half 2
+        if team == 0u && 2u * lane + half < QUADS {
+            let token = new_token(job, 2u * lane + half, scales.y, job.first_row == 0u);
+            key[half] = token[0];
+            weighted[half] = token[1];
+        }
 #end
-            score = score_of(span, row, first + local, sum4(products));
-        }
-        let new_peak = max(peak, workgroup_max(thread, score.value));
-        let fade = exp_of(peak - new_peak);
-        let weight = weight_of(score, new_peak);
-        peak = new_peak;
-        share = share * fade + weight;
-        weights[local] = weight;
-        value_places[local] = at.y;
-        workgroupBarrier();
+        let product = team_sum(local, width, vec4f(dot8(query, key))).x;
+        peak = select(LOWEST, product, team == 0u);
+        total = f32(team == 0u);
+    }
+#end
 
+    // A team's four keys start at a multiple of four, and so lie in one page.
+    for (var first = range.x / 4u * 4u; first < range.y && range.x < range.y; first += 4u * TEAMS) {
+        let wanted = first + 4u * team + IOTA;
+        let loaded = clamp(wanted, vec4u(range.x), vec4u(range.y - 1u));
+        let at = key_place(span, job.kv_head, loaded.x);
+        var products: vec4f;
+        var own_values: array<mat2x4f, 4>;
+#unroll n 4
+        products[n] = dot8(query, key_octet(at.x + (loaded[n] - loaded.x) * p.k.w, lane));
+        own_values[n] = value_octet(at.y + (loaded[n] - loaded.x) * p.v.w, lane);
+#end
+        products = team_sum(local, width, products);
+
+        var scores: array<Score, 4>;
+        var new_peak = peak;
+#unroll n 4
+        scores[n] = only_if(wanted[n] == loaded[n], score_of(span, row, loaded[n], products[n]));
+        new_peak = max(new_peak, scores[n].value);
+#end
+        let fade = exp_of(peak - new_peak);
+        peak = new_peak;
+        total *= fade;
         weighted *= fade;
-        for (var key = lane; key < count && lane < LANES; key += LANES) {
-            weighted += weights[key] * value_quad(value_places[key], local % VALUE_QUADS);
-        }
+#unroll n 4
+        let weight = weight_of(scores[n], peak);
+        total += weight;
+        weighted += own_values[n] * weight;
+#end
     }
-    partials[local] = weighted;
-    let total = workgroup_sum(thread, share);
-    if local < VALUE_QUADS {
-        for (var other = 1u; other < LANES; other++) {
-            weighted += partials[other * VALUE_QUADS + local];
-        }
-        finish(job, row, local, weighted, peak, total);
+
+    workgroupBarrier();
+    if lane == 0u {
+        eighths[team] = vec4f(peak, total, 0.0, 0.0);
     }
+    workgroupBarrier();
+    var joint_peak = LOWEST;
+    for (var other = 0u; other < TEAMS; other++) {
+        joint_peak = max(joint_peak, eighths[other].x);
+    }
+    let fade = exp_of(peak - joint_peak);
+    workgroupBarrier();
+    if lane == 0u {
+        eighths[team].y = total * fade;
+    }
+#unroll half 2
+    exchange[local] = weighted[half] * fade;
+    workgroupBarrier();
+    if team == 0u && 2u * lane + half < VALUE_QUADS {
+        var sum = vec4f();
+        var joint_total = 0.0;
+        for (var other = 0u; other < TEAMS; other++) {
+            sum += exchange[other * LANES + lane];
+            joint_total += eighths[other].y;
+        }
+        finish(job, row, 2u * lane + half, sum, joint_peak, joint_total);
+    }
+    workgroupBarrier();
+#end
 }

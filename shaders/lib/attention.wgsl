@@ -37,37 +37,33 @@ fn key_range(job: Job, tile_rows: u32) -> vec2u {
 }
 
 #if ROTATES
-fn key_quad(at: u32, quad: u32) -> vec4f {
-    return cache_head(at + quad * 4u, HEAD_DIM - quad * 4u);
-}
-
-fn value_quad(at: u32, quad: u32) -> vec4f {
-    return key_quad(at, quad);
-}
+#import octet cache
+#import heads cache cache
 
 // Where a head of the span's token starts in `qkv`.
 fn head_start(span: Span, head: u32) -> u32 {
     return (span.first_row * (p.heads + 2u * p.kv_heads) + head) * HEAD_DIM;
 }
 
-fn rotated_quad(span: Span, head: u32, quad: u32) -> vec4f {
+// `scale` is what normalises the head.
+fn rotated_quad(span: Span, head: u32, quad: u32, scale: f32) -> vec4f {
     let start = head_start(span, head);
-    let scale = head_scale(start);
     let kind = u32(head >= p.heads);
     let d = quad * 4u;
     let rest = select(vec2f(), rotated(start, scale, kind, span.first_row, d + 2u), d + 2u < HEAD_DIM);
     return vec4f(rotated(start, scale, kind, span.first_row, d), rest);
 }
 
-fn scaled_query(span: Span, row: Row, quad: u32) -> vec4f {
-    return rotated_quad(span, row.head, quad) * p.scale;
+fn scaled_query(span: Span, row: Row, quad: u32, scale: f32) -> vec4f {
+    return rotated_quad(span, row.head, quad, scale) * p.scale;
 }
 
 // A quad of the new token's key and of its value, rounded as the cache holds them. The `owner` stores them.
-fn new_token(job: Job, quad: u32, owner: bool) -> mat2x4f {
+fn new_token(job: Job, quad: u32, scale: f32, owner: bool) -> mat2x4f {
     let left = HEAD_DIM - quad * 4u;
     let count = select(0u, left, owner);
-    let key = narrow(cache_TYPE, bitcast<vec4u>(rotated_quad(job.span, p.heads + job.kv_head, quad)), count);
+    let turned = rotated_quad(job.span, p.heads + job.kv_head, quad, scale);
+    let key = narrow(cache_TYPE, bitcast<vec4u>(turned), count);
     let given = qkv_head(head_start(job.span, p.heads + p.kv_heads + job.kv_head) + quad * 4u, left);
     let value = narrow(cache_TYPE, bitcast<vec4u>(given), count);
     if owner {
@@ -78,15 +74,11 @@ fn new_token(job: Job, quad: u32, owner: bool) -> mat2x4f {
     return mat2x4f(bitcast<vec4f>(widen(cache_TYPE, key)), bitcast<vec4f>(widen(cache_TYPE, value)));
 }
 #else
-fn key_quad(at: u32, quad: u32) -> vec4f {
-    return keys_head(at + quad * 4u, HEAD_DIM - quad * 4u);
-}
+#import octet keys
+#import octet values
+#import heads keys values
 
-fn value_quad(at: u32, quad: u32) -> vec4f {
-    return values_head(at + quad * 4u, VALUE_DIM - quad * 4u);
-}
-
-fn scaled_query(span: Span, row: Row, quad: u32) -> vec4f {
+fn scaled_query(span: Span, row: Row, quad: u32, unused: f32) -> vec4f {
     return q_head(place(p.q, span.item, row.head, row.query) + quad * 4u, HEAD_DIM - quad * 4u) * p.scale;
 }
 #end

@@ -1,20 +1,47 @@
 // Declares the tensor `$` and its loads. Indices count values, not words.
 //
 // An aligned tensor is only ever accessed four neighbours at a time, from a multiple of four, so it is bound
-// as vectors. Buffers are padded to whole vectors.
+// as vectors. A wide one is packed, and is bound as vectors of eight. Buffers are padded to whole vectors.
 
 #if $_ALIGNED
 #if $_PACKED
-@group(0) @binding($_BINDING) var<storage, $_ACCESS> $: array<vec2u>;
+alias $_Vector = vec2u;
 
 fn $_raw(at: vec4u) -> vec4u {
-    return ($[$_inside(at.x / 4u)].xxyy >> vec4u(0u, 16u, 0u, 16u)) & vec4u(0xffffu);
+    return ($_stored(at.x / 4u).xxyy >> vec4u(0u, 16u, 0u, 16u)) & vec4u(0xffffu);
+}
+
+fn $_widen(words: vec2u) -> vec4f {
+    if $_TYPE == BF16 {
+        return unpack_bf16(words);
+    }
+    return unpack_f16(words);
 }
 #else
-@group(0) @binding($_BINDING) var<storage, $_ACCESS> $: array<vec4u>;
+alias $_Vector = vec4u;
 
 fn $_raw(at: vec4u) -> vec4u {
-    return $[$_inside(at.x / 4u)];
+    return $_stored(at.x / 4u);
+}
+
+fn $_widen(words: vec4u) -> vec4f {
+    return bitcast<vec4f>(widen($_TYPE, words));
+}
+#end
+
+#if $_WIDE
+@group(0) @binding($_BINDING) var<storage, $_ACCESS> $: array<vec4u>;
+
+fn $_stored(i: u32) -> vec2u {
+    let words = $[$_inside(i / 2u)];
+    return select(words.xy, words.zw, i % 2u == 1u);
+}
+#else
+@group(0) @binding($_BINDING) var<storage, $_ACCESS> $: array<$_Vector>;
+
+// The words of the four values from `4 · i` on.
+fn $_stored(i: u32) -> $_Vector {
+    return $[$_inside(i)];
 }
 #end
 #else
@@ -53,24 +80,10 @@ fn $_bits(at: vec4u) -> vec4u {
     return widen($_TYPE, $_raw(at));
 }
 
-#if $_ALIGNED
-// The four values from `4 · i` on.
-fn $_vector(i: u32) -> vec4f {
-#if $_PACKED
-    if $_TYPE == BF16 {
-        return unpack_bf16($[$_inside(i)]);
-    }
-    return unpack_f16($[$_inside(i)]);
-#else
-    return bitcast<vec4f>(widen($_TYPE, $[$_inside(i)]));
-#end
-}
-#end
-
 // The four values from `i` on.
 fn $_quad(i: u32) -> vec4f {
 #if $_ALIGNED
-    return $_vector(i >> 2u);
+    return $_widen($_stored(i >> 2u));
 #else
     return bitcast<vec4f>($_bits(i + IOTA));
 #end

@@ -17,35 +17,54 @@ fn $_starts(batch: u32, row: u32, rows: u32) -> vec4u {
 #end
 }
 
-#if $_ALIGNED
-fn $_vectors(at: vec4u) -> mat4x4f {
-    return mat4x4f($_vector(at.x), $_vector(at.y), $_vector(at.z), $_vector(at.w));
-}
-#end
-
 // Column `j` of the result holds row `j` from depth `k` on, and is zero past the depth's end. Needs `k < p.k`.
 fn $_block(starts: vec4u, k: u32) -> mat4x4f {
+    return $_unpack($_fetch(starts, k));
+}
+
+// `$_block` in two halves. Nothing waits for the loads until their words are unpacked.
+#if $_ALIGNED
+alias $_Fetched = array<$_Vector, 4>;
+
+fn $_fetch(starts: vec4u, k: u32) -> $_Fetched {
 #if $_ALONG_ROWS
+    let at = starts + k * (p.$.w >> 2u);
+#else
+    let at = starts + (k >> 2u);
+#end
 #if RAGGED
     let inside = k + IOTA < vec4u(p.k);
-    let depths = $_vectors(select(starts.xxxx, starts, inside) + k * (p.$.w >> 2u));
-    return transpose(mat4x4f(
-        depths[0],
-        select(vec4f(), depths[1], inside.y),
-        select(vec4f(), depths[2], inside.z),
-        select(vec4f(), depths[3], inside.w),
-    ));
+    let safe = select(at.xxxx, at, inside);
+    return $_Fetched(
+        $_stored(safe.x),
+        select($_Vector(), $_stored(safe.y), inside.y),
+        select($_Vector(), $_stored(safe.z), inside.z),
+        select($_Vector(), $_stored(safe.w), inside.w),
+    );
 #else
-    return transpose($_vectors(starts + k * (p.$.w >> 2u)));
-#end
-#else
-#if $_ALIGNED
-    return $_vectors(starts + (k >> 2u));
-#else
-    return mat4x4f($_run(starts.x, k), $_run(starts.y, k), $_run(starts.z, k), $_run(starts.w, k));
-#end
+    return $_Fetched($_stored(at.x), $_stored(at.y), $_stored(at.z), $_stored(at.w));
 #end
 }
+
+fn $_unpack(words: $_Fetched) -> mat4x4f {
+    let block = mat4x4f($_widen(words[0]), $_widen(words[1]), $_widen(words[2]), $_widen(words[3]));
+#if $_ALONG_ROWS
+    return transpose(block);
+#else
+    return block;
+#end
+}
+#else
+alias $_Fetched = mat4x4f;
+
+fn $_fetch(starts: vec4u, k: u32) -> mat4x4f {
+    return mat4x4f($_run(starts.x, k), $_run(starts.y, k), $_run(starts.z, k), $_run(starts.w, k));
+}
+
+fn $_unpack(block: mat4x4f) -> mat4x4f {
+    return block;
+}
+#end
 
 // Four values from depth `k` on, of the row that starts at `start`.
 fn $_run(start: u32, k: u32) -> vec4f {

@@ -32,13 +32,3 @@ fn finish_block(batch: u32, row: u32, column: u32, sums: mat4x4f) {
         }
     }
 }
-
-// One step of depth: adds the outer product of four rows' values and four columns' values.
-fn add_outer(sums: mat4x4f, rows: vec4f, columns: vec4f) -> mat4x4f {
-    return mat4x4f(
-        fma(rows.xxxx, columns, sums[0]),
-        fma(rows.yyyy, columns, sums[1]),
-        fma(rows.zzzz, columns, sums[2]),
-        fma(rows.wwww, columns, sums[3]),
-    );
-}

@@ -84,6 +84,10 @@ fn score_of(span: Span, row: Row, key: u32, product: f32) -> Score {
     return Score(select(LOWEST, value, seen), seen);
 }
 
+fn only_if(condition: bool, score: Score) -> Score {
+    return Score(select(LOWEST, score.value, condition), score.seen && condition);
+}
+
 // A key's weight, before the division by the total.
 fn weight_of(score: Score, peak: f32) -> f32 {
     return select(0.0, exp_of(score.value - peak), score.seen);

@@ -1,7 +1,8 @@
-// How a workgroup finds its tile of ROWS by COLUMNS results, and loads DEPTH steps of its operands in 4×4 blocks.
+// How a workgroup finds its tile of ROWS by COLUMNS results, and loads its operands in steps of DEPTH. Each step is
+// fetched into registers while the one before it is multiplied.
 
-const A_BLOCKS = ROWS * DEPTH / 16u;
-const B_BLOCKS = COLUMNS * DEPTH / 16u;
+#import share a ROWS
+#import share b COLUMNS
 
 struct Tile {
     batch: u32,
@@ -9,38 +10,28 @@ struct Tile {
     column: u32,
 }
 
-fn find_tile(group: vec3u) -> Tile {
+// One block of an operand, at a quad of the tile's rows and a depth within the step.
+struct Share {
+    exists: bool,
+    quad: u32,
+    depth: u32,
+    starts: vec4u,
+}
+
+// Finds the workgroup's tile, deals out its blocks, and fetches the first step.
+fn start_tile(group: vec3u, local: u32) -> Tile {
     let row_tiles = ceil_div(p.m, ROWS);
     let column_tiles = ceil_div(p.n, COLUMNS);
     let i = group_index(group);
-    return Tile(i / (row_tiles * column_tiles), i % row_tiles * ROWS, i / row_tiles % column_tiles * COLUMNS);
+    let tile = Tile(i / (row_tiles * column_tiles), i % row_tiles * ROWS, i / row_tiles % column_tiles * COLUMNS);
+    a_deal(tile.batch, tile.row, p.m, local);
+    // The invocations that got no block of `a` are the first to get one of `b`.
+    b_deal(tile.batch, tile.column, p.n, (local + THREADS - a_BLOCKS % THREADS) % THREADS);
+    fetch_step(0u);
+    return tile;
 }
 
-// The (quad of rows, depth) of block `i`. Neighbours follow the order of memory.
-fn find_part(i: u32, quads: u32, along_rows: u32) -> vec2u {
-    const DEEP = DEPTH / 4u;
-    return select(vec2u(i / DEEP, i % DEEP * 4u), vec2u(i % quads, i / quads * 4u), along_rows != 0u);
-}
-
-fn a_part(i: u32) -> vec2u {
-    return find_part(i, ROWS / 4u, a_ALONG_ROWS);
-}
-
-fn b_part(i: u32) -> vec2u {
-    return find_part(i, COLUMNS / 4u, b_ALONG_ROWS);
-}
-
-// As `a_block`, and zero past the depth's end.
-fn a_staged(tile: Tile, k: u32, part: vec2u) -> mat4x4f {
-    if k + part.y >= p.k {
-        return mat4x4f();
-    }
-    return a_block(a_starts(tile.batch, tile.row + part.x * 4u, p.m), k + part.y);
-}
-
-fn b_staged(tile: Tile, k: u32, part: vec2u) -> mat4x4f {
-    if k + part.y >= p.k {
-        return mat4x4f();
-    }
-    return b_block(b_starts(tile.batch, tile.column + part.x * 4u, p.n), k + part.y);
+fn fetch_step(k: u32) {
+    a_fetch_step(k);
+    b_fetch_step(k);
 }

@@ -1,15 +1,20 @@
 // Stores for the tensor `$`. One invocation owns each word: in a packed tensor `i` is even, and an odd
-// `count` is allowed only where the tensor ends.
+// `count` is allowed only where the tensor ends. In a wide tensor one invocation owns each eight values.
 
 // Writes up to four stored values from `i` on.
 fn $_put(i: u32, raw: vec4u, count: u32) {
 #if $_PACKED
     let words = raw.xz | (raw.yw << vec2u(16u));
+#if $_WIDE
+    let old = $[$_inside(i / 8u)];
+    $[i / 8u] = select(vec4u(words, old.zw), vec4u(old.xy, words), i % 8u == 4u);
+#else
 #if $_ALIGNED
     $[$_inside(i / 4u)] = words;
 #else
     $[$_inside(i / 2u)] = words.x;
     if count > 2u { $[$_inside(i / 2u + 1u)] = words.y; }
+#end
 #end
 #else
 #if $_ALIGNED

@@ -28,7 +28,6 @@ const SIDE = QUARTER / SPAN;
 // Sixteen bytes of padding keep the rows of a tile on different memory banks.
 const PITCH = DEPTH + 4u + 4u * HALF;
 const B_START = ROWS * PITCH;
-const STAGED = (A_BLOCKS + THREADS - 1u) / THREADS;
 
 // [ROWS + COLUMNS, PITCH]: the rows of `a`, then those of `b`.
 var<workgroup> operands: array<Operand, (ROWS + COLUMNS) * PITCH>;
@@ -82,7 +81,10 @@ fn multiply_in_f32(tile: Tile, local: u32) {
 }
 #end
 
-fn stage(start: u32, part: vec2u, block: mat4x4f, top: u32) {
+fn stage(start: u32, share: Share, block: mat4x4f, top: u32) {
+    if !share.exists {
+        return;
+    }
 #unroll j 4
     var values = block[j];
 #if HALF
@@ -90,7 +92,7 @@ fn stage(start: u32, part: vec2u, block: mat4x4f, top: u32) {
     values *= power_of_two(269u - top);
 #end
 #unroll d 4
-    operands[start + (part.x * 4u + j) * PITCH + part.y + d] = Operand(values[d]);
+    operands[start + (share.quad * 4u + j) * PITCH + share.depth + d] = Operand(values[d]);
 #end
 #end
 }
@@ -101,7 +103,7 @@ fn main(
     @builtin(local_invocation_index) local: u32,
     @builtin(subgroup_id) subgroup: u32,
 ) {
-    let tile = find_tile(group);
+    let tile = start_tile(group, local);
     // Where subgroups are narrower than their widest, the spare ones repeat the work and store nothing.
     let first_row = subgroup / 2u % 2u * QUARTER;
     let first_column = subgroup % 2u * QUARTER;
@@ -115,16 +117,13 @@ fn main(
 
     var sums: array<Sums, SPAN * SPAN>;
     for (var k = 0u; k < p.k; k += DEPTH) {
-        let peak = k / DEPTH % 2u * 2u;
-        var blocks: array<mat4x4f, 2u * STAGED>;
-        for (var n = 0u; n < STAGED && n * THREADS + local < A_BLOCKS; n++) {
-            blocks[2u * n] = a_staged(tile, k, a_part(n * THREADS + local));
-            blocks[2u * n + 1u] = b_staged(tile, k, b_part(n * THREADS + local));
 #if HALF
-            note_peak(peak, blocks[2u * n]);
-            note_peak(peak + 1u, blocks[2u * n + 1u]);
+        let peak = k / DEPTH % 2u * 2u;
+#unroll n TURNS
+        note_peak(peak, a_unpack(a_fetched[n]));
+        note_peak(peak + 1u, b_unpack(b_fetched[n]));
 #end
-        }
+#end
         workgroupBarrier();
         var tops = vec2u();
 #if HALF
@@ -133,22 +132,33 @@ fn main(
             atomicStore(&peaks[2u - peak + local], 0u);
         }
 #end
-        for (var n = 0u; n < STAGED && n * THREADS + local < A_BLOCKS; n++) {
-            stage(0u, a_part(n * THREADS + local), blocks[2u * n], tops.x);
-            stage(B_START, b_part(n * THREADS + local), blocks[2u * n + 1u], tops.y);
-        }
+#unroll n TURNS
+        stage(0u, a_shares[n], a_unpack(a_fetched[n]), tops.x);
+        stage(B_START, b_shares[n], b_unpack(b_fetched[n]), tops.y);
+#end
         workgroupBarrier();
+        fetch_step(k + DEPTH);
 
+        // Each matrix is loaded once, and meets SPAN others.
+        var rights: array<Right, SPAN * STEPS>;
+#unroll c SPAN
+#unroll step STEPS
+        let at = B_START + (first_column + c * SIDE) * PITCH + step * SIDE;
+        rights[c * STEPS + step] = coopLoad<Right>(&operands[at], PITCH);
+#end
+#end
 #unroll r SPAN
+        var lefts: array<Left, STEPS>;
+#unroll step STEPS
+        lefts[step] = coopLoadT<Left>(&operands[(first_row + r * SIDE) * PITCH + step * SIDE], PITCH);
+#end
 #unroll c SPAN
         var matrix = sums[r * SPAN + c];
 #if HALF
         matrix = Sums();
 #end
 #unroll step STEPS
-        let left = coopLoadT<Left>(&operands[(first_row + r * SIDE) * PITCH + step * SIDE], PITCH);
-        let right = coopLoad<Right>(&operands[B_START + (first_column + c * SIDE) * PITCH + step * SIDE], PITCH);
-        matrix = coopMultiplyAdd(left, right, matrix);
+        matrix = coopMultiplyAdd(lefts[step], rights[c * STEPS + step], matrix);
 #end
 #if HALF
         matrix = sums[r * SPAN + c] + matrix * power_of_two(tops.x + tops.y - 157u);

@@ -4,6 +4,7 @@
 //   matvec_workgroup  a team of LANES, summed through workgroup memory
 //   matvec_subgroup   a subgroup, summed without a barrier
 //
+// With OCTETS an invocation takes eight depths at a time, so that every load has 16 bytes.
 // With PAIRED, where `b` lies as [k, n], a team owns eight, so that it reads more of each cache line.
 //
 // Three fusions save dispatches. With `norm`, `a` is RMS-normalised first: the scale is one number, so it is
@@ -13,6 +14,14 @@
 #import product
 #import activations
 
+#if OCTETS
+#import octet a
+#import octet b
+#if norm
+#import octet norm
+#end
+#end
+
 const OWNED = 4u << PAIRED;
 
 struct Sums {
@@ -20,6 +29,41 @@ struct Sums {
     others: vec4f,   // with GATED or PAIRED
     squares: f32,
 }
+
+// These three give what an invocation takes in one turn, as QUADS quads of depth from `k` on.
+
+fn weights_at(starts: vec4u, k: u32) -> array<mat4x4f, QUADS> {
+#if OCTETS
+    let at = starts * 4u + k;
+    let rows = array(b_octet(at.x, 8u), b_octet(at.y, 8u), b_octet(at.z, 8u), b_octet(at.w, 8u));
+    return array(
+        mat4x4f(rows[0][0], rows[1][0], rows[2][0], rows[3][0]),
+        mat4x4f(rows[0][1], rows[1][1], rows[2][1], rows[3][1]),
+    );
+#else
+    return array(b_block(starts, k));
+#end
+}
+
+fn values_at(start: u32, k: u32) -> array<vec4f, QUADS> {
+#if OCTETS
+    let octet = a_octet(start + k, 8u);
+    return array(octet[0], octet[1]);
+#else
+    return array(a_run(start, k));
+#end
+}
+
+#if norm
+fn factors_at(k: u32) -> array<vec4f, QUADS> {
+#if OCTETS
+    let octet = norm_octet(k, 8u);
+    return array(octet[0], octet[1]);
+#else
+    return array(norm_head(k, p.k - k));
+#end
+}
+#end
 
 fn partial_sums(batch: u32, row: u32, column: u32, lane: u32, lanes: u32) -> array<Sums, ROWS> {
     var sums: array<Sums, ROWS>;
@@ -35,23 +79,26 @@ fn partial_sums(batch: u32, row: u32, column: u32, lane: u32, lanes: u32) -> arr
 #if PAIRED
     let second = b_starts(batch, column + 4u, p.n);
 #end
-    for (var k = lane * 4u; k < p.k; k += lanes * 4u) {
-        let weights = b_block(first, k);
+    for (var k = lane * QUADS * 4u; k < p.k; k += lanes * QUADS * 4u) {
+        let weights = weights_at(first, k);
 #if TWO_BLOCKS
-        let other_weights = b_block(second, k);
+        let other_weights = weights_at(second, k);
 #end
 #if norm
-        let factors = norm_head(k, p.k - k);
+        let factors = factors_at(k);
 #end
 #unroll r ROWS
-        var x = a_run(starts[r], k);
+        let values = values_at(starts[r], k);
+#unroll quad QUADS
+        var x = values[quad];
 #if norm
         sums[r].squares += dot(x, x);
-        x *= factors;
+        x *= factors[quad];
 #end
-        sums[r].values += x * weights;
+        sums[r].values += x * weights[quad];
 #if TWO_BLOCKS
-        sums[r].others += x * other_weights;
+        sums[r].others += x * other_weights[quad];
+#end
 #end
 #end
     }
@@ -95,8 +142,69 @@ fn finish_sums(batch: u32, row: u32, column: u32, sums: Sums) {
 #end
 }
 
+const LANES = THREADS / TEAMS;
+
 #if SHARED
-var<workgroup> partials: array<Sums, THREADS>;
+// As little as will do, since Safari and Firefox clear it on one invocation: a slot for every second lane, and
+// only the sums that are in use. Every team has the same squares, so the first team's serve all.
+const SLOTS = LANES / 2u;
+var<workgroup> shared_values: array<vec4f, TEAMS * SLOTS>;
+#if TWO_BLOCKS
+var<workgroup> shared_others: array<vec4f, TEAMS * SLOTS>;
+#end
+#if norm
+var<workgroup> shared_squares: array<f32, LANES>;
+#end
+
+fn share(slot: u32, sums: Sums) {
+    shared_values[slot] = sums.values;
+#if TWO_BLOCKS
+    shared_others[slot] = sums.others;
+#end
+}
+
+fn with_shared(sums: Sums, slot: u32) -> Sums {
+    var all = sums;
+    all.values += shared_values[slot];
+#if TWO_BLOCKS
+    all.others += shared_others[slot];
+#end
+    return all;
+}
+
+// The team's sums, in its first lane.
+fn team_sums(own: Sums, team: u32, lane: u32) -> Sums {
+    let slot = team * SLOTS + lane % SLOTS;
+    var sums = own;
+    if lane >= SLOTS {
+        share(slot, sums);
+    }
+#if norm
+    if team == 0u {
+        shared_squares[lane] = sums.squares;
+    }
+#end
+    workgroupBarrier();
+    if lane < SLOTS {
+        sums = with_shared(sums, slot);
+        share(slot, sums);
+    }
+    workgroupBarrier();
+    if lane == 0u {
+        for (var i = 1u; i < SLOTS; i++) {
+            sums = with_shared(sums, slot + i);
+        }
+#if norm
+        for (var i = 1u; i < LANES; i++) {
+            sums.squares += shared_squares[i];
+        }
+#end
+    }
+    if ROWS > 1u {
+        workgroupBarrier();
+    }
+    return sums;
+}
 #end
 
 @compute @workgroup_size(THREADS)
@@ -129,7 +237,6 @@ fn main(
     }
 #else
     // Neighbouring invocations follow the order of `b` in memory.
-    const LANES = THREADS / TEAMS;
     let team = select(local / LANES, local % TEAMS, b_ALONG_ROWS != 0u);
     let lane = select(local % LANES, local / TEAMS, b_ALONG_ROWS != 0u);
     // The loop over rows has its own copy, so that only constants index the sums above and they stay in registers.
@@ -137,20 +244,7 @@ fn main(
     for (var r = 0u; r < ROWS; r++) {
         var sums = rows[r];
 #if SHARED
-        let slot = team * LANES + lane;
-        for (var reach = LANES / 2u; reach > 0u; reach /= 2u) {
-            if lane >= reach && lane < 2u * reach {
-                partials[slot] = sums;
-            }
-            workgroupBarrier();
-            if lane < reach {
-                let other = partials[slot + reach];
-                sums = Sums(sums.values + other.values, sums.others + other.others, sums.squares + other.squares);
-            }
-        }
-        if ROWS > 1u {
-            workgroupBarrier();
-        }
+        sums = team_sums(sums, team, lane);
 #end
         if lane == 0u {
             finish_sums(batch, row + r, first + team * OWNED, sums);

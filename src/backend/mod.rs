@@ -2,6 +2,8 @@
 
 pub(crate) mod cpu;
 pub(crate) mod gpu;
+#[cfg(feature = "models")]
+pub(crate) mod recorder;
 
 use std::pin::Pin;
 
@@ -59,8 +61,46 @@ pub(crate) trait Executor: Send {
     /// usual choices. A back end without a tuner has none.
     fn force(&mut self, _candidate: Option<usize>) {}
 
+    /// Whether products take the tuner's winners, as they do at first, or the tiles that a new user gets.
+    fn use_winners(&mut self, _on: bool) {}
+
+    /// Stops using the variant that would run `launch`, because of `cause`. False if there is no other.
+    fn give_way(&mut self, _launch: &Launch, _cause: &str) -> bool {
+        false
+    }
+
+    /// How a GPU would run `launch`.
+    #[cfg(feature = "models")]
+    fn route(&self, _launch: &Launch) -> Option<Route> {
+        None
+    }
+
+    /// A sentence for each variant that has given way.
+    fn notes(&self) -> &[String] {
+        &[]
+    }
+
+    /// Starts to compile what these launches need, if anything is missing. The future waits for that. A variant
+    /// that was refused gives way at the next call, which may then have more to compile.
+    #[cfg(feature = "models")]
+    fn prepare(&mut self, _launches: &[Launch]) -> Option<BoxFuture<'static, ()>> {
+        None
+    }
+
     /// Times every launch from now on, or stops and gives the timings.
     fn profile(&mut self, on: bool) -> Result<Timings>;
+}
+
+/// The shader that a GPU takes for a launch.
+#[cfg(feature = "models")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Route {
+    /// The variant's, or the kernel's if it has only one.
+    pub name: &'static str,
+    /// The same for launches that share a pipeline.
+    pub shader: u64,
+    /// What [`Executor::force`] takes, to get this shader at other sizes too.
+    pub candidate: Option<usize>,
 }
 
 /// Part of a buffer. Both numbers are multiples of four.
@@ -81,10 +121,14 @@ pub(crate) struct Cuts {
     /// The most keys that attention takes in one range, for one query and for several.
     pub decode_keys: usize,
     pub prompt_keys: usize,
+    /// The fewest workgroups that one query's attention should give at 256 keys. Zero asks for no more ranges.
+    pub decode_workgroups: usize,
     /// The most values that one stage of a reduction folds into one; a multiple of four.
     pub reduce_span: usize,
     /// The length of the runs that the first pass of a sort puts in order.
     pub sort_run: usize,
+    /// The most parts of a row that `top_k` first selects within.
+    pub top_k_parts: usize,
 }
 
 /// What a back end has done since it was opened.

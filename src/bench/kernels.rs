@@ -24,6 +24,8 @@ pub struct MatmulSpeed {
     pub gflops: f64,
     /// The three matrices' bytes over the time, in billions.
     pub gb_per_s: f64,
+    /// On a device that tunes itself, `gflops` with the tile that a new user gets.
+    pub untuned_gflops: Option<f64>,
 }
 
 /// Times `[m, k]` by `[k, n]` in the device's type. The right side lies as `[n, k]`, as a model's weights do.
@@ -39,8 +41,9 @@ pub(super) async fn time_matmul(device: &Device, size: [usize; 3], tune: bool) -
     let [m, k, n] = size;
     let x = device.uniform(&[m, k], -1.0, 1.0, 1)?;
     let weight = device.uniform(&[n, k], -1.0, 1.0, 2)?;
+    let mut untuned_seconds = None;
     if tune {
-        x.linear(&weight, None)?;
+        untuned_seconds = device.untuned(time(device, &|| x.linear(&weight, None))).await?;
         device.tune().await?;
     }
     let seconds = time(device, &|| x.linear(&weight, None)).await?;
@@ -54,6 +57,7 @@ pub(super) async fn time_matmul(device: &Device, size: [usize; 3], tune: bool) -
         seconds,
         gflops: 2.0 * m * k * n / seconds / 1e9,
         gb_per_s: bytes / seconds / 1e9,
+        untuned_gflops: untuned_seconds.map(|seconds| 2.0 * m * k * n / seconds / 1e9),
     })
 }
 

@@ -1,6 +1,8 @@
 //! Measurements of a device. Every report serialises to the JSON that the command line prints.
 
 mod ceilings;
+#[cfg(feature = "models")]
+mod checks;
 mod compare;
 mod doctor;
 mod kernels;
@@ -8,10 +10,16 @@ mod kernels;
 mod model;
 #[cfg(feature = "models")]
 mod profile;
+#[cfg(feature = "models")]
+mod variant_speed;
+#[cfg(feature = "models")]
+mod workload;
 
 #[cfg(all(test, feature = "models"))]
 pub(crate) use ceilings::peak;
 pub use ceilings::{Ceilings, ceilings};
+#[cfg(feature = "models")]
+pub use checks::{KernelCheck, check_kernels};
 pub use compare::{CompareOptions, Comparison, compare};
 pub use doctor::{Diagnosis, doctor};
 pub use kernels::{Bound, KernelSpeed, MatmulSpeed, kernels, kernels_against, matmul};
@@ -19,6 +27,8 @@ pub use kernels::{Bound, KernelSpeed, MatmulSpeed, kernels, kernels_against, mat
 pub use model::{ModelOptions, ModelSpeed, model, standard_model};
 #[cfg(feature = "models")]
 pub use profile::{KernelTime, profile};
+#[cfg(feature = "models")]
+pub use variant_speed::VariantSpeed;
 use web_time::Instant;
 
 use crate::base::Result;

@@ -37,6 +37,12 @@ pub struct ModelSpeed {
     pub prompt_tokens_per_s: f64,
     /// Greedy decoding, with each token read back.
     pub decode_tokens_per_s: f64,
+    /// The same with each token drawn from the 50 likeliest, as most chat models ask.
+    pub sampled_tokens_per_s: f64,
+    /// On a device that tunes itself, the speed of the prompt with the tiles that a new user gets.
+    pub untuned_prompt_tokens_per_s: Option<f64>,
+    /// The same for greedy decoding.
+    pub untuned_decode_tokens_per_s: Option<f64>,
     /// The bytes of the weights on the device.
     pub weight_bytes: u64,
     /// The bytes of the KV cache.
@@ -62,7 +68,7 @@ pub struct ModelSpeed {
 }
 
 /// Times a prompt and the decoding after it, once a first run has compiled the shaders and a device that tunes
-/// itself has finished that.
+/// itself has finished that. Such a device is first timed untuned.
 pub async fn model(model: &Model, options: &ModelOptions) -> Result<ModelSpeed> {
     let &ModelOptions { prompt_tokens, new_tokens, ceilings, .. } = options;
     let tokens = prompt_tokens.saturating_add(new_tokens);
@@ -73,11 +79,15 @@ pub async fn model(model: &Model, options: &ModelOptions) -> Result<ModelSpeed> 
     }
     let prompt: Vec<_> = (0..prompt_tokens).map(|i| (i * 127 % model.vocabulary_size()) as u32).collect();
     let device = model.device();
-    let mut run = Run { engine: Engine::new(model, 1), model, prompt, new_tokens };
-    run.time(new_tokens.min(4)).await?;
+    let mut run = Run { engine: Engine::new(model, 1), model, prompt, new_tokens, samples: false };
+    let untuned = device.untuned(run.warm_up_and_time()).await?;
     device.tune().await?;
-    let [start, middle, end] = run.time(new_tokens).await?;
+    let [start, middle, end] = run.warm_up_and_time().await?;
+    run.samples = true;
+    let sampled = run.time(new_tokens).await?;
+    run.samples = false;
 
+    let rate = |tokens: usize, from: &Mark, to: &Mark| tokens as f64 / (to.time - from.time).as_secs_f64();
     let share = |from: &Mark, to: &Mark| {
         let work = to.work.since(from.work);
         let seconds = (to.time - from.time).as_secs_f64() * 1e9;
@@ -88,8 +98,11 @@ pub async fn model(model: &Model, options: &ModelOptions) -> Result<ModelSpeed> 
         (count(&end.counters) - count(&middle.counters)) as f64 / new_tokens as f64
     };
     let mut speed = ModelSpeed {
-        prompt_tokens_per_s: prompt_tokens as f64 / (middle.time - start.time).as_secs_f64(),
-        decode_tokens_per_s: new_tokens as f64 / (end.time - middle.time).as_secs_f64(),
+        prompt_tokens_per_s: rate(prompt_tokens, &start, &middle),
+        decode_tokens_per_s: rate(new_tokens, &middle, &end),
+        sampled_tokens_per_s: rate(new_tokens, &sampled[1], &sampled[2]),
+        untuned_prompt_tokens_per_s: untuned.as_ref().map(|marks| rate(prompt_tokens, &marks[0], &marks[1])),
+        untuned_decode_tokens_per_s: untuned.as_ref().map(|marks| rate(new_tokens, &marks[1], &marks[2])),
         weight_bytes: model.weight_bytes(),
         kv_cache_bytes: run.engine.cache_bytes(),
         peak_device_bytes: device.peak_bytes(),
@@ -118,15 +131,22 @@ struct Mark {
     counters: Counters,
 }
 
-/// A prompt and its greedy answer, which no end token stops.
+/// A prompt and its answer, which no end token stops.
 struct Run<'a> {
     engine: Engine,
     model: &'a Model,
     prompt: Vec<u32>,
     new_tokens: usize,
+    /// Whether it draws its tokens, or takes the likeliest.
+    samples: bool,
 }
 
 impl Run<'_> {
+    async fn warm_up_and_time(&mut self) -> Result<[Mark; 3]> {
+        self.time(self.new_tokens.min(4)).await?;
+        self.time(self.new_tokens).await
+    }
+
     /// Marks the start, the prompt's end, and the end of the first `decoded` of the new tokens.
     async fn time(&mut self, decoded: usize) -> Result<[Mark; 3]> {
         let device = self.model.device();
@@ -162,7 +182,10 @@ impl Run<'_> {
 
     /// Asks for the token that the prompt gives, and for `decoded` more. The last needs no place in the context.
     fn submit(&mut self, decoded: usize) -> Result<RequestId> {
-        let settings = Settings::greedy(1 + decoded, Vec::new());
+        let mut settings = Settings::greedy(1 + decoded, Vec::new());
+        if self.samples {
+            settings = Settings { temperature: 0.8, top_k: 50, top_p: 0.95, seed: Some(0), ..settings };
+        }
         self.engine.submit_tokens(self.prompt.clone(), &settings, self.model.context() + 1)
     }
 

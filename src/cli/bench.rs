@@ -91,6 +91,7 @@ fn print_models(speeds: &[(DType, ModelSpeed)]) -> Outcome {
             speed.prompt_share_of_ceiling.map(percent).unwrap_or_default(),
             format!("{:.1}", speed.decode_tokens_per_s),
             speed.decode_share_of_ceiling.map(percent).unwrap_or_default(),
+            format!("{:.1}", speed.sampled_tokens_per_s),
             speed.host_seconds_per_token.map_or("-".into(), |seconds| format!("{:.2}", seconds * 1e3)),
             megabytes(speed.weight_bytes),
             megabytes(speed.kv_cache_bytes),
@@ -102,11 +103,21 @@ fn print_models(speeds: &[(DType, ModelSpeed)]) -> Outcome {
         "of ceiling",
         "decoded tokens/s",
         "of ceiling",
+        "sampled",
         "host ms",
         "weights MB",
         "KV MB",
     ];
     print_table(&header, 1, speeds.iter().map(row))?;
+    for (dtype, speed) in speeds {
+        if let Some((prompt, decode)) =
+            speed.untuned_prompt_tokens_per_s.zip(speed.untuned_decode_tokens_per_s)
+        {
+            print(&format!(
+                "Untuned in {dtype}: {prompt:.1} prompt tokens/s, {decode:.1} decoded tokens/s\n"
+            ))?;
+        }
+    }
     speeds.iter().try_for_each(|(dtype, speed)| {
         speed.profile.as_ref().map_or(Ok(()), |times| print_profile(&dtype.to_string(), times))
     })
@@ -166,6 +177,9 @@ async fn matmul(shared: &Shared, size: [usize; 3], profile: bool) -> Outcome {
         device.dtype(),
         percent(share)
     ))?;
+    if let Some(gflops) = speed.untuned_gflops {
+        print(&format!("Untuned: {gflops:.1} GFLOP/s\n"))?;
+    }
     times.map_or(Ok(()), |times| print_profile(device.dtype().to_string().as_str(), &times))
 }
 

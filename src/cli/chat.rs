@@ -2,8 +2,9 @@
 
 use std::io::IsTerminal;
 use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::Error;
+use crate::{Device, Error};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
@@ -32,6 +33,18 @@ fn edit_line(editor: &mut DefaultEditor) -> Outcome<Option<String>> {
     }
 }
 
+/// Lets the device tune itself for as long as `wait` takes.
+fn while_tuning<T>(device: &Device, wait: impl FnOnce() -> T) -> T {
+    let waits = AtomicBool::new(true);
+    std::thread::scope(|scope| {
+        // If tuning fails, the device keeps the tiles that it has.
+        scope.spawn(|| _ = pollster::block_on(device.tune_while(&|| waits.load(Ordering::Relaxed))));
+        let outcome = wait();
+        waits.store(false, Ordering::Relaxed);
+        outcome
+    })
+}
+
 /// Takes a turn for each line of stdin. With `--json`, it prints them all as one object at the end.
 pub async fn run(sampling: &Sampling, shared: &Shared) -> Outcome {
     let model = shared.model().await?;
@@ -43,7 +56,11 @@ pub async fn run(sampling: &Sampling, shared: &Shared) -> Outcome {
         tell("note", "Ctrl-C stops an answer, and Ctrl-D leaves");
     }
     let mut replies = Vec::new();
-    while let Some(line) = editor.as_mut().map_or_else(read_line, edit_line)? {
+    let mut next_line = || match &mut editor {
+        Some(editor) => while_tuning(model.device(), || edit_line(editor)),
+        None => read_line(),
+    };
+    while let Some(line) = next_line()? {
         let line = line.trim();
         if line.is_empty() {
             continue;

@@ -1,10 +1,34 @@
 //! `doctor`.
 
+use crate::bench::Diagnosis;
 use crate::{Limits, SelfTest};
 
-use crate::cli::Outcome;
 use crate::cli::shared::Shared;
 use crate::cli::terminal::{print_json, print_table, tell};
+use crate::cli::{Outcome, full_report};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  brainfloat doctor
+  brainfloat doctor --full > report.md")]
+pub struct Doctor {
+    /// Also check every kernel variant against the CPU, time the main ones and a model, and print Markdown
+    #[arg(long)]
+    full: bool,
+}
+
+impl Doctor {
+    pub async fn run(self, shared: &Shared) -> Outcome {
+        let report = crate::bench::doctor(&shared.device_options()).await?;
+        report.device.fallback.iter().for_each(|reason| tell("note", reason));
+        if self.full {
+            return full_report::run(shared, &report, facts(&report)).await;
+        } else if shared.json {
+            return print_json(&report);
+        }
+        print_table(&["brainfloat", &format!("{} on {}", report.version, report.platform)], 2, facts(&report))
+    }
+}
 
 fn describe(limits: &Limits) -> String {
     format!(
@@ -16,13 +40,9 @@ fn describe(limits: &Limits) -> String {
     )
 }
 
-pub async fn run(shared: &Shared) -> Outcome {
-    let report = crate::bench::doctor(&shared.device_options()).await?;
+/// Each row has a name and a value.
+fn facts(report: &Diagnosis) -> Vec<Vec<String>> {
     let device = &report.device;
-    device.fallback.iter().for_each(|reason| tell("note", reason));
-    if shared.json {
-        return print_json(&report);
-    }
     let mut rows = Vec::new();
     let mut row = |name: &str, value: String| rows.push(vec![name.to_owned(), value]);
     for adapter in &report.adapters {
@@ -58,5 +78,5 @@ pub async fn run(shared: &Shared) -> Outcome {
             }
         },
     );
-    print_table(&["brainfloat", &format!("{} on {}", report.version, report.platform)], 2, rows)
+    rows
 }

@@ -11,6 +11,7 @@ mod evaluate;
 mod files;
 mod finetune;
 mod flags;
+mod full_report;
 mod generate;
 mod headless;
 mod input;
@@ -74,8 +75,7 @@ enum Command {
     /// Measure speed: a model, a matmul, or the whole suite
     Bench(bench::Bench),
     /// Show what will run where, how fast, and what fits
-    #[command(after_help = "Example:\n  brainfloat doctor --json > report.json")]
-    Doctor,
+    Doctor(doctor::Doctor),
     /// Print a script that completes commands and flags in a shell
     #[command(after_help = "Example:\n  brainfloat completions zsh > ~/.zfunc/_brainfloat")]
     Completions {
@@ -128,10 +128,11 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             Command::Convert(args) => args.run(&shared),
             Command::Compare(args) => args.run(&shared).await,
             Command::Bench(args) => args.run(&shared).await,
-            Command::Doctor => doctor::run(&shared).await,
+            Command::Doctor(args) => args.run(&shared).await,
             Command::Completions { shell } => completions(shell),
         }
     });
+    shared.announce_news();
     let (code, message) = match outcome {
         Ok(()) | Err(Failure::Closed) => return ExitCode::SUCCESS,
         Err(Failure::Error(message)) => (1, message),

@@ -1,5 +1,7 @@
 //! The flags that commands share, and what they open.
 
+use std::sync::OnceLock;
+
 use crate::{Backend, DType, Device, DeviceOptions, LoadOptions, Model};
 use clap::builder::{BoolishValueParser, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 
@@ -37,7 +39,7 @@ pub struct Shared {
     /// Force a kernel variant; `doctor` lists them
     #[arg(long, global = true, value_name = "NAME")]
     kernel: Option<String>,
-    /// Whether a GPU looks for its fastest kernels, for a second at most [default: on for hardware]
+    /// Whether a GPU looks for its fastest kernels [default: on for hardware]
     #[arg(long, global = true, value_name = "on|off", hide_possible_values = true)]
     #[arg(value_parser = BoolishValueParser::new())]
     autotune: Option<bool>,
@@ -47,6 +49,9 @@ pub struct Shared {
     /// Print one JSON object
     #[arg(long, global = true)]
     pub json: bool,
+    /// The first device that the command has opened.
+    #[arg(skip)]
+    opened: OnceLock<Device>,
 }
 
 fn backend() -> impl TypedValueParser<Value = Backend> {
@@ -85,7 +90,17 @@ impl Shared {
     pub async fn device(&self) -> Outcome<Device> {
         let device = Device::new(&self.device_options()).await?;
         device.info().fallback.inspect(|reason| terminal::tell("note", reason));
+        self.opened.get_or_init(|| device.clone());
         Ok(device)
+    }
+
+    /// Announces the variants that have given way while the command ran.
+    pub fn announce_news(&self) {
+        self.opened
+            .get()
+            .iter()
+            .flat_map(|device| device.news())
+            .for_each(|note| terminal::tell("note", &note));
     }
 
     pub fn load_options(&self) -> LoadOptions {

@@ -15,11 +15,17 @@ impl<'a> KernelCheck<'a> {
         Self { backend, buffers: Vec::new() }
     }
 
+    /// `len` values, a multiple of eight. A GPU's are zeros.
+    pub fn allocate(&mut self, dtype: DType, len: usize) -> Result<Binding> {
+        let binding = Binding { buffer: self.backend.allocate((len * dtype.size()) as u64)?, dtype };
+        self.buffers.push(binding);
+        Ok(binding)
+    }
+
     /// `len` values, a multiple of eight, that repeat `period`.
     pub fn upload(&mut self, dtype: DType, period: &[f32], len: usize) -> Result<Binding> {
         let bytes = &dtype.encode_all(period).repeat(len.div_ceil(period.len()))[..len * dtype.size()];
-        let binding = Binding { buffer: self.backend.allocate(bytes.len() as u64)?, dtype };
-        self.buffers.push(binding);
+        let binding = self.allocate(dtype, len)?;
         self.backend.write(binding.buffer, 0, bytes)?;
         Ok(binding)
     }
@@ -37,23 +43,28 @@ impl<'a> KernelCheck<'a> {
         Ok(bytes)
     }
 
-    /// As `run`. A value that is not `right` is an [`Error::Gpu`] that says so.
+    /// As `run`. A value that is not `right` is an [`Error::Gpu`] that says so, and the variant then gives way.
     pub async fn check(
         &mut self,
         what: &str,
-        with_output: impl FnOnce(Binding) -> Launch,
+        with_output: impl Fn(Binding) -> Launch,
         (dtype, len): (DType, usize),
         right: &(dyn Fn(usize) -> f32 + Sync),
     ) -> Result<()> {
-        let bytes = self.run(with_output, (dtype, len)).await?;
-        for (i, got) in dtype.unpack(&bytes).into_iter().enumerate() {
-            let right = dtype.encode(right(i));
-            // WGSL lets arithmetic lose the sign of a zero.
-            if got != right && dtype.decode(got) != dtype.decode(right) {
-                return Err(Error::Gpu { message: format!("{what} gave {got:#x} for {right:#x}") });
+        let outcome = self.run(&with_output, (dtype, len)).await.and_then(|bytes| {
+            for (i, got) in dtype.unpack(&bytes).into_iter().enumerate() {
+                let right = dtype.encode(right(i));
+                // WGSL lets arithmetic lose the sign of a zero.
+                if got != right && dtype.decode(got) != dtype.decode(right) {
+                    return Err(Error::Gpu { message: format!("{what} gave {got:#x} for {right:#x}") });
+                }
             }
+            Ok(())
+        });
+        if let (Err(Error::Gpu { message }), Some(&y)) = (&outcome, self.buffers.last()) {
+            self.backend.give_way(&with_output(y), message);
         }
-        Ok(())
+        outcome
     }
 }
 
@@ -67,74 +78,38 @@ impl Drop for KernelCheck<'_> {
 pub(super) const PERIODS: [&[f32]; 2] =
     [&[-3.0, -2.0, -1.0, 0.0, 1.0, 2.0, 3.0], &[-3.0, -2.0, -1.0, 0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]];
 
-/// The two sides of a matrix product.
+/// The two sides of a matrix product, [m, k] and [n, k].
 pub(super) struct Operands {
     pub bindings: [Binding; 2],
-    strides: [[u32; 4]; 2],
-    /// Of `a`.
-    scale: f32,
+    depth: u32,
 }
 
+/// Multiplies the first side, which takes it and the result past f16's range.
+const SCALE: f32 = (1 << 20) as f32;
+
 impl Operands {
-    /// Sides that `check` knows the product of. `b` lies as [k, n] if `along_rows`, and otherwise as [n, k].
-    pub fn new(
-        checker: &mut KernelCheck,
-        size: [u32; 3],
-        dtypes: [DType; 2],
-        along_rows: bool,
-    ) -> Result<Self> {
-        // Past f16's range, wherever the operand and the result can be.
-        let scale = if dtypes[0] == DType::F16 { 1.0 } else { (1 << 20) as f32 };
-        let scaled: Vec<_> = PERIODS[0].iter().map(|value| value * scale).collect();
-        Ok(Self { scale, ..Self::repeating(checker, [&scaled, PERIODS[1]], size, dtypes, along_rows)? })
+    /// Sides that `check` knows the product of. The first is f32, and the second `dtype`.
+    pub fn new(checker: &mut KernelCheck, [m, k, n]: [u32; 3], dtype: DType) -> Result<Self> {
+        let scaled: Vec<_> = PERIODS[0].iter().map(|value| value * SCALE).collect();
+        let a = checker.upload(DType::F32, &scaled, (m * k) as usize)?;
+        Ok(Self { bindings: [a, checker.upload(dtype, PERIODS[1], (n * k) as usize)?], depth: k })
     }
 
-    /// Sides that each repeat one of `periods`.
-    pub fn repeating(
-        checker: &mut KernelCheck,
-        periods: [&[f32]; 2],
-        [m, k, n]: [u32; 3],
-        [a, b]: [DType; 2],
-        along_rows: bool,
-    ) -> Result<Self> {
-        let bindings = [
-            checker.upload(a, periods[0], (m * k) as usize)?,
-            checker.upload(b, periods[1], (n * k) as usize)?,
-        ];
-        let strides = [[0, 0, k, 1], if along_rows { [0, 0, 1, n] } else { [0, 0, k, 1] }];
-        Ok(Self { bindings, strides, scale: 1.0 })
-    }
-
-    /// The product of a corner of each side.
-    pub fn product(&self, matvec: bool, [m, k, n]: [u32; 3], y: Binding) -> Launch {
-        let [a, b] = self.strides;
-        let p = Matmul { a, b, batch: 1, m, n, k, y_stride: n, ..Matmul::default() };
+    /// Checks the product of the first `m` and `n` rows, as a matvec if `m` is one.
+    pub async fn check(&self, checker: &mut KernelCheck<'_>, what: &str, [m, n]: [u32; 2]) -> Result<()> {
+        let k = self.depth;
+        let p =
+            Matmul { a: [0, 0, k, 1], b: [0, 0, k, 1], batch: 1, m, n, k, y_stride: n, ..Matmul::default() };
         let [a, b] = self.bindings;
-        if matvec {
-            Call::Matvec { p, a, b, bias: None, residual: None, norm: None, low: None, up: None, y }.into()
-        } else {
-            Call::Matmul { p, a, b, bias: None, residual: None, y }.into()
-        }
-    }
-
-    pub async fn check(
-        &self,
-        checker: &mut KernelCheck<'_>,
-        what: &str,
-        matvec: bool,
-        size: [u32; 3],
-        dtype: DType,
-    ) -> Result<()> {
-        let [m, k, n] = size.map(|len| len as usize);
-        let [a, b] = PERIODS.map(<[_]>::len);
-        let value = |side: usize, row: usize, depth: usize| {
-            let [_, _, row_stride, depth_stride] = self.strides[side].map(|stride| stride as usize);
-            PERIODS[side][(row * row_stride + depth * depth_stride) % PERIODS[side].len()]
+        let product = |y| match m {
+            1 => Call::Matvec { p, a, b, bias: None, residual: None, norm: None, low: None, up: None, y }
+                .into(),
+            _ => Call::Matmul { p, a, b, bias: None, residual: None, y }.into(),
         };
-        // Rows repeat as their values do, so these are all the sums that there are.
-        let sum = |pair: usize| (0..k).map(|d| value(0, pair / b, d) * value(1, pair % b, d)).sum::<f32>();
-        let sums: Vec<_> = (0..a * b).map(sum).collect();
-        let right = |i: usize| sums[i / n % a * b + i % n % b] * self.scale;
-        checker.check(what, |y| self.product(matvec, size, y), (dtype, m * n), &right).await
+        let [m, k, n] = [m, k, n].map(|len| len as usize);
+        let value = |side: usize, at: usize| PERIODS[side][at % PERIODS[side].len()];
+        let right =
+            |i: usize| SCALE * (0..k).map(|d| value(0, i / n * k + d) * value(1, i % n * k + d)).sum::<f32>();
+        checker.check(what, product, (DType::F32, m * n), &right).await
     }
 }

@@ -3,7 +3,13 @@
 mod kernel_check;
 mod open;
 mod pool;
+#[cfg(feature = "models")]
+mod proof;
+#[cfg(feature = "models")]
+mod replay;
 mod self_test;
+#[cfg(feature = "models")]
+mod shrink;
 mod storage;
 mod tuner;
 mod verdicts;
@@ -11,8 +17,12 @@ mod verdicts;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+#[cfg(test)]
+pub(crate) use open::TAKES_SOFTWARE;
 pub(crate) use pool::Lifetime;
 use pool::Pool;
+#[cfg(feature = "models")]
+pub(crate) use replay::{Replay, steps};
 use serde::{Deserialize, Serialize};
 pub(crate) use storage::Storage;
 #[cfg(all(feature = "js", target_arch = "wasm32"))]
@@ -108,6 +118,7 @@ struct Shared {
     limits: Option<Limits>,
     packs: bool,
     self_test: SelfTest,
+    options: DeviceOptions,
 }
 
 struct State {
@@ -118,12 +129,28 @@ struct State {
     status: Status,
     verdicts: Verdicts,
     work: crate::kernels::Work,
+    /// How many of the back end's notes the user has been given.
+    announced: usize,
+    /// The shaders that have given the CPU's results.
+    #[cfg(feature = "models")]
+    proven: Vec<u64>,
 }
 
 impl Device {
     /// What this device runs on, and why.
     pub fn info(&self) -> DeviceInfo {
-        DeviceInfo { dtype: self.dtype(), ..self.shared.info.clone() }
+        let mut info = DeviceInfo { dtype: self.dtype(), ..self.shared.info.clone() };
+        for note in self.lock().backend.notes() {
+            info.fallback = Some(info.fallback.map_or(note.clone(), |earlier| format!("{earlier}; {note}")));
+        }
+        info
+    }
+
+    /// What [`DeviceInfo::fallback`] has gained since the device was opened, or since this was last called.
+    pub(crate) fn news(&self) -> Vec<String> {
+        let state = &mut *self.lock();
+        let notes = state.backend.notes();
+        notes[std::mem::replace(&mut state.announced, notes.len())..].to_vec()
     }
 
     /// The storage type of the tensors that this handle creates.
@@ -152,7 +179,7 @@ impl Device {
     }
 
     /// What [`DeviceOptions::kernel`] may name on this device. On a GPU: the `hardware` and `software` sets,
-    /// and each variant of matmul, matvec and attention. On the CPU: the instruction sets.
+    /// and each variant of a kernel that has several. On the CPU: the instruction sets.
     pub fn kernels(&self) -> &[&'static str] {
         &self.shared.kernels
     }
@@ -166,11 +193,28 @@ impl Device {
 
     /// Finishes tuning for the matrix products that this device has run so far, which can take seconds.
     ///
-    /// Left alone, a device tunes its costliest products a little at each readback after the first, for at most a
-    /// second in all, and the next run goes on from there. Without [`DeviceOptions::autotune`] this does nothing.
+    /// Left alone, a device tunes its costliest products a little at each readback of a tensor after the first, for
+    /// about a second in all, and the next run goes on from there. It never does while a model writes text. Without
+    /// [`DeviceOptions::autotune`] this does nothing.
     pub async fn tune(&self) -> Result<()> {
+        self.tune_while(&|| true).await
+    }
+
+    /// As `tune`, but it stops within a few milliseconds, or one shader's compilation, once `goes_on` says no.
+    pub(crate) async fn tune_while(&self, goes_on: tuner::GoesOn<'_>) -> Result<()> {
         let Some(tuner) = &self.shared.tuner else { return Ok(()) };
-        tuner.finish(&|| self.lock().backend.read(None)).await
+        tuner.finish(&|| self.lock().backend.read(None), goes_on).await
+    }
+
+    /// Runs `work` on the tiles that a new user gets. `None` if the device does not tune itself.
+    pub(crate) async fn untuned<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+        if self.shared.tuner.is_none() {
+            return Ok(None);
+        }
+        self.lock().backend.use_winners(false);
+        let outcome = work.await;
+        self.lock().backend.use_winners(true);
+        outcome.map(Some)
     }
 
     /// The bytes held by live tensors.
@@ -263,7 +307,7 @@ impl Device {
         self.lock().backend.profile(on)
     }
 
-    #[cfg(all(test, feature = "models"))]
+    #[cfg(feature = "models")]
     pub(crate) fn force(&self, tile: Option<backend::gpu::Tile>) {
         self.lock().backend.force(tile.map(backend::gpu::Tile::number));
     }

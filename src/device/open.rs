@@ -8,8 +8,9 @@ use super::tuner::{Store, Tuner};
 use super::{Backend, Device, DeviceInfo, DeviceOptions, SelfTest, Shared, State};
 use crate::backend::cpu::Cpu;
 use crate::backend::gpu::{Adapter, Gpu, Limits};
-use crate::backend::{self, Cuts};
+use crate::backend::{self, Cuts, Executor};
 use crate::base::{DType, Error, Result};
+use crate::kernels::Status;
 
 /// Kernels index with 32 bits, and wasm cannot allocate more than this at once.
 const MAX_TENSOR_BYTES: u64 = if cfg!(target_arch = "wasm32") { i32::MAX as u64 } else { u32::MAX as u64 };
@@ -17,9 +18,15 @@ const MAX_TENSOR_BYTES: u64 = if cfg!(target_arch = "wasm32") { i32::MAX as u64 
 /// Why [`Backend::Auto`] passes over an adapter.
 const ONLY_SOFTWARE: &str = "only a software adapter";
 
+#[cfg(test)]
+thread_local! {
+    /// Has [`Backend::Auto`] take a software adapter on this thread, as it would a hardware one.
+    pub(crate) static TAKES_SOFTWARE: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
 /// A back end that is ready for use.
 struct Opened {
-    backend: Box<dyn backend::Executor>,
+    backend: Box<dyn Executor>,
     info: DeviceInfo,
     cuts: Cuts,
     tuner: Option<Tuner>,
@@ -55,7 +62,7 @@ impl Device {
     /// | when | what runs | [`DeviceInfo::fallback`] |
     /// |---|---|---|
     /// | a GPU passes the self-test | packed bf16 on that GPU | `None` |
-    /// | only its subgroup kernels fail | the same, without subgroups | the reason |
+    /// | a kernel's variant fails | the same, with the next variant | the reason |
     /// | only its packed kernels fail | f32 storage on that GPU | the reason |
     /// | there is no working GPU, or only a software adapter | the CPU back end | the reason |
     ///
@@ -82,90 +89,165 @@ impl Device {
         Self::assemble(opened, options).await
     }
 
-    async fn assemble(opened: Opened, options: &DeviceOptions) -> Result<Self> {
-        let Opened { mut backend, info, cuts, tuner, kernels, limits, memory, packs, self_test } = opened;
-        let max_bytes = [limits.as_ref().map(|limits| limits.max_binding_bytes), options.max_tensor_bytes];
+    /// The best adapter's GPU as it comes: without a self-test, a fallback or a tuner.
+    #[cfg(feature = "models")]
+    pub(crate) async fn untested(options: &DeviceOptions) -> Result<Self> {
+        let adapter = &Adapter::best().await?;
+        let gpu = Gpu::open(adapter, options.default_limits, options.kernel.as_deref()).await?;
+        Self::assemble(Opened::gpu(gpu, adapter, options.storage_type()), options).await
+    }
+
+    /// The CPU in place of this GPU, which has failed a kernel that has no other variant. If the user asked for a GPU,
+    /// it is the error.
+    #[cfg(feature = "models")]
+    pub(crate) async fn stand_in(&self, message: String) -> Result<Self> {
+        if self.shared.options.backend != Backend::Auto {
+            return Err(Error::Gpu { message: format!("{message}; the CPU back end can run this") });
+        }
+        let options = self.shared.options.clone().kernel(None);
+        let cpu = Self::assemble(open_cpu(&options, Some(Error::Gpu { message })).await?, &options).await?;
+        Ok(Self { shared: cpu.shared, ..self.clone() })
+    }
+
+    async fn assemble(mut opened: Opened, options: &DeviceOptions) -> Result<Self> {
+        let limits = opened.limits.as_ref();
+        let max_bytes = [limits.map(|limits| limits.max_binding_bytes), options.max_tensor_bytes];
         // A system can swap, but wasm cannot grow.
-        let most = memory.filter(|_| cfg!(target_arch = "wasm32")).unwrap_or(u64::MAX);
+        let most = opened.memory.filter(|_| cfg!(target_arch = "wasm32")).unwrap_or(u64::MAX);
         let pool = Pool::new(
             max_bytes.into_iter().flatten().fold(MAX_TENSOR_BYTES, u64::min),
-            options.memory_limit.map(|limit| limit.min(most)).or(memory),
+            options.memory_limit.map(|limit| limit.min(most)).or(opened.memory),
         );
         // The self-test overflows on purpose.
-        let (baseline, _) = backend.read(None)?.await?;
+        let (baseline, _) = opened.backend.read(None)?.await?;
+        Ok(Self::of_parts(opened, options, pool, baseline))
+    }
+
+    fn of_parts(opened: Opened, options: &DeviceOptions, pool: Pool, baseline: Status) -> Self {
+        let Opened { backend, info, cuts, tuner, kernels, limits, packs, self_test, .. } = opened;
         let state = Mutex::new(State {
+            announced: backend.notes().len(),
             backend,
             pool,
             baseline,
             status: baseline,
             verdicts: Default::default(),
             work: Default::default(),
+            #[cfg(feature = "models")]
+            proven: Vec::new(),
         });
         let dtype = options.dtype.is_some().then_some(info.dtype);
-        Ok(Self {
-            shared: Arc::new(Shared { state, info, cuts, tuner, kernels, limits, packs, self_test }),
-            dtype,
-            dtype_is_named: false,
-        })
+        let options = options.clone();
+        let shared = Shared { state, info, cuts, tuner, kernels, limits, packs, self_test, options };
+        Self { shared: Arc::new(shared), dtype, dtype_is_named: false }
     }
+
+    /// A device whose ops launch what this one's would, but only into a recording, which the function takes. Reading
+    /// from it gives zeros.
+    #[cfg(feature = "models")]
+    pub(crate) fn recorder(&self) -> (Self, impl FnOnce() -> backend::recorder::Recording + use<>) {
+        let recording = Arc::<Mutex<_>>::default();
+        let Shared { info, cuts, limits, packs, self_test, options, .. } = &*self.shared;
+        let opened = Opened {
+            backend: Box::new(backend::recorder::Recorder(recording.clone())),
+            info: info.clone(),
+            cuts: *cuts,
+            tuner: None,
+            kernels: Vec::new(),
+            limits: limits.clone(),
+            memory: None,
+            packs: *packs,
+            self_test: *self_test,
+        };
+        let mut pool = Pool::new(self.max_tensor_bytes(), None);
+        pool.is_exact = true;
+        let shared = Self::of_parts(opened, options, pool, Status::default()).shared;
+        (Self { shared, ..self.clone() }, move || std::mem::take(&mut crate::base::lock(&recording)))
+    }
+
+    #[cfg(feature = "models")]
+    pub(crate) fn is_recorder(&self) -> bool {
+        self.lock().pool.is_exact
+    }
+}
+
+impl Opened {
+    fn gpu(gpu: Gpu, adapter: &Adapter, dtype: DType) -> Self {
+        let name = adapter.info.name.clone();
+        Self {
+            info: DeviceInfo { backend: adapter.info.backend, adapter: name, dtype, fallback: None },
+            tuner: None,
+            cuts: gpu.cuts(),
+            kernels: gpu.traits().names(),
+            limits: Some(gpu.limits()),
+            memory: gpu_memory(adapter),
+            packs: true,
+            self_test: if gpu.notes().is_empty() { SelfTest::Passed } else { SelfTest::Failed },
+            backend: Box::new(gpu),
+        }
+    }
+}
+
+fn gpu_memory(adapter: &Adapter) -> Option<u64> {
+    let shares_memory =
+        cfg!(not(target_arch = "wasm32")) && matches!(adapter.info.kind, "integrated" | "software");
+    if shares_memory { system_memory() } else { None }
 }
 
 async fn open_gpu(options: &DeviceOptions, store: Option<Box<dyn Store>>) -> Result<Opened> {
     let adapter = &Adapter::best().await?;
-    if adapter.is_software() && options.backend == Backend::Auto {
+    let is_passed_over = adapter.is_software() && options.backend == Backend::Auto;
+    #[cfg(test)]
+    let is_passed_over = is_passed_over && !TAKES_SOFTWARE.get();
+    if is_passed_over {
         return Err(Error::NoAdapter { reason: ONLY_SOFTWARE.to_owned() });
     }
-    let attempt = async |adapter: &Adapter, subgroups: bool, dtypes: &[DType]| {
-        let mut gpu =
-            Gpu::open(adapter, options.default_limits, subgroups, options.kernel.as_deref()).await?;
-        for &dtype in dtypes {
-            self_test(&mut gpu, dtype).await?;
-        }
-        Ok(gpu)
-    };
     let packed =
         if options.storage_type() == DType::F16 { &[DType::BF16, DType::F16][..] } else { &[DType::BF16] };
-    let (gpu, packs, fallback) = match attempt(adapter, true, packed).await {
-        Ok(gpu) => (gpu, true, None),
-        // A failed shader can spoil a device, and a browser's adapter gives only one, so each try starts afresh.
+    let (mut gpu, why_f32) = match tested(adapter, options, packed).await {
+        Ok(gpu) => (gpu, None),
         Err(Error::Gpu { message }) => {
-            let because = |change| Some(format!("{change}, as this GPU failed the self-test: {message}"));
-            match attempt(&Adapter::best().await?, false, packed).await {
-                Ok(gpu) => (gpu, true, because("running without subgroups")),
-                Err(_) => {
-                    let gpu = attempt(&Adapter::best().await?, false, &[DType::F32]).await?;
-                    (gpu, false, because("storing f32, in twice the memory"))
-                }
-            }
+            (tested(&Adapter::best().await?, options, &[DType::F32]).await?, Some(message))
         }
         Err(error) => return Err(error),
     };
-    let self_test = if fallback.is_none() { SelfTest::Passed } else { SelfTest::Failed };
-    let dtype = if packs { options.storage_type() } else { DType::F32 };
-    let info =
-        DeviceInfo { backend: adapter.info.backend, adapter: adapter.info.name.clone(), dtype, fallback };
     let tuner = match options.kernel.is_none() && options.autotune.unwrap_or(!adapter.is_software()) {
-        true => Some(Tuner::new(&gpu, adapter, options.default_limits, store).await),
+        true => Some(Tuner::new(&mut gpu, adapter, options.default_limits, store).await),
         false => None,
     };
-    let shares_memory =
-        cfg!(not(target_arch = "wasm32")) && matches!(adapter.info.kind, "integrated" | "software");
-    Ok(Opened {
-        info,
-        tuner,
-        cuts: gpu.cuts(),
-        kernels: gpu.traits().names(),
-        limits: Some(gpu.limits()),
-        memory: if shares_memory { system_memory() } else { None },
-        packs,
-        self_test,
-        backend: Box::new(gpu),
-    })
+    let mut opened = Opened { tuner, ..Opened::gpu(gpu, adapter, options.storage_type()) };
+    if let Some(message) = why_f32 {
+        opened.packs = false;
+        opened.self_test = SelfTest::Failed;
+        opened.info.dtype = DType::F32;
+        opened.info.fallback =
+            Some(format!("storing f32, in twice the memory, as this GPU failed the self-test: {message}"));
+    }
+    Ok(opened)
+}
+
+/// A GPU that has passed the self-test in each of `dtypes`, with the best variants that do.
+async fn tested(adapter: &Adapter, options: &DeviceOptions, dtypes: &[DType]) -> Result<Gpu> {
+    let open =
+        async |adapter: &Adapter| Gpu::open(adapter, options.default_limits, options.kernel.as_deref()).await;
+    let mut gpu = open(adapter).await?;
+    loop {
+        let failed = gpu.traits().failed;
+        let tiles = gpu.unproven_tiles();
+        match self_test(&mut gpu, dtypes, &tiles).await {
+            Err(Error::Gpu { .. }) if gpu.traits().failed != failed => {
+                // A failed shader can spoil a device, and a browser's adapter gives only one, so it starts afresh.
+                let spoilt = std::mem::replace(&mut gpu, open(&Adapter::best().await?).await?);
+                gpu.avoid(spoilt.traits().failed, spoilt.notes().to_vec());
+            }
+            outcome => return outcome.map(|()| gpu),
+        }
+    }
 }
 
 async fn open_cpu(options: &DeviceOptions, reason: Option<Error>) -> Result<Opened> {
     let mut cpu = Cpu::open(options.kernel.as_deref())?;
-    self_test(&mut cpu, options.storage_type()).await?;
+    self_test(&mut cpu, &[options.storage_type()], &[]).await?;
     let gpu_failed = matches!(reason, Some(Error::Gpu { .. }));
     let fallback = reason.map(why_the_cpu);
     Ok(Opened {

@@ -50,6 +50,8 @@ pub(super) struct Pool {
     pub peak_bytes: u64,
     pub max_buffer_bytes: u64,
     pub budget: Option<u64>,
+    /// For a recording, in which each tensor has a buffer of its own, of its very size.
+    pub is_exact: bool,
 }
 
 impl Pool {
@@ -60,6 +62,9 @@ impl Pool {
     pub fn acquire(&mut self, backend: &mut dyn Executor, needed: u64, lifetime: Lifetime) -> Result<Block> {
         if needed > self.max_buffer_bytes {
             return Err(Error::TooLarge { bytes: needed, limit: self.max_buffer_bytes });
+        }
+        if self.is_exact {
+            return Ok(Block { id: backend.allocate(needed)?, bytes: 0, lifetime: Lifetime::Resident });
         }
         let mut bytes = needed.max(1).next_multiple_of(BUFFER_ALIGN);
         let mut reused = None;

@@ -2,6 +2,7 @@
 
 use super::kernel_check::{KernelCheck, Operands, PERIODS};
 use crate::backend::Executor;
+use crate::backend::gpu::Tile;
 use crate::base::layout::Layout;
 use crate::base::{DType, Result};
 use crate::kernels::{Call, Formula, Norm, Walk};
@@ -16,9 +17,25 @@ const HARD_TO_ROUND: [u32; 16] = [
 /// Long enough for every lane of a subgroup to take part.
 const SIZE: [u32; 3] = [8, 256, 8];
 
-/// Rounds to and multiplies in `dtype`, with the variants that the back end will use. A wrong answer is an
-/// [`Error::Gpu`](crate::Error::Gpu) that says which.
-pub(super) async fn self_test(backend: &mut dyn Executor, dtype: DType) -> Result<()> {
+/// Rounds to and multiplies in each of `dtypes`, with the variants that the back end will use and with `tiles`. A wrong
+/// answer is an [`Error::Gpu`](crate::Error::Gpu) that says which, after its variant has given way if it can.
+pub(super) async fn self_test(backend: &mut dyn Executor, dtypes: &[DType], tiles: &[Tile]) -> Result<()> {
+    for &dtype in dtypes {
+        test_type(backend, dtype).await?;
+    }
+    let mut checker = KernelCheck::new(backend);
+    for tile in tiles {
+        // Every result of the tile counts, since each part of a matrix unit's work lies with other lanes.
+        let [m, n] = [tile.rows, tile.columns].map(u32::from);
+        let operands = Operands::new(&mut checker, [m, 64, n], dtypes[0])?;
+        checker.backend.force(Some(tile.number()));
+        operands.check(&mut checker, "a tile of the matrix units", [m, n]).await?;
+    }
+    checker.backend.force(None);
+    Ok(())
+}
+
+async fn test_type(backend: &mut dyn Executor, dtype: DType) -> Result<()> {
     let mut checker = KernelCheck::new(backend);
     let values = HARD_TO_ROUND.map(f32::from_bits);
     let layout = Layout::contiguous(&[values.len()]);
@@ -28,9 +45,9 @@ pub(super) async fn self_test(backend: &mut dyn Executor, dtype: DType) -> Resul
     let round = |y| Call::map(Formula::cast(DType::F32, dtype), p, &[x], y).into();
     checker.check(&what, round, (dtype, values.len()), &|i| values[i]).await?;
 
-    let operands = Operands::new(&mut checker, SIZE, [DType::F32, dtype], false)?;
+    let operands = Operands::new(&mut checker, SIZE, dtype)?;
     if dtype == DType::BF16 {
-        // For its sum over a workgroup, which attention uses too. Rounding hides the inexact square root.
+        // For its sum over a workgroup. Rounding hides the inexact square root.
         let len = (SIZE[0] * SIZE[1]) as usize;
         let value = |side: usize, i: usize| PERIODS[side][i % PERIODS[side].len()];
         let rms = ((0..len).map(|i| value(0, i) * value(0, i)).sum::<f32>() / len as f32).sqrt();
@@ -40,11 +57,6 @@ pub(super) async fn self_test(backend: &mut dyn Executor, dtype: DType) -> Resul
         let right = |i| value(0, i) / rms * value(1, i);
         checker.check("the bf16 RMS norm", norm, (dtype, len), &right).await?;
     }
-    // One row, as in decoding.
-    for (matvec, name, rows) in [(true, "matvec", 1), (false, "matmul", SIZE[0])] {
-        operands
-            .check(&mut checker, &format!("the {dtype} {name}"), matvec, [rows, SIZE[1], SIZE[2]], DType::F32)
-            .await?;
-    }
-    Ok(())
+    operands.check(&mut checker, &format!("the {dtype} matvec"), [1, SIZE[2]]).await?;
+    operands.check(&mut checker, &format!("the {dtype} matmul"), [SIZE[0], SIZE[2]]).await
 }

@@ -55,12 +55,7 @@ impl Storage {
         first.device.lock().backend.fill(&buffers, filler)
     }
 
-    /// Submits a read of the first `bytes`, a multiple of four, ahead of all later work.
-    pub fn begin_read(&self, bytes: u64) -> Result<crate::base::BoxFuture<'static, Result<Vec<u8>>>> {
-        self.device.readback(Range { buffer: self.id(), offset: 0, bytes })
-    }
-
-    /// As `begin_read`, for a future that is polled only now and then, and so could not time a trial of the tuner.
+    /// Submits a read of the first `bytes`, a multiple of four, ahead of all later work, and without a turn for the tuner.
     pub fn peek(&self, bytes: u64) -> Result<crate::base::BoxFuture<'static, Result<Vec<u8>>>> {
         self.device.fetch(Some(Range { buffer: self.id(), offset: 0, bytes }))
     }

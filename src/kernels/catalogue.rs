@@ -287,14 +287,16 @@ kernels! {
         second: Option<O>,
     }
 
-    /// Finds the largest values of each row.
+    /// Finds the largest values in each part of each row.
     "top_k" TopK(p: TopK) {
         /// [rows, len]
         x: I,
+        /// u32: where each value of `x` stood before an earlier stage.
+        origins: Option<I>,
     } -> {
-        /// [rows, k], f32, largest first.
+        /// [rows, parts, k], f32, largest first.
         values: O,
-        /// [rows, k], u32.
+        /// [rows, parts, k], u32: where each stands in its row.
         indices: O,
     }
 

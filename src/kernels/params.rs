@@ -320,6 +320,8 @@ params! {
         rows: u32,
         len: u32,
         k: u32,
+        /// Part `i` of a row starts at `i · len / parts`, and has at least `k` values.
+        parts: u32,
     }
 
     struct Step {

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use super::decoder::Decoder;
-use super::families::{self, Spec};
-use super::t5::T5;
-use super::weights::{Weights, main_type};
-use super::{Config, Defaults, Loaded, Model, Network, size};
+use super::families;
+use super::place::{Placed, Plan};
+use super::weights::main_type;
+use super::{Config, Defaults, Loaded, Model, size};
 use crate::base::options::options;
 use crate::base::{DType, Error, Result};
 use crate::device::Device;
 #[cfg(not(target_arch = "wasm32"))]
 use crate::sources::locate;
-use crate::sources::{Checkpoint, OnProgress, Source};
+use crate::sources::{Checkpoint, OnProgress, Progress, Source};
 use crate::text::{Tokenizer, TokenizerFiles};
 
 options! {
@@ -37,7 +36,7 @@ options! {
 #[cfg(not(target_arch = "wasm32"))]
 pub async fn base_of_adapter(
     lora: &str,
-    on_progress: impl Fn(crate::sources::Progress<'_>) + Send + Sync + 'static,
+    on_progress: impl Fn(Progress<'_>) + Send + Sync + 'static,
 ) -> Result<Option<String>> {
     let on_progress: OnProgress = Arc::new(on_progress);
     let locate = |name: &str| locate(name, None, on_progress.clone());
@@ -58,7 +57,7 @@ impl Model {
         device: &Device,
         model: &str,
         options: &LoadOptions,
-        on_progress: impl Fn(crate::sources::Progress<'_>) + Send + Sync + 'static,
+        on_progress: impl Fn(Progress<'_>) + Send + Sync + 'static,
     ) -> Result<Self> {
         let on_progress: OnProgress = Arc::new(on_progress);
         let inputs = super::inputs::Inputs::default();
@@ -151,14 +150,18 @@ impl Model {
 
         let keeps_types = device.chosen_dtype().is_none();
         let own_type = checkpoint.as_ref().filter(|_| keeps_types).map(main_type);
-        let device = &device.with_dtype(own_type.unwrap_or(device.dtype()));
-        let mut weights = Weights::new(device, checkpoint.as_ref(), keeps_types);
-        let network: Arc<dyn Network> = match spec {
-            Spec::Decoder(spec) => Arc::new(Decoder::load(spec, &mut weights).await?),
-            Spec::T5(spec) => Arc::new(T5::load(spec, &mut weights).await?),
+        let mut device = device.with_dtype(own_type.unwrap_or(device.dtype()));
+        let plan =
+            Plan { spec, checkpoint: checkpoint.as_ref(), keeps_types, activations: options.activations };
+        let Placed { network, by_name, weight_bytes } = loop {
+            match plan.place(&device, on_progress).await {
+                Err(Error::Gpu { message }) => device = device.stand_in(message).await?,
+                outcome => break outcome?,
+            }
+            device.info().fallback.iter().for_each(|message| on_progress(Progress::Note { message }));
+            size::check_room(&device, config, plan.spec.values(), source).await?;
         };
-        let by_name = weights.by_name().into();
-        let weight_bytes = weights.upload(on_progress).await?;
+        device.news().iter().for_each(|message| on_progress(Progress::Note { message }));
         let context = options.context.map_or(own_context, |context| context.min(own_context));
         Ok(Self(Arc::new(Loaded {
             device: device.clone(),
@@ -167,7 +170,7 @@ impl Model {
             name: None,
             #[cfg(not(target_arch = "wasm32"))]
             inputs: Default::default(),
-            weights: by_name,
+            weights: by_name.into(),
             keeps_types,
             adapter: None,
             base: None,

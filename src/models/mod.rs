@@ -13,6 +13,8 @@ mod load;
 mod merge;
 mod network;
 mod noise;
+mod place;
+mod rehearsal;
 mod rope;
 mod size;
 mod t5;
@@ -28,6 +30,7 @@ pub(crate) use config::Config;
 pub(crate) use defaults::Defaults;
 pub use load::LoadOptions;
 pub(crate) use network::{Network, Opening, Part};
+pub(crate) use rehearsal::rehearse_config;
 #[cfg(not(target_arch = "wasm32"))]
 pub use {
     load::base_of_adapter,

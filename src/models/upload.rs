@@ -1,7 +1,7 @@
 //! Fills the device's tensors from a checkpoint.
 //!
-//! Natively, the CPU back end's threads read the files straight into the tensors' own memory. Everywhere else the
-//! values pass through one buffer, a slice at a time.
+//! Natively, several threads read the files straight into the tensors' own memory, on the CPU back end and on Apple
+//! silicon. Everywhere else the values pass through one buffer, a slice at a time.
 
 use std::ops::Range;
 

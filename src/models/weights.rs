@@ -107,7 +107,8 @@ impl<'a> Weights<'a> {
     ) -> Result<(Embedding, Linear)> {
         let names = [table, head].map(|module| format!("{module}.weight"));
         let apart = match self.checkpoint {
-            Some(checkpoint) if tied => differ(checkpoint, &names).await?,
+            // Either way the kernels are the same.
+            Some(checkpoint) if tied && !self.device.is_recorder() => differ(checkpoint, &names).await?,
             _ => !tied,
         };
         let only_head = !apart && !self.has(&names[0]) && self.has(&names[1]);

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::reduce::Reduction;
 use crate::base::dtype::ordered;
 use crate::base::{BoxFuture, DType, Result};
-use crate::kernels::{Call, MAX_TOP_K, MAX_TOP_K_LEN, Pick, ReduceOp, TopK};
+use crate::kernels::{Call, MAX_TOP_K, MAX_TOP_K_LEN, Pick, ReduceOp};
 use crate::tensor::Tensor;
 
 const OP: &str = "pick";
@@ -40,7 +40,7 @@ impl Picked {
 
     /// Starts to read them back, so that work queued from now on does not hold them up.
     pub fn read(&self) -> Result<BoxFuture<'static, Result<Vec<Token>>>> {
-        let reading = self.0.begin_read()?;
+        let reading = self.0.peek()?;
         Ok(Box::pin(async { Ok(bytemuck::pod_collect_to_vec(&reading.await?)) }))
     }
 }
@@ -56,7 +56,8 @@ impl Tensor {
         let is_on_device = |p: &Pick| Self::picks_on_device(self.shape()[1], p.k as usize);
         let y = Self::empty(OP, self.home(), &[rows.len(), 3], DType::U32)?;
         for (row, p) in rows.iter().enumerate().filter(|(_, p)| !is_on_device(p)) {
-            let mut all: Vec<_> = (0..).zip(self.narrow(0, row, 1).to_vec().await?).collect();
+            let logits = self.narrow(0, row, 1).compact(OP)?.peek()?.await?;
+            let mut all: Vec<_> = (0..).zip(DType::F32.decode_all(&logits)).collect();
             all.sort_by_key(|&(_, value)| Reverse(ordered(value)));
             let values: Vec<_> = all[..p.k as usize].iter().map(|candidate| candidate.1).collect();
             y.write(3 * row, bytemuck::cast_slice(&p.draw(&values, |rank| all[rank].0)), DType::U32)?;
@@ -78,11 +79,6 @@ impl Tensor {
             let (values, indices) = Reduction::new(OP, ReduceOp::Max, Some(1)).run(self, true)?;
             return Ok([values, indices.expect("they were asked for")]);
         }
-        let rows = self.shape()[0];
-        let values = Self::empty(OP, self.home(), &[rows, k], DType::F32)?;
-        let indices = Self::empty(OP, self.home(), &[rows, k], DType::U32)?;
-        let p = TopK { rows: rows as u32, len: self.shape()[1] as u32, k: k as u32 };
-        Self::launch(OP, Call::TopK { p, x: self, values: &values, indices: &indices })?;
-        Ok([values, indices])
+        self.largest(OP, k)
     }
 }

@@ -37,12 +37,29 @@ impl Tensor {
         if !(x.dtype().is_float() && (1..=MAX_TOP_K).contains(&k) && len <= MAX_TOP_K_LEN) {
             return self.sorted(axis, &x.order_of_rows(OP, true)?.narrow(last, 0, k));
         }
-        let shape = [&x.shape()[..last], &[k]].concat();
-        let values = &Self::empty(OP, x.home(), &shape, DType::F32)?;
-        let indices = &Self::empty(OP, x.home(), &shape, DType::U32)?;
-        let p = TopK { rows: (x.numel() / len) as u32, len: len as u32, k: k as u32 };
-        Self::launch(OP, Call::TopK { p, x: &x.compact(OP)?, values, indices })?;
-        self.sorted(axis, indices)
+        let [_, indices] = x.compact(OP)?.largest(OP, k)?;
+        self.sorted(axis, &indices)
+    }
+
+    /// The `k` largest values of each of these contiguous rows, in f32 and largest first, and their places.
+    pub(super) fn largest(&self, op: &'static str, k: usize) -> Result<[Self; 2]> {
+        let (&len, outer) = self.shape().split_last().expect("a row has an axis");
+        let rows = (self.numel() / len) as u32;
+        let stage = |x: &Self, origins: Option<&Self>, len: usize, parts: usize| {
+            let shape = [outer, &[parts * k]].concat();
+            let values = Self::empty(op, x.home(), &shape, DType::F32)?;
+            let indices = Self::empty(op, x.home(), &shape, DType::U32)?;
+            let p = TopK { rows, len: len as u32, k: k as u32, parts: parts as u32 };
+            Self::launch(op, Call::TopK { p, x, origins, values: &values, indices: &indices })?;
+            Ok([values, indices])
+        };
+        // A few long rows would leave a GPU idle, so it first selects within parts, and then among their winners.
+        let parts = self.home().cuts().top_k_parts.min(len / (2 * k).max(512));
+        if parts < 2 {
+            return stage(self, None, len, 1);
+        }
+        let [values, indices] = stage(self, None, len, parts)?;
+        stage(&values, Some(&indices), parts * k, 1)
     }
 
     /// The values that `order` picks. It has `axis` last.

@@ -105,12 +105,8 @@ impl Tensor {
         dense.0.storage.read(start..end).await
     }
 
-    /// As `to_bytes` for a contiguous tensor of whole words, but submitted at once, ahead of all later work.
-    pub(crate) fn begin_read(&self) -> Result<crate::base::BoxFuture<'static, Result<Vec<u8>>>> {
-        self.0.storage.begin_read((self.numel() * self.dtype().size()) as u64)
-    }
-
-    /// As `begin_read`, for a future that is polled only now and then.
+    /// As `to_bytes` for a contiguous tensor of whole words, but submitted at once, ahead of all later work. The
+    /// tuner gets no turn after it.
     pub(crate) fn peek(&self) -> Result<crate::base::BoxFuture<'static, Result<Vec<u8>>>> {
         self.0.storage.peek((self.numel() * self.dtype().size()) as u64)
     }

@@ -111,7 +111,7 @@ fn check(device: &Device, case: Case) {
 #[test]
 fn every_variant_matches_f64() {
     let case = |sizes, causal, masking| Case { sizes, causal, masking };
-    for device in variants("attention") {
+    for device in variants("attention_grad") {
         for case in [
             case([2, 6, 2, 37, 37, 8, 8], true, Masking::None),
             case([3, 2, 2, 5, 70, 8, 8], false, Masking::None),

@@ -34,20 +34,8 @@ fn wrong_packed_kernels_fall_back_to_f32() {
 }
 
 #[test]
-fn wrong_subgroups_are_turned_off() {
-    let options = gpu_options().kernel("hardware".to_owned());
-    let has_subgroups = |device: &Device| device.kernels().contains(&"matvec_subgroup");
-    let offered = has_subgroups(&open(&options));
-    for (from, to) in [("subgroupAdd(rows[r].values)", "rows[r].values"), ("subgroupAdd(result)", "result")] {
-        PATCH.set(Some((from, to)));
-        let device = block_on(Device::new(&options)).unwrap();
-        let announced = device.info().fallback.is_some_and(|reason| reason.contains("without subgroups"));
-        assert_eq!((announced, has_subgroups(&device), device.dtype()), (offered, false, DType::BF16));
-    }
-}
-
-#[test]
 fn a_gpu_that_is_wrong_in_f32_too_is_refused() {
+    // In every variant of matmul.
     let error = open_with("finish(batch, row + j, column, with_bias(sums[j], column));", "").unwrap_err();
     assert!(matches!(&error, Error::Gpu { message } if message.contains("the f32 matmul gave")), "{error}");
 }

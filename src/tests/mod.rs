@@ -2,6 +2,8 @@
 
 mod attention;
 mod attention_grad;
+mod checks;
+mod fallback;
 mod fast_math;
 mod faults;
 mod fused;
@@ -35,7 +37,7 @@ fn variants(family: &str) -> Vec<Device> {
         let names = open(&options)
             .kernels()
             .iter()
-            .filter(|name| name.starts_with(start))
+            .filter(|name| name.starts_with(start) && name.contains("_grad") == start.contains("_grad"))
             .copied()
             .collect::<Vec<_>>();
         assert!(!names.is_empty());

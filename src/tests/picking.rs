@@ -37,7 +37,7 @@ fn each_row_of_a_batch_has_its_own_draw() {
 
 #[test]
 fn top_k_matches_a_stable_sort() {
-    for device in both() {
+    for device in variants("top_k") {
         // Only 255 different values, so ties abound.
         for (len, k) in [(1, 1), (5, 5), (257, 256), (49_152, 1), (49_153, 50), (262_144, 1024), (3000, 2000)]
         {

@@ -108,7 +108,7 @@ fn launches(dtype: DType, wide: bool) -> Vec<Launch> {
     }
     add(Kernel::Peak(Peak::default()), &[maybe(u32)], &[if wide { u32 } else { f32 }]);
     add(Kernel::Pick(Pick::default()), &[f32, u32], &[u32]);
-    add(Kernel::TopK(TopK::default()), &[f32], &[f32, u32]);
+    add(Kernel::TopK(TopK { parts: 1, ..TopK::default() }), &[float, maybe(u32)], &[f32, u32]);
 
     if dtype == DType::BF16 && wide {
         for (&op, domain) in MapOp::ALL.iter().flat_map(|op| DOMAINS.map(|domain| (op, domain))) {
@@ -136,6 +136,16 @@ fn catalogue() -> Vec<Shader> {
     plans(&launches).into_iter().filter(|shader| seen.insert(shader.clone())).collect()
 }
 
+/// The names of the shaders that are no libraries.
+pub(super) fn files_on_disk() -> BTreeSet<String> {
+    let kinds = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders")).unwrap();
+    let kinds = kinds.map(|kind| kind.unwrap().path()).filter(|kind| !kind.ends_with("lib"));
+    let files = kinds.flat_map(|kind| std::fs::read_dir(kind).unwrap());
+    files
+        .filter_map(|entry| Some(entry.ok()?.file_name().to_str()?.strip_suffix(".wgsl")?.to_owned()))
+        .collect()
+}
+
 #[test]
 fn the_catalogue_has_every_file_and_both_sides_of_every_switch() {
     let mut values: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
@@ -146,12 +156,7 @@ fn the_catalogue_has_every_file_and_both_sides_of_every_switch() {
             .for_each(|&(name, value)| _ = values.entry((shader.file, name)).or_default().insert(value));
     }
     let files: BTreeSet<_> = values.keys().map(|key| key.0.to_owned()).collect();
-    let on_disk = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders")).unwrap();
-    let kinds = on_disk.map(|kind| kind.unwrap().path()).filter(|kind| !kind.ends_with("lib"));
-    let on_disk = kinds.flat_map(|kind| std::fs::read_dir(kind).unwrap());
-    let on_disk =
-        on_disk.filter_map(|entry| Some(entry.ok()?.file_name().to_str()?.strip_suffix(".wgsl")?.to_owned()));
-    assert_eq!(files, on_disk.collect());
+    assert_eq!(files, files_on_disk());
     // A matvec's `a` is never loaded along its rows. The tiled attention never decodes, and decoding never turns
     // backwards. A gradient has no cache, and merging looks at no key.
     let never = [
@@ -169,8 +174,8 @@ fn the_catalogue_has_every_file_and_both_sides_of_every_switch() {
 }
 
 #[test]
-fn every_variant_translates_to_metal() {
-    use naga::back::msl;
+fn every_variant_translates_for_metal_and_directx() {
+    use naga::back::{hlsl, msl};
     use naga::valid::{Capabilities, ValidationFlags, Validator};
     let optional = Capabilities::SUBGROUP | Capabilities::COOPERATIVE_MATRIX | Capabilities::SHADER_FLOAT16;
     let mut for_browser = Vec::new();
@@ -197,7 +202,18 @@ fn every_variant_translates_to_metal() {
             matches!(translated.entry_point_names[..], [Ok(_)]) && metal.contains("kernel void"),
             "{name}"
         );
+        if cooperative && shader.constants.contains(&("ROWS", 64)) {
+            // A matrix that is loaded once serves a whole row or column of the subgroup's results.
+            let loads = metal.matches("= NagaCooperativeLoad(").count();
+            let multiplies = metal.matches("= NagaCooperativeMultiplyAdd(").count();
+            assert_eq!((loads, multiplies), (16, 32), "{name}");
+        }
         if !cooperative {
+            let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_0, ..Default::default() };
+            let pipeline = Default::default();
+            let mut text = String::new();
+            let translated = hlsl::Writer::new(&mut text, &options, &pipeline).write(&module, &info, None);
+            assert!(matches!(translated.expect(&name).entry_point_names[..], [Ok(_)]), "{name}");
             for_browser.push(serde_json::json!({ "name": name, "source": shader.source(true).unwrap() }));
         }
     }

@@ -21,10 +21,10 @@ const SHAPES: [(usize, usize, bool); 4] =
 
 fn check_tile(device: &Device, tile: Tile, shapes: &[(usize, usize, bool)]) {
     device.force(Some(tile));
-    let rows = if tile.product.is_matvec() { 2 } else { 133 };
+    let rows = if tile.variant.is_matvec() { 2 } else { 133 };
     for &(k, n, along_rows) in shapes {
         check(device, &values(rows * k, 1), &values(n * k, 2), k, along_rows, &format!("{tile:?}"));
-        assert_eq!(device.counters().product, (tile.product.name(), Some([tile.rows, tile.columns])));
+        assert_eq!(device.counters().product, (tile.variant.name(), Some([tile.rows, tile.columns])));
     }
 }
 
@@ -42,7 +42,7 @@ fn has_matrix_units(device: &Device) -> bool {
 #[ignore = "lavapipe compiles its shaders for minutes; `scripts/test --full` runs it"]
 fn every_tile_but_the_largest_matches_f64() {
     let device = open(&gpu_options().autotune(false));
-    for &tile in TILES[1..].iter().filter(|tile| device.kernels().contains(&tile.product.name())) {
+    for &tile in TILES[1..].iter().filter(|tile| device.kernels().contains(&tile.variant.name())) {
         check_tile(&device, tile, &SHAPES);
     }
 }
@@ -68,12 +68,11 @@ fn assert_no_matrix_units() {
 #[ignore = "lavapipe compiles its shaders for minutes; `scripts/test --full` runs it"]
 fn tiles_that_the_tuner_may_swap_give_the_same_bits() {
     let device = open(&gpu_options().autotune(false));
-    let traits =
-        block_on(async { Gpu::open(&Adapter::best().await?, false, true, None).await }).unwrap().traits();
+    let traits = block_on(async { Gpu::open(&Adapter::best().await?, false, None).await }).unwrap().traits();
     let wide = device.with_dtype(DType::F32);
     let results = |tile: Tile| {
         device.force(Some(tile));
-        let rows = if tile.product.is_matvec() { 2 } else { 133 };
+        let rows = if tile.variant.is_matvec() { 2 } else { 133 };
         let product = |k: usize, n: usize, along_rows: bool| {
             let b = match along_rows {
                 true => device.normal(&[k, n], 0.0, 1.0, 2)?,
@@ -84,11 +83,11 @@ fn tiles_that_the_tuner_may_swap_give_the_same_bits() {
         [product(1061, 131, false).unwrap(), product(1060, 72, true).unwrap()]
     };
     // Matrix units are left to the trial.
-    let tiles = TILES.into_iter().filter(|tile| tile.product.runs_with(&traits) && tile.threads > 0);
+    let tiles = TILES.into_iter().filter(|tile| traits.offers(tile.variant) && tile.threads > 0);
     let all: Vec<_> = tiles.map(|tile| (tile, results(tile))).collect();
     let mut others_differ = false;
     for (a, ours) in &all {
-        for (b, theirs) in all.iter().filter(|(b, _)| b.product.is_matvec() == a.product.is_matvec()) {
+        for (b, theirs) in all.iter().filter(|(b, _)| b.variant.is_matvec() == a.variant.is_matvec()) {
             assert!(ours == theirs || !a.sums_like(*b, &traits), "{a:?} and {b:?}");
             others_differ |= ours != theirs;
         }

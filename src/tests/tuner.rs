@@ -61,7 +61,7 @@ fn a_faster_tile_is_chosen_and_kept_and_a_damaged_cache_is_ignored() {
     assert_eq!(matvec(&open_tuned(folder.path())), tuned);
     let (path, text) = (entry(folder.path()), std::fs::read(entry(folder.path())).unwrap());
     // Still JSON, but not what the checksum is of.
-    let edited = String::from_utf8_lossy(&text).replace("\"slow\":false", "\"slow\":true").into_bytes();
+    let edited = String::from_utf8_lossy(&text).replace("\"normed\":false", "\"normed\": false").into_bytes();
     assert_ne!(edited, text);
     for damaged in [&edited[..], &text[..text.len() - 3], &text[1..], b"", b"\xff\xfe\n"] {
         std::fs::write(&path, damaged).unwrap();
@@ -86,11 +86,11 @@ fn a_tile_that_is_fast_and_wrong_or_does_not_compile_is_never_chosen() {
 
 #[test]
 fn a_tile_that_is_fast_and_right_but_rounds_otherwise_is_never_chosen() {
-    const SUM: &str = "sums[r].values += x * weights;";
+    const SUM: &str = "sums[r].values += x * weights[quad];";
     let columns = matvec(&open_tuned(tempfile::tempdir().unwrap().path())).1.unwrap()[1];
     let spin = "for (var i = 0u; i < 160u; i++) { atomicAdd(&status.skipped_steps, p.gated); }";
     let reordered =
-        "for (var j = 4u; j > 0u; j--) { sums[r].values += x[j - 1u] * transpose(weights)[j - 1u]; }";
+        "for (var j = 4u; j > 0u; j--) { sums[r].values += x[j - 1u] * transpose(weights[quad])[j - 1u]; }";
     // The same sum shows that the slowed tile would lose.
     for (others, stays) in [(reordered, true), (SUM, false)] {
         let folder = tempfile::tempdir().unwrap();

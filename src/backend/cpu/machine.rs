@@ -123,7 +123,7 @@ fn call(call: Call<Input, Output>, status: &mut Status, log: &mut [BadLookup]) {
         Call::Step { p, gradient, clock, weight, master, first, second } => {
             step::step(&p, gradient, clock, weight, [master, first, second])
         }
-        Call::TopK { p, x, values, indices } => top_k::top_k(&p, x, values, indices),
+        Call::TopK { p, x, origins, values, indices } => top_k::top_k(&p, x, origins, values, indices),
         Call::Unfold { p, x, y } => windows::unfold(&p, x, y),
     }
 }

@@ -102,6 +102,8 @@ impl Cpu {
             prompt_keys: 1 << 30,
             reduce_span: 16_384,
             sort_run: 1 << 31,
+            decode_workgroups: 0,
+            top_k_parts: 1,
         }
     }
 

@@ -95,16 +95,12 @@ impl Adapter {
         self.info.kind == "software"
     }
 
-    /// Opens it. `default_limits` asks for nothing optional, and without `subgroups` nothing that needs them.
-    pub(super) async fn open(
-        &self,
-        default_limits: bool,
-        subgroups: bool,
-    ) -> Result<(wgpu::Device, wgpu::Queue, Traits)> {
+    /// Opens it. `default_limits` asks for nothing optional.
+    pub(super) async fn open(&self, default_limits: bool) -> Result<(wgpu::Device, wgpu::Queue, Traits)> {
         use wgpu::Features;
         let features = self.inner.features();
         let limits = self.inner.limits();
-        let subgroups = subgroups && !default_limits && features.contains(Features::SUBGROUP);
+        let subgroups = !default_limits && features.contains(Features::SUBGROUP);
         let matrix_units = self.matrix_units().filter(|_| subgroups);
         let mut descriptor = wgpu::DeviceDescriptor {
             label: Some("brainfloat"),
@@ -117,6 +113,12 @@ impl Adapter {
         if !default_limits {
             *wanted = features & Features::TIMESTAMP_QUERY;
             wanted.set(Features::SUBGROUP, subgroups);
+            // Only there is memory that the host can write as fast for the GPU as any other.
+            if cfg!(not(target_arch = "wasm32"))
+                && (self.is_software() || self.info.name.starts_with("Apple"))
+            {
+                *wanted |= features & Features::MAPPABLE_PRIMARY_BUFFERS;
+            }
             required.max_buffer_size = limits.max_buffer_size;
             required.max_storage_buffer_binding_size = limits.max_storage_buffer_binding_size;
         }
@@ -125,13 +127,17 @@ impl Adapter {
             wanted.set(Features::SHADER_F16, units.half);
             required.max_compute_workgroup_storage_size = limits.max_compute_workgroup_storage_size;
             // SAFETY: this only lets shaders use cooperative matrices. The one that does loads and stores them
-            // within its workgroup memory, and runs only when asked for or after the tuner has checked it.
+            // within its workgroup memory, at places that follow from its constants alone.
             descriptor.experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
         }
         let opened = self.inner.request_device(&descriptor).await;
         let (device, queue) = opened.map_err(|error| Error::Gpu { message: error.to_string() })?;
         let vendor = vendor(&self.inner, &device);
-        Ok((device, queue, Traits { vendor, software: self.is_software(), subgroups, matrix_units }))
+        Ok((
+            device,
+            queue,
+            Traits { vendor, software: self.is_software(), subgroups, matrix_units, failed: 0 },
+        ))
     }
 
     /// The best square shape that accumulates in f32. Browsers have none.

@@ -4,11 +4,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde::{Deserialize, Serialize};
 
-use super::tiles::Tile;
+use super::tiles::{TILES, Tile};
 use super::traits::Traits;
 use super::variants::Variants;
 use crate::base::{DType, lock};
-use crate::kernels::Matmul;
+use crate::kernels::{Kernel, Launch, Matmul};
 
 /// Products that are alike enough to share a tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,10 +18,15 @@ pub(crate) struct Class {
     pub dtypes: [DType; 2],
     /// Whether `b` lies as [k, n], and not as [n, k] like a weight.
     pub along_rows: bool,
+    /// Whether a matvec has the norm before it, and the gate after it.
+    pub normed: bool,
+    pub gated: bool,
 }
 
 impl Class {
-    pub fn new(p: &Matmul, matvec: bool, dtypes: [DType; 2], along_rows: bool) -> Self {
+    pub fn new(launch: &Launch, p: &Matmul, along_rows: bool) -> Self {
+        let matvec = matches!(launch.kernel, Kernel::Matvec(_));
+        let dtypes = ["a", "b"].map(|name| launch.slot(name).expect("a product has two operands").dtype);
         let nearest = |len: u32, [small, middle, large]: [u32; 3]| match len {
             _ if len <= 2 * small => small,
             _ if len <= 2 * middle => middle,
@@ -29,7 +34,13 @@ impl Class {
         };
         let m = if matvec { 1 } else { nearest(p.m, [32, 128, 512]) };
         let [k, n] = [p.k, p.n.saturating_mul(p.batch)].map(|len| nearest(len, [256, 1024, 4096]));
-        Self { size: [m, k, n], dtypes, along_rows }
+        Self {
+            size: [m, k, n],
+            dtypes,
+            along_rows,
+            normed: launch.slot("norm").is_some(),
+            gated: p.gated != 0,
+        }
     }
 
     /// Whether `tile` can run on such an adapter, and would give the bits of the untuned one. A run's numbers must
@@ -37,10 +48,10 @@ impl Class {
     pub fn suits(&self, tile: Tile, traits: &Traits) -> bool {
         let [m, k, n] = self.size;
         let variants = Variants::set(*traits, traits.software);
-        let product = if m == 1 { variants.matvec } else { variants.matmul };
+        let wanted = if m == 1 { variants.matvec } else { variants.matmul };
         let p = Matmul { batch: 1, m, n, k, ..Matmul::default() };
-        let untuned = Tile::untuned(product, traits, &p, self.along_rows);
-        tile.sums_like(untuned, traits) && u32::from(tile.rows) <= 2 * m && tile.product.runs_with(traits)
+        let untuned = Tile::untuned(wanted, traits, &p, self.along_rows);
+        tile.sums_like(untuned, traits) && u32::from(tile.rows) <= 2 * m && traits.offers(tile.variant)
     }
 }
 
@@ -51,8 +62,6 @@ pub(crate) struct Choice {
     pub winner: Option<usize>,
     /// How many of `TILES` have had their turn.
     pub tried: usize,
-    /// Whether a trial has proved too slow to run unasked.
-    pub slow: bool,
     /// The multiply-adds that this device has run in the class, weighted as in `Plan`.
     #[serde(skip)]
     pub cost: u64,
@@ -66,14 +75,16 @@ impl Choices {
         lock(&self.0)
     }
 
-    /// Notes a product, and gives its class's winner.
-    pub fn meet(&self, class: Class, cost: u64) -> Option<usize> {
+    pub fn winner(&self, class: Class) -> Option<Tile> {
+        Some(TILES[self.lock().iter().find(|choice| choice.class == class)?.winner?])
+    }
+
+    /// Notes that a product has run.
+    pub fn meet(&self, class: Class, cost: u64) {
         let mut choices = self.lock();
-        let Some(choice) = choices.iter_mut().find(|choice| choice.class == class) else {
-            choices.push(Choice { class, winner: None, tried: 0, slow: false, cost });
-            return None;
-        };
-        choice.cost = choice.cost.saturating_add(cost);
-        choice.winner
+        match choices.iter_mut().find(|choice| choice.class == class) {
+            Some(choice) => choice.cost = choice.cost.saturating_add(cost),
+            None => choices.push(Choice { class, winner: None, tried: 0, cost }),
+        }
     }
 }

@@ -23,9 +23,7 @@ impl Faults {
         device.on_uncaptured_error(Arc::new(move |error| {
             errors.lock().get_or_insert(match error {
                 wgpu::Error::OutOfMemory { .. } => Fault::OutOfMemory,
-                other => {
-                    Fault::Refused(other.to_string().split_ascii_whitespace().collect::<Vec<_>>().join(" "))
-                }
+                other => Fault::Refused(one_line(other)),
             });
         }));
         device.set_device_lost_callback(move |reason, message| {
@@ -59,6 +57,10 @@ impl Faults {
     fn lock(&self) -> MutexGuard<'_, Option<Fault>> {
         lock(&self.0)
     }
+}
+
+pub(super) fn one_line(error: wgpu::Error) -> String {
+    error.to_string().split_ascii_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 impl From<Fault> for Error {

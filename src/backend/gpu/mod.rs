@@ -1,8 +1,13 @@
 //! The wgpu back end: records dispatches, and submits them in short batches of one pass each.
 
 mod adapter;
+#[cfg(test)]
+mod catalogue;
 mod choices;
+mod compile;
 mod faults;
+#[cfg(not(target_arch = "wasm32"))]
+mod mapped;
 mod pipelines;
 mod plan;
 mod readback;
@@ -10,6 +15,7 @@ mod shader;
 mod tiles;
 mod timestamps;
 mod traits;
+mod variant;
 mod variants;
 
 use std::collections::VecDeque;
@@ -21,18 +27,20 @@ pub use adapter::{AdapterInfo, Limits};
 pub(crate) use choices::{Choice, Choices, Class};
 use faults::Faults;
 use pipelines::{Buffers, PARAMS_ALIGN, PARAMS_BYTES, Pipelines};
+use plan::Plan;
 use readback::{DATA_OFFSET, Readback, Source, Submission};
 pub(crate) use tiles::{TILES, Tile};
 use timestamps::Timestamps;
 pub(crate) use traits::Traits;
+pub(crate) use variant::Variant;
 use variants::Variants;
 #[cfg(test)]
-pub(crate) use {pipelines::PATCH, shader::REWRITE, shader::Shader};
+pub(crate) use {catalogue::plans, compile::PATCH, shader::REWRITE, shader::Shader};
 
 use slab::Slab;
 
 use super::{Counters, Cuts, Executor, Range, Reading};
-use crate::base::Result;
+use crate::base::{Error, Result};
 use crate::kernels::{BadLookup, BufferId, Header, Kernel, LOGGED_LOOKUPS, Launch};
 
 /// A batch ends at this many dispatches, so that the GPU starts while the host still records. A decoded token
@@ -98,7 +106,11 @@ pub(crate) struct Gpu {
     queue: wgpu::Queue,
     faults: Faults,
     variants: Variants,
-    choices: Choices,
+    /// Why each variant that has given way did.
+    notes: Vec<String>,
+    /// With a tuner, its winners, and whether products use them.
+    choices: Option<Choices>,
+    uses_winners: bool,
     timestamps: Option<Timestamps>,
     pipelines: Pipelines,
     readback: Readback,
@@ -113,13 +125,8 @@ pub(crate) struct Gpu {
 }
 
 impl Gpu {
-    pub async fn open(
-        adapter: &Adapter,
-        default_limits: bool,
-        subgroups: bool,
-        kernel: Option<&str>,
-    ) -> Result<Self> {
-        let (device, queue, traits) = adapter.open(default_limits, subgroups).await?;
+    pub async fn open(adapter: &Adapter, default_limits: bool, kernel: Option<&str>) -> Result<Self> {
+        let (device, queue, traits) = adapter.open(default_limits).await?;
         let variants = Variants::choose(traits, kernel)?;
         let faults = Faults::watch(&device);
         let params_bytes = PARAMS_BYTES * BATCH_DISPATCHES as u64;
@@ -129,7 +136,9 @@ impl Gpu {
         Ok(Self {
             pipelines: Pipelines::new(&device, &faults, &params, &status),
             readback: Readback::new(&device, &faults),
-            choices: Choices::default(),
+            notes: Vec::new(),
+            choices: None,
+            uses_winners: true,
             timestamps: None,
             buffers: Slab::new(),
             batch: Batch::default(),
@@ -157,9 +166,37 @@ impl Gpu {
         self.variants.traits
     }
 
-    /// The tiles that products use, for a tuner to change.
-    pub fn choices(&self) -> Choices {
-        self.choices.clone()
+    /// From now on products take their tiles from the result, and note their work in it.
+    pub fn start_tuning(&mut self) -> Choices {
+        self.choices.insert(Choices::default()).clone()
+    }
+
+    /// Avoids the variants that `failed` on another device of the same adapter, as `notes` explain.
+    pub fn avoid(&mut self, failed: u32, notes: Vec<String>) {
+        self.variants.traits.failed = failed;
+        self.notes = notes;
+    }
+
+    /// The tiles that must pass the self-test besides the smallest: all of the matrix units', if they are in use.
+    pub fn unproven_tiles(&self) -> Vec<Tile> {
+        let Variants { traits, matmul, .. } = self.variants;
+        let is_in_use = traits.usable(matmul) == Variant::MatmulCooperative && !traits.software;
+        TILES.into_iter().filter(|tile| is_in_use && tile.variant == Variant::MatmulCooperative).collect()
+    }
+
+    fn plan<'a>(&self, launch: &'a Launch) -> Plan<'a> {
+        plan::plan(launch, &self.variants, self.choices.as_ref().filter(|_| self.uses_winners))
+    }
+
+    /// Plans a launch with the best variant that the driver takes.
+    fn compile<'a>(&mut self, launch: &'a Launch) -> Result<(Plan<'a>, wgpu::ComputePipeline)> {
+        loop {
+            let plan = self.plan(launch);
+            match self.pipelines.pipeline(&plan.shader) {
+                Err(Error::Gpu { message }) if self.give_way(launch, &message) => {}
+                outcome => return Ok((plan, outcome?)),
+            }
+        }
     }
 
     pub fn limits(&self) -> Limits {
@@ -293,13 +330,32 @@ impl Executor for Gpu {
         self.faults.check()
     }
 
+    #[cfg(not(target_arch = "wasm32"))]
+    fn fill(&mut self, buffers: &[(BufferId, usize)], filler: &super::Filler) -> Result<bool> {
+        if !self.device.features().contains(wgpu::Features::MAPPABLE_PRIMARY_BUFFERS) {
+            return Ok(false);
+        }
+        let mut mapped = Vec::new();
+        for &(id, len) in buffers {
+            // Nothing has used the buffer yet, so one that is born mapped can take its place.
+            self.pipelines.forget(id);
+            let buffer = &mut self.buffers[id.0].inner;
+            buffer.destroy();
+            *buffer = self.faults.attempt(|| mapped::create(&self.device, buffer.size()))?;
+            mapped.push((buffer.clone(), len));
+        }
+        mapped::fill(&mapped, filler).map(|()| true)
+    }
+
     fn run(&mut self, launch: &Launch) -> Result<()> {
         self.faults.check()?;
-        let plan = plan::plan(launch, &self.variants, &self.choices);
+        let (plan, pipeline) = self.compile(launch)?;
         if let Some(tile) = plan.tile {
-            self.counters.product = (tile.product.name(), Some([tile.rows, tile.columns]));
+            self.counters.product = (tile.variant.name(), Some([tile.rows, tile.columns]));
         }
-        let pipeline = self.pipelines.pipeline(&plan.shader)?;
+        if let Some((choices, class)) = self.choices.as_ref().zip(plan.class) {
+            choices.meet(class, plan.groups * plan.group_cost);
+        }
         let mut buffers = Buffers { inputs: launch.inputs.iter().flatten().count(), ..Buffers::default() };
         for (id, binding) in buffers.ids.iter_mut().zip(launch.bindings()) {
             *id = Some(binding.buffer);
@@ -366,44 +422,61 @@ impl Executor for Gpu {
         self.variants.forced_tile = tile;
     }
 
+    fn use_winners(&mut self, on: bool) {
+        self.uses_winners = on;
+    }
+
+    fn give_way(&mut self, launch: &Launch, cause: &str) -> bool {
+        let Some(variant) = self.plan(launch).variant else { return false };
+        let Some(next) = self.variants.traits.give_up(variant) else { return false };
+        self.notes.push(format!(
+            "running {} in place of {}, which failed on this GPU: {cause}",
+            next.name(),
+            variant.name()
+        ));
+        true
+    }
+
+    #[cfg(feature = "models")]
+    fn route(&self, launch: &Launch) -> Option<super::Route> {
+        use std::hash::BuildHasher;
+        let Plan { shader, variant, tile, .. } = self.plan(launch);
+        Some(super::Route {
+            name: variant.map_or(shader.file, Variant::name),
+            shader: foldhash::quality::FixedState::default().hash_one(&shader),
+            candidate: tile.map(Tile::number),
+        })
+    }
+
+    fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    #[cfg(feature = "models")]
+    fn prepare(&mut self, launches: &[Launch]) -> Option<crate::base::BoxFuture<'static, ()>> {
+        let mut shaders = Vec::new();
+        for launch in launches {
+            let mut shader = self.plan(launch).shader;
+            while self.pipelines.refusal(&shader).is_some_and(|cause| self.give_way(launch, &cause)) {
+                shader = self.plan(launch).shader;
+            }
+            if !shaders.contains(&shader) {
+                shaders.push(shader);
+            }
+        }
+        self.pipelines.prepare(shaders)
+    }
+
     fn profile(&mut self, on: bool) -> Result<super::Timings> {
         if !self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
             let expected = "a GPU with timestamp queries, opened without default limits";
-            return Err(crate::base::Error::argument("profile", expected, "one without them"));
+            return Err(Error::argument("profile", expected, "one without them"));
         }
         self.flush()?;
         let next = self.faults.attempt(|| on.then(|| Timestamps::new(&self.device)))?;
         let done = std::mem::replace(&mut self.timestamps, next);
         Ok(timestamps::finish(done, self.queue.get_timestamp_period()))
     }
-}
-
-/// The shaders that any kind of adapter would use for `launches`.
-#[cfg(test)]
-pub(crate) fn plans(launches: &[Launch]) -> Vec<Shader> {
-    use traits::{MatrixUnits, Vendor};
-    let set = |software, subgroups, matrix_units, forced_tile| {
-        let traits = Traits { vendor: Vendor::Other, software, subgroups, matrix_units };
-        let mut variants = Variants::choose(traits, None).unwrap();
-        variants.forced_tile = forced_tile;
-        variants
-    };
-    let sets = [(true, false), (false, false), (false, true)];
-    let sets = sets.map(|(software, subgroups)| set(software, subgroups, None, None));
-    // Metal's, lavapipe's and a discrete card's.
-    let units = [(8, false, 32), (8, true, 8), (16, true, 32)];
-    let units = units.map(|(side, half, lanes)| Some(MatrixUnits { side, half, lanes }));
-    let tiles = TILES.iter().flat_map(|&tile| units.map(|units| set(false, true, units, Some(tile))));
-    // Each tile only in bf16 and with vector loads, or there would be thousands.
-    let takes_tiles = |launch: &&Launch| {
-        matches!(launch.kernel, Kernel::Matmul(p) | Kernel::Matvec(p) if p.n.is_multiple_of(4))
-            && launch.inputs[1].is_some_and(|b| b.dtype == crate::base::DType::BF16)
-    };
-    let plans = sets.iter().flat_map(|&set| launches.iter().map(move |launch| (launch, set)));
-    let plans = plans
-        .chain(tiles.flat_map(|set| launches.iter().filter(takes_tiles).map(move |launch| (launch, set))));
-    let shaders = plans.map(|(launch, set)| plan::plan(launch, &set, &Choices::default()).shader);
-    shaders.chain([plan::mark()]).collect()
 }
 
 impl Drop for Gpu {

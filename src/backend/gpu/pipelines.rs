@@ -1,8 +1,11 @@
-//! Compiles shaders, and caches pipelines and bind groups.
+//! Caches pipelines and bind groups.
 
+use std::sync::{Arc, Mutex};
+
+use super::compile::Job;
 use super::faults::Faults;
 use super::shader::Shader;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, lock};
 use crate::kernels::{BufferId, MAX_INPUTS, MAX_OUTPUTS};
 
 /// Every dispatch looks in two of these, and their keys are ours, so the hash is a fast one.
@@ -23,11 +26,8 @@ pub(super) struct Buffers {
     pub inputs: usize,
 }
 
-#[cfg(test)]
-thread_local! {
-    /// Text to replace in every shader that this thread compiles, to see what a broken driver does.
-    pub(crate) static PATCH: std::cell::Cell<Option<(&'static str, &'static str)>> = const { std::cell::Cell::new(None) };
-}
+/// Each shader's pipeline, or why the driver refused it.
+pub(super) type Compiled = Arc<Mutex<HashMap<Shader, Result<wgpu::ComputePipeline, String>>>>;
 
 pub(super) struct Pipelines {
     device: wgpu::Device,
@@ -37,7 +37,7 @@ pub(super) struct Pipelines {
     status: wgpu::Buffer,
     /// By the number of inputs and of outputs.
     layouts: [[Option<wgpu::BindGroupLayout>; MAX_OUTPUTS + 1]; MAX_INPUTS + 1],
-    pipelines: HashMap<Shader, wgpu::ComputePipeline>,
+    compiled: Compiled,
     bind_groups: HashMap<Buffers, wgpu::BindGroup>,
     pub bind_groups_made: u64,
 }
@@ -50,23 +50,40 @@ impl Pipelines {
             params: params.clone(),
             status: status.clone(),
             layouts: Default::default(),
-            pipelines: HashMap::default(),
+            compiled: Compiled::default(),
             bind_groups: HashMap::default(),
             bind_groups_made: 0,
         }
     }
 
     pub fn pipeline(&mut self, shader: &Shader) -> Result<wgpu::ComputePipeline> {
-        if let Some(pipeline) = self.pipelines.get(shader) {
-            return Ok(pipeline.clone());
+        if let Some(known) = lock(&self.compiled).get(shader) {
+            return known.clone().map_err(|message| Error::Gpu { message });
         }
-        let source = shader.source(cfg!(target_arch = "wasm32"));
-        let source = source.map_err(|error| Error::Gpu { message: error.to_string() })?;
+        let job = self.job(shader.clone())?;
+        let pipeline = self.faults.attempt(|| job.compile())?;
+        lock(&self.compiled).insert(job.shader, Ok(pipeline.clone()));
+        Ok(pipeline)
+    }
+
+    /// Starts to compile those of `shaders` that are new, if any are. The future waits for them.
+    #[cfg(feature = "models")]
+    pub fn prepare(&mut self, mut shaders: Vec<Shader>) -> Option<crate::base::BoxFuture<'static, ()>> {
+        shaders.retain(|shader| !lock(&self.compiled).contains_key(shader));
+        let jobs: Vec<_> = shaders.into_iter().filter_map(|shader| self.job(shader).ok()).collect();
+        (!jobs.is_empty()).then(|| super::compile::in_background(jobs, self.compiled.clone()))
+    }
+
+    /// What the driver said of a shader that was prepared, if it refused it.
+    #[cfg(feature = "models")]
+    pub fn refusal(&self, shader: &Shader) -> Option<String> {
+        lock(&self.compiled).get(shader)?.as_ref().err().cloned()
+    }
+
+    fn job(&mut self, shader: Shader) -> Result<Job> {
         let (inputs, outputs) = shader.slots.split_at(MAX_INPUTS);
         let layout = self.layout(inputs.iter().flatten().count(), outputs.iter().flatten().count());
-        let pipeline = self.faults.attempt(|| self.compile(shader, source, &layout))?;
-        self.pipelines.insert(shader.clone(), pipeline.clone());
-        Ok(pipeline)
+        Job::new(&self.device, shader, layout)
     }
 
     pub fn bind_group<'a>(
@@ -128,45 +145,5 @@ impl Pipelines {
                 .create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
         };
         self.layouts[inputs][outputs].get_or_insert_with(create).clone()
-    }
-
-    fn compile(
-        &self,
-        shader: &Shader,
-        source: String,
-        layout: &wgpu::BindGroupLayout,
-    ) -> wgpu::ComputePipeline {
-        let label = Some(shader.file);
-        #[cfg(test)]
-        let source = PATCH.get().iter().fold(source, |source, (from, to)| source.replace(from, to));
-        let descriptor =
-            wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) };
-        let guarded = !shader.unchecked;
-        let checks = wgpu::ShaderRuntimeChecks {
-            force_loop_bounding: false,
-            bounds_checks: guarded,
-            int_div_checks: guarded,
-            ..wgpu::ShaderRuntimeChecks::checked()
-        };
-        // SAFETY: the source is ours. Each of its loops steps a counter to a bound that is fixed before it starts,
-        // and a plan says why the other guards can go where it asks for that. A browser keeps them all.
-        let module = unsafe { self.device.create_shader_module_trusted(descriptor, checks) };
-        let layout = self.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
-            label,
-            bind_group_layouts: &[Some(layout)],
-            immediate_size: 0,
-        });
-        self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label,
-            layout: Some(&layout),
-            module: &module,
-            entry_point: Some("main"),
-            // Every shader writes its workgroup memory before it reads it.
-            compilation_options: wgpu::PipelineCompilationOptions {
-                zero_initialize_workgroup_memory: false,
-                ..Default::default()
-            },
-            cache: None,
-        })
     }
 }

@@ -1,46 +1,26 @@
 //! Which variant of each kernel an adapter runs.
 
-use super::tiles::{Product, Tile};
-use super::traits::Traits;
+use super::tiles::Tile;
+use super::traits::{Traits, Vendor};
+use super::variant::Variant::{self, *};
 use crate::backend::Cuts;
 use crate::base::{Error, Result};
 use crate::kernels::{MATVEC_ROWS, MAX_DEPTH};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum AttentionVariant {
-    Rows,
-    Tiled,
-    Workgroup,
-    Subgroup,
-}
-
-const ATTENTION: [(&str, AttentionVariant); 4] = [
-    ("attention_rows", AttentionVariant::Rows),
-    ("attention_tiled", AttentionVariant::Tiled),
-    ("attention_workgroup", AttentionVariant::Workgroup),
-    ("attention_subgroup", AttentionVariant::Subgroup),
-];
-
-impl Traits {
-    /// What `DeviceOptions::kernel` may name: the two whole sets, then each variant.
-    pub fn names(&self) -> Vec<&'static str> {
-        let mut names = vec!["hardware", "software"];
-        names.extend(Product::ALL.into_iter().filter(|&product| product.runs_with(self)).map(Product::name));
-        names.extend(ATTENTION[..3 + usize::from(self.subgroups)].iter().map(|entry| entry.0));
-        names
-    }
-}
-
+/// The variants that are wanted. [`Traits::usable`] gives those that run.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Variants {
     pub traits: Traits,
-    pub matmul: Product,
-    pub matvec: Product,
+    pub matmul: Variant,
+    pub matvec: Variant,
     /// Runs every product of its kind, whatever else would.
     pub forced_tile: Option<Tile>,
-    pub prompt_attention: AttentionVariant,
+    pub prompt_attention: Variant,
     /// Never the tiled one.
-    pub decode_attention: AttentionVariant,
+    pub decode_attention: Variant,
+    pub attention_grad: Variant,
+    pub norm: Variant,
+    pub top_k: Variant,
     /// Whether barriers are cheap, as they are on hardware.
     pub barriers: bool,
     /// For a matvec or matmul that is forced: the most rows of any matvec.
@@ -60,51 +40,67 @@ impl Variants {
             ));
         }
         let mut variants = Self::set(traits, name == "software" || (traits.software && name != "hardware"));
-        if let Some(product) = Product::ALL.into_iter().find(|product| product.name() == name) {
-            variants = match product.is_matvec() {
-                true => Self { matvec: product, forced_matvec_rows: Some(usize::MAX), ..variants },
-                false => Self { matmul: product, forced_matvec_rows: Some(0), ..variants },
-            };
-        } else if let Some(&(_, attention)) = ATTENTION.iter().find(|entry| entry.0 == name) {
-            variants.prompt_attention = attention;
-            if attention != AttentionVariant::Tiled {
-                variants.decode_attention = attention;
-            }
+        if let Some(variant) = Variant::named(name) {
+            variants.force(variant);
         }
         Ok(variants)
     }
 
+    fn force(&mut self, variant: Variant) {
+        match variant {
+            MatmulRegisters | MatmulTiled | MatmulCooperative => {
+                self.matmul = variant;
+                self.forced_matvec_rows = Some(0);
+            }
+            MatvecRows | MatvecWorkgroup | MatvecSubgroup => {
+                self.matvec = variant;
+                self.forced_matvec_rows = Some(usize::MAX);
+            }
+            AttentionTiled => self.prompt_attention = variant,
+            AttentionRows | AttentionWorkgroup | AttentionSubgroup => {
+                self.prompt_attention = variant;
+                self.decode_attention = variant;
+            }
+            AttentionGradRows | AttentionGradTiled => self.attention_grad = variant,
+            NormRows | NormWorkgroup | NormSubgroup => self.norm = variant,
+            TopKCounting | TopKWorkgroup => self.top_k = variant,
+        }
+    }
+
     /// The variants for software adapters, or those for hardware.
     pub fn set(traits: Traits, software: bool) -> Self {
-        use AttentionVariant as A;
-        let (matmul, matvec, prompt_attention, decode_attention) = match (software, traits.subgroups) {
-            (true, _) => (Product::Registers, Product::Rows, A::Rows, A::Rows),
-            (false, true) => (Product::Tiled, Product::Subgroup, A::Tiled, A::Subgroup),
-            (false, false) => (Product::Tiled, Product::Workgroup, A::Tiled, A::Workgroup),
-        };
+        // Apple's matrix units take f32. Those for f16 may have to do a tile twice.
+        let has_fast_units =
+            traits.vendor == Vendor::Apple && traits.matrix_units.is_some_and(|units| !units.half);
+        let hardware_matmul = if has_fast_units { MatmulCooperative } else { MatmulTiled };
+        let either = |for_software, for_hardware| if software { for_software } else { for_hardware };
         Self {
             traits,
-            matmul,
-            matvec,
+            matmul: either(MatmulRegisters, hardware_matmul),
+            matvec: either(MatvecRows, MatvecSubgroup),
             forced_tile: None,
-            prompt_attention,
-            decode_attention,
+            prompt_attention: either(AttentionRows, AttentionTiled),
+            decode_attention: either(AttentionRows, AttentionSubgroup),
+            attention_grad: either(AttentionGradRows, AttentionGradTiled),
+            norm: either(NormRows, NormSubgroup),
+            top_k: TopKWorkgroup,
             barriers: !software,
             forced_matvec_rows: None,
         }
     }
 
     pub fn cuts(&self) -> Cuts {
-        // A quarter of the loop budget, as the tiled variant takes a few turns for each key.
+        // A quarter of the loop budget, as a variant may take a few turns for each key.
         let long_span = MAX_DEPTH / 4;
         Cuts {
             matvec_rows: self.forced_matvec_rows.unwrap_or(MATVEC_ROWS),
             transposed_matvec_rows: self.forced_matvec_rows.unwrap_or(if self.barriers { 4 } else { 2 }),
-            // One query has only a workgroup a head, so hardware needs splits to fill its cores.
-            decode_keys: if self.decode_attention == AttentionVariant::Rows { long_span } else { 256 },
+            decode_keys: long_span,
+            decode_workgroups: if self.decode_attention == AttentionRows { 0 } else { 32 },
             prompt_keys: long_span,
             reduce_span: 64,
             sort_run: 32,
+            top_k_parts: 64,
         }
     }
 }

@@ -45,14 +45,14 @@ impl Cache {
     }
 
     pub fn save(&self, choices: &[Choice]) {
-        let tried: Vec<_> = choices.iter().filter(|choice| choice.tried > 0 || choice.slow).collect();
+        let tried: Vec<_> = choices.iter().filter(|choice| choice.tried > 0).collect();
         if let (Some(store), Ok(json)) = (&self.store, serde_json::to_string(&tried)) {
             store.save(&self.name, &self.sealed(&json));
         }
     }
 
     fn sealed(&self, json: &str) -> String {
-        format!("brainfloat tuning 2 {:016x}\n{json}", hash((self.seed, json)))
+        format!("brainfloat tuning 3 {:016x}\n{json}", hash((self.seed, json)))
     }
 
     fn parse(&self, text: &str) -> Option<Vec<Choice>> {

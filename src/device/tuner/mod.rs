@@ -18,7 +18,7 @@ use crate::backend::Reading;
 use crate::backend::gpu::{Adapter, Choice, Choices, Gpu, TILES, Traits};
 use crate::base::{Error, Result, lock};
 
-/// The most time that a device spends on trials that nobody asked for.
+/// The time that a device spends on trials that nobody asked for.
 const UNASKED_SECONDS: f64 = 1.0;
 /// A class that has cost less than this is not worth such a trial.
 const HOT_COST: u64 = 1 << 28;
@@ -54,15 +54,18 @@ impl Drop for Lease<'_> {
 /// Waits for the user's own work, which would disturb a trial's timing.
 pub(super) type Idle<'a> = &'a (dyn Fn() -> Result<Reading> + Sync);
 
+/// Whether there is still time to tune.
+pub(crate) type GoesOn<'a> = &'a (dyn Fn() -> bool + Sync);
+
 impl Tuner {
     /// Gives `gpu` the choices that were saved for its adapter.
     pub async fn new(
-        gpu: &Gpu,
+        gpu: &mut Gpu,
         adapter: &Adapter,
         default_limits: bool,
         store: Option<Box<dyn Store>>,
     ) -> Self {
-        let choices = gpu.choices();
+        let choices = gpu.start_tuning();
         let traits = gpu.traits();
         let cache = Cache::new(store.or_else(default_store), &adapter.info, &traits);
         let saved = cache.load().await;
@@ -71,15 +74,15 @@ impl Tuner {
     }
 
     /// Runs every trial that is left for the classes that the device has met.
-    pub async fn finish(&self, idle: Idle<'_>) -> Result<()> {
+    pub async fn finish(&self, idle: Idle<'_>, goes_on: GoesOn<'_>) -> Result<()> {
         let mut lease = loop {
             idle()?.await?;
             if let Some(lease) = self.lease() {
                 break lease;
             }
         };
-        while let Some(next) = self.next(|choice| choice.cost > 0) {
-            self.challenge(&mut lease.1.gpu, next, f64::INFINITY).await?;
+        while let Some(next) = self.next(|choice| choice.cost > 0).filter(|_| goes_on()) {
+            self.challenge(&mut lease.1.gpu, next, goes_on).await?;
         }
         lease.1.gpu = None;
         Ok(())
@@ -90,25 +93,19 @@ impl Tuner {
         let Some(mut lease) = self.lease() else { return Ok(()) };
         let session = &mut lease.1;
         session.readbacks += 1;
-        // A trial cannot stop while its shader compiles, so one starts only if the longest would still fit.
+        // A trial that was cut short would start again in every run. So each ends, and one starts only if the longest
+        // would still fit.
         let left = UNASKED_SECONDS - session.spent;
-        let next = self.next(|choice| choice.cost >= HOT_COST && !choice.slow);
+        let next = self.next(|choice| choice.cost >= HOT_COST);
         let Some(next) = next.filter(|_| session.readbacks > 1 && session.longest < left) else {
             session.gpu = None;
             return Ok(());
         };
         idle()?.await?;
         let start = Instant::now();
-        let outcome = self.challenge(&mut session.gpu, next, left).await;
-        if session.spent == 0.0 && matches!(outcome, Ok(Verdict::OutOfTime)) {
-            // It would stall every run and never end, as in a browser that reads back on a slow timer.
-            self.record(Choice { slow: true, ..next.0 });
-        }
         // After a failure the user's own device is sound, and keeps the tiles that it has.
-        let seconds = match outcome {
-            Ok(Verdict::Faster | Verdict::Slower) => start.elapsed().as_secs_f64(),
-            Ok(Verdict::OutOfTime) | Err(_) => UNASKED_SECONDS,
-        };
+        let outcome = self.challenge(&mut session.gpu, next, &|| true).await;
+        let seconds = if outcome.is_ok() { start.elapsed().as_secs_f64() } else { UNASKED_SECONDS };
         (session.spent, session.longest) = (session.spent + seconds, session.longest.max(seconds));
         Ok(())
     }
@@ -136,36 +133,35 @@ impl Tuner {
             .max_by_key(|next| next.0.cost)
     }
 
-    /// One trial of at most `seconds`.
+    /// One trial.
     async fn challenge(
         &self,
         gpu: &mut Option<Gpu>,
         (choice, index): (Choice, usize),
-        seconds: f64,
-    ) -> Result<Verdict> {
-        let start = Instant::now();
+        goes_on: GoesOn<'_>,
+    ) -> Result<()> {
         let mut own = match gpu.take() {
             Some(own) => own,
-            None => {
-                Gpu::open(&Adapter::best().await?, self.default_limits, self.traits.subgroups, None).await?
-            }
+            None => Gpu::open(&Adapter::best().await?, self.default_limits, None).await?,
         };
+        own.avoid(self.traits.failed, Vec::new());
         // Saved first, so that a tile that takes the driver down is not tried again.
         self.record(Choice { tried: index + 1, ..choice });
         let tiles = [choice.winner.map(|winner| TILES[winner]), Some(TILES[index])];
-        let verdict =
-            match trial(&mut own, choice.class, tiles, seconds - start.elapsed().as_secs_f64()).await {
-                // It was wrong or refused, which can spoil a device.
-                Err(Error::Gpu { .. }) => return Ok(Verdict::Slower),
-                outcome => outcome?,
-            };
+        let verdict = match trial(&mut own, choice.class, tiles, goes_on).await {
+            // It was wrong or refused, which can spoil a device.
+            Err(Error::Gpu { .. }) => return Ok(()),
+            // It was refused, and what ran was another variant.
+            Ok(_) if own.traits().failed != self.traits.failed => return Ok(()),
+            outcome => outcome?,
+        };
         match verdict {
             Verdict::Faster => self.record(Choice { tried: index + 1, winner: Some(index), ..choice }),
             Verdict::Slower => {}
-            Verdict::OutOfTime => self.record(choice),
+            Verdict::Stopped => self.record(choice),
         }
         *gpu = Some(own);
-        Ok(verdict)
+        Ok(())
     }
 
     fn record(&self, new: Choice) {

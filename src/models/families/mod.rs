@@ -5,10 +5,14 @@ mod llama;
 mod mistral;
 mod qwen;
 
+use std::sync::Arc;
+
+use super::Network;
 use super::config::Config;
-use super::decoder::DecoderSpec;
+use super::decoder::{Decoder, DecoderSpec};
 use super::size::Values;
-use super::t5::T5Spec;
+use super::t5::{T5, T5Spec};
+use super::weights::Weights;
 use crate::base::Result;
 
 pub(crate) enum Spec {
@@ -17,6 +21,14 @@ pub(crate) enum Spec {
 }
 
 impl Spec {
+    /// Asks `weights` for every tensor.
+    pub(super) async fn load(&self, weights: &mut Weights<'_>) -> Result<Arc<dyn Network>> {
+        Ok(match self {
+            Self::Decoder(spec) => Arc::new(Decoder::load(spec.clone(), weights).await?),
+            Self::T5(spec) => Arc::new(T5::load(spec.clone(), weights).await?),
+        })
+    }
+
     pub(super) fn values(&self) -> Values {
         match self {
             Self::Decoder(spec) => spec.values(),

@@ -69,7 +69,7 @@ impl Backward {
         let [q, keys, values] = &self.operands;
         let spans = &self.pattern.spans.table;
         let mask = self.pattern.mask();
-        let mut p = Attention { range: range(y.home(), &self.p, false), splits: 1, ..self.p };
+        let mut p = Attention { range: range(y.home(), &self.p, false, 0), splits: 1, ..self.p };
         for (first_span, run) in self.pattern.spans.runs() {
             p.first_span = first_span as u32;
             p.spans = run.len() as u32;

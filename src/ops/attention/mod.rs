@@ -19,6 +19,11 @@ use crate::tensor::Tensor;
 
 const OP: &str = "attention";
 
+/// One query's keys are split only past so many, since joining them costs a dispatch, and at most so many ways
+/// while a back end's ranges are long enough.
+const UNSPLIT_KEYS: u32 = 128;
+const DECODE_SPLITS: u32 = 32;
+
 /// Which keys a query sees, by their distance from its own position. `None` is no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Window {
@@ -127,10 +132,10 @@ impl Pattern {
         for (first_span, run) in self.spans.runs() {
             let mut p = Attention { first_span: first_span as u32, spans: run.len() as u32, ..p };
             let longest = run.iter().map(|span| span.queries).max().unwrap_or(0);
-            p.range = range(device, &p, longest == 1);
+            let most_keys = keys_seen(&Attention { queries: longest, ..p }, run).max().unwrap_or(0);
+            p.range = range(device, &p, longest == 1, most_keys);
             // With blocks of this many queries, the partial results take about as much memory as `y` does.
-            let most_splits =
-                keys_seen(&Attention { queries: longest, ..p }, run).max().unwrap_or(0).div_ceil(p.range);
+            let most_splits = most_keys.div_ceil(p.range);
             let block = longest.div_ceil(most_splits.max(1)).max(256);
             for first_query in (0..longest).step_by(block as usize) {
                 p.first_query = first_query;
@@ -143,7 +148,8 @@ impl Pattern {
                     continue;
                 }
                 // Room to spare, so that decoding finds the same buffers as its context grows.
-                let room = if longest == 1 { p.splits.next_power_of_two().max(8) } else { p.splits };
+                let room =
+                    if longest == 1 { p.splits.next_power_of_two().max(DECODE_SPLITS) } else { p.splits };
                 let [room, rows, heads] = [room, p.spans * p.queries, p.heads].map(|n| n as usize);
                 let partial =
                     &Tensor::empty(OP, device, &[room, rows, heads, p.value_dim as usize], DType::F32)?;
@@ -157,10 +163,20 @@ impl Pattern {
     }
 }
 
-/// How many keys one invocation takes. Heads wider than 128 loop over their values too, and a GPU's loops are limited.
-fn range(device: &Device, p: &Attention, decoding: bool) -> u32 {
-    let usual = if decoding { device.cuts().decode_keys } else { device.cuts().prompt_keys } as u32;
-    if device.is_gpu() && p.head_dim.max(p.value_dim) > 128 { usual.min(1024) } else { usual }
+/// How many of `keys` one workgroup takes.
+fn range(device: &Device, p: &Attention, decoding: bool, keys: u32) -> u32 {
+    let cuts = device.cuts();
+    let mut most = if decoding { cuts.decode_keys } else { cuts.prompt_keys } as u32;
+    // Heads wider than 128 loop over their values too, and a GPU's loops are limited.
+    if device.is_gpu() && p.head_dim.max(p.value_dim) > 128 {
+        most = most.min(1024);
+    }
+    if !decoding || cuts.decode_workgroups == 0 || keys <= UNSPLIT_KEYS {
+        return most;
+    }
+    // One query has only a workgroup a head, so it takes several ranges to fill a GPU.
+    let splits_at_256 = (cuts.decode_workgroups as u32).div_ceil(p.spans * p.heads).next_power_of_two();
+    (256 / splits_at_256).max(keys.div_ceil(DECODE_SPLITS).next_multiple_of(8)).min(most)
 }
 
 /// An operand's offset, and its strides by item, head and row. Where spans lie end to end, a span's item is its

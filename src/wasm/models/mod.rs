@@ -15,7 +15,7 @@ use web_sys::js_sys::{Function, Promise};
 
 use crate::sources::OnProgress;
 use crate::wasm::handles::{self, Handle, hold};
-use crate::wasm::{from_json, promise, to_json};
+use crate::wasm::{from_json, promise, promise_nothing, to_json};
 use crate::{Device, Error, Generation, Message, Model, Progress, Prompt, Result, bench};
 use source::Folder;
 
@@ -74,6 +74,31 @@ pub fn model_info(model: Handle) -> Result<String> {
         "context": model.context(),
         "vocabulary_size": model.vocabulary_size(),
     })))
+}
+
+/// The handle of the device that a model runs on. That is the CPU if the GPU has failed one of its kernels.
+#[wasm_bindgen(js_name = modelDevice)]
+pub fn model_device(model: Handle) -> Result<Handle> {
+    Ok(hold(handles::get::<Model>(model)?.device().clone()))
+}
+
+/// Tunes a device until it is given work.
+#[wasm_bindgen(js_name = tuneWhileIdle)]
+pub fn tune_while_idle(device: Handle) -> Promise {
+    promise_nothing(async move {
+        let device = handles::get::<Device>(device)?;
+        let done = device.work().multiply_adds;
+        device.tune_while(&|| device.work().multiply_adds == done).await
+    })
+}
+
+/// Resolves to a list of reports, and opens devices of its own. `report` gets each as it comes, and does not throw.
+#[wasm_bindgen(js_name = checkKernels)]
+pub fn check_kernels(options: String, report: Function) -> Promise {
+    promise(async move {
+        let on_result = |check: &_| _ = report.call1(&JsValue::NULL, &to_json(check).into());
+        Ok(to_json(&bench::check_kernels(&from_json("checkKernels", &options)?, on_result).await?))
+    })
 }
 
 /// A text's ids.

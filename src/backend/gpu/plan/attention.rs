@@ -4,7 +4,8 @@
 //! builds on the host from lengths and page numbers that are in range. No tensor of a user's is an index.
 
 use super::Plan;
-use crate::backend::gpu::variants::{AttentionVariant, Variants};
+use crate::backend::gpu::variant::Variant::*;
+use crate::backend::gpu::variants::Variants;
 use crate::kernels::{Attention, GradientOf, Kernel, Launch, PAGE_TOKENS, Rope};
 
 const THREADS: u32 = 128;
@@ -15,23 +16,23 @@ pub(super) fn attention<'a>(launch: &'a Launch, p: &'a Attention, variants: &Var
     let rotates = matches!(launch.kernel, Kernel::RopeAttention(_));
     let plan = operands(launch, p).with("ROTATES", rotates).aligned_if(p.value_dim.is_multiple_of(4), &["y"]);
     let plan = if rotates { plan.with("BACKWARDS", false) } else { plan };
-    let variant = if p.queries == 1 { variants.decode_attention } else { variants.prompt_attention };
-    let variant = match variant {
-        AttentionVariant::Rows if !fits_registers(p, 256) && p.queries == 1 => AttentionVariant::Workgroup,
-        AttentionVariant::Rows if !fits_registers(p, 256) => AttentionVariant::Tiled,
+    let wanted = match if p.queries == 1 { variants.decode_attention } else { variants.prompt_attention } {
+        AttentionRows if !fits_registers(p, 256) && p.queries == 1 => AttentionWorkgroup,
+        AttentionRows if !fits_registers(p, 256) => AttentionTiled,
         variant => variant,
     };
+    let variant = variants.traits.usable(wanted);
+    let plan = Plan { variant: Some(variant), ..plan };
     let (plan, threads, rows) = match variant {
-        AttentionVariant::Rows => (plan.variant("attention_rows"), SOFTWARE_ROWS, SOFTWARE_ROWS),
-        AttentionVariant::Tiled => {
-            let rows = tile_rows(p.head_dim.max(p.value_dim));
-            let owned = p.value_dim.div_ceil(4).div_ceil(THREADS / rows);
-            let plan = plan.variant("attention_tiled").with("ROWS", rows).with("KEYS", 2 * rows);
-            (plan.with("OWNED", owned), THREADS, rows)
+        AttentionRows => (plan.file("attention_rows"), SOFTWARE_ROWS, SOFTWARE_ROWS),
+        AttentionTiled => {
+            let owned = p.value_dim.div_ceil(64).next_power_of_two();
+            (plan.file("attention_tiled").with("OWNED", owned).with("SLICE_KEYS", 32 / owned), THREADS, 32)
         }
-        AttentionVariant::Workgroup | AttentionVariant::Subgroup => {
-            let subgroups = variant == AttentionVariant::Subgroup;
-            (plan.variant("attention_workgroup").with("SUBGROUPS", subgroups), THREADS, 1)
+        _ => {
+            let lanes = p.head_dim.max(p.value_dim).div_ceil(8).next_power_of_two().max(8);
+            let plan = plan.file("attention_workgroup").with("LANES", lanes).with("LANE_BITS", lanes.ilog2());
+            (with_octets(plan, p).with("SUBGROUPS", variant == AttentionSubgroup), THREADS, 1)
         }
     };
     let tiles = (p.queries * (p.heads / p.kv_heads)).div_ceil(rows);
@@ -62,16 +63,18 @@ pub(super) fn attention_grad<'a>(
         .with("BY_KEY", by_key)
         .aligned_if(p.value_dim.is_multiple_of(4), &["upstream"])
         .aligned_if(whole_quads && of != GradientOf::Scores, &["y"]);
-    let (plan, threads, rows) =
-        if variants.prompt_attention == AttentionVariant::Rows && fits_registers(p, 128) {
-            (plan.variant("attention_grad_rows"), SOFTWARE_ROWS, SOFTWARE_ROWS)
-        } else {
-            let [quads, value_quads] = [p.head_dim, p.value_dim].map(|dim| dim.div_ceil(4));
-            let rows = tile_rows(4 * (quads + value_quads)).min(8);
-            let owned = (quads + u32::from(by_key) * value_quads).div_ceil(THREADS / rows);
-            let plan = plan.variant("attention_grad_tiled").with("ROWS", rows).with("OTHERS", 2 * rows);
-            (plan.with("OWNED", owned), THREADS, rows)
-        };
+    let wanted = if fits_registers(p, 128) { variants.attention_grad } else { AttentionGradTiled };
+    let variant = variants.traits.usable(wanted);
+    let plan = Plan { variant: Some(variant), ..plan.file(variant.name()) };
+    let (plan, threads, rows) = if variant == AttentionGradRows {
+        (plan, SOFTWARE_ROWS, SOFTWARE_ROWS)
+    } else {
+        let [quads, value_quads] = [p.head_dim, p.value_dim].map(|dim| dim.div_ceil(4));
+        // The most rows that fit 16 KiB of workgroup memory, beside twice as many staged ones.
+        let rows = (256 / (quads + value_quads).next_power_of_two()).min(8);
+        let owned = (quads + u32::from(by_key) * value_quads).div_ceil(THREADS / rows);
+        (plan.with("ROWS", rows).with("OTHERS", 2 * rows).with("OWNED", owned), THREADS, rows)
+    };
     let query_rows = p.queries * (p.heads / p.kv_heads);
     let (owners, others) = if by_key { (p.keys, query_rows) } else { (query_rows, p.keys) };
     let groups = u64::from(p.spans * p.kv_heads) * u64::from(owners.div_ceil(rows));
@@ -107,14 +110,18 @@ fn operands<'a>(launch: &'a Launch, p: &'a Attention) -> Plan<'a> {
         .aligned_if(on_quads(p.v, p.value_dim), &["values"])
 }
 
+/// Marks the keys and values for loads of eight, where they allow it.
+fn with_octets<'a>(plan: Plan<'a>, p: &Attention) -> Plan<'a> {
+    let on_octets = |strides: [u32; 4], dim: u32| strides.iter().chain([&dim]).all(|n| n.is_multiple_of(8));
+    if plan.shader.declarations.signature.place("cache").is_some() {
+        return plan.wide_if(p.head_dim.is_multiple_of(8), &["cache"]);
+    }
+    plan.wide_if(on_octets(p.k, p.head_dim), &["keys"]).wide_if(on_octets(p.v, p.value_dim), &["values"])
+}
+
 /// The variants for software adapters unroll a whole head. Past `limit`, they would take minutes to compile.
 fn fits_registers(p: &Attention, limit: u32) -> bool {
     p.head_dim.max(p.value_dim) <= limit
-}
-
-/// The most rows of `width` values that fit 16 KiB of workgroup memory, beside twice as many staged ones.
-fn tile_rows(width: u32) -> u32 {
-    1024 / width.next_power_of_two().max(64)
 }
 
 /// Roughly, the multiply-adds of a workgroup whose `rows` meet one range of `others`.

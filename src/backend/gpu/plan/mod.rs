@@ -5,9 +5,10 @@ mod product;
 
 use product::product;
 
-use super::choices::Choices;
+use super::choices::{Choices, Class};
 use super::shader::{Declarations, Shader, Slot};
 use super::tiles::Tile;
+use super::variant::Variant;
 use super::variants::Variants;
 use crate::kernels::*;
 
@@ -20,11 +21,14 @@ pub(super) struct Plan<'a> {
     pub groups: u64,
     /// Roughly, the multiply-adds of one workgroup. It bounds submissions.
     pub group_cost: u64,
-    /// For a matrix product.
+    /// For a kernel that has several.
+    pub variant: Option<Variant>,
+    /// For a matrix product: its tile and, where there is a tuner, its class.
     pub tile: Option<Tile>,
+    pub class: Option<Class>,
 }
 
-pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants, choices: &Choices) -> Plan<'a> {
+pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants, choices: Option<&Choices>) -> Plan<'a> {
     let quads = |len: u32| u64::from(len.div_ceil(4));
     match &launch.kernel {
         Kernel::Attention(p) | Kernel::RopeAttention(p) => attention::attention(launch, p, variants),
@@ -67,11 +71,7 @@ pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants, choices: &Choice
             .with("STOCHASTIC", p.stochastic)
             .aligned(&["gradient", "clock", "weight", "master", "first", "second"])
             .invocations(quads(p.len), 16),
-        Kernel::TopK(p) => Plan::new(launch, p).with("MAX_K", MAX_TOP_K as u32).groups(
-            256,
-            p.rows.into(),
-            u64::from(p.len) * 64,
-        ),
+        Kernel::TopK(p) => top_k(launch, p, variants),
         Kernel::Unfold(p) => Plan::new(launch, p)
             .aligned(&["y"])
             .invocations(quads(p.planes * p.kernel[0] * p.kernel[1] * p.out[0] * p.out[1]), 1),
@@ -146,14 +146,26 @@ fn reduce<'a>(launch: &'a Launch, op: ReduceOp, p: &'a Reduce) -> Plan<'a> {
 
 /// Plans a norm or a softmax of rows, whose tensors are `slots`.
 fn norm<'a>(launch: &'a Launch, p: &'a Norm, variants: &Variants, slots: &[&str]) -> Plan<'a> {
-    let (threads, rows) = if variants.barriers { (THREADS, 1) } else { (16, 16) };
-    Plan::new(launch, p)
-        .with("SHARED", variants.barriers)
-        .with("SUBGROUPS", variants.barriers && variants.traits.subgroups)
+    let variant = variants.traits.usable(variants.norm);
+    let (threads, rows) = if variant == Variant::NormRows { (16, 16) } else { (THREADS, 1) };
+    Plan { variant: Some(variant), ..Plan::new(launch, p) }
+        .with("SHARED", variant != Variant::NormRows)
+        .with("SUBGROUPS", variant == Variant::NormSubgroup)
         .aligned_if(p.len.is_multiple_of(4), slots)
         // Every index is below `rows · len`.
         .unchecked()
         .groups(threads, p.rows.div_ceil(rows).into(), u64::from(rows * p.len) * 4)
+}
+
+fn top_k<'a>(launch: &'a Launch, p: &'a TopK, variants: &Variants) -> Plan<'a> {
+    let variant = variants.traits.usable(variants.top_k);
+    let plan = Plan { variant: Some(variant), ..Plan::new(launch, p).file(variant.name()) };
+    let parts = u64::from(p.rows) * u64::from(p.parts);
+    let longest = p.len.div_ceil(p.parts);
+    if variant == Variant::TopKCounting {
+        return plan.invocations(parts * u64::from(longest), longest);
+    }
+    plan.with("MAX_K", MAX_TOP_K as u32).groups(256, parts, u64::from(longest) * 64)
 }
 
 impl<'a> Plan<'a> {
@@ -169,13 +181,14 @@ impl<'a> Plan<'a> {
             declarations: Declarations { signature, params: P::FIELDS, ops: &[] },
         };
         for (slot, binding) in shader.slots.iter_mut().zip(launch.inputs.iter().chain(&launch.outputs)) {
-            *slot = binding.map(|Binding { dtype, .. }| Slot { dtype, aligned: false });
+            *slot = binding.map(|Binding { dtype, .. }| Slot { dtype, aligned: false, wide: false });
         }
-        Self { shader, params: bytemuck::bytes_of(params), groups: 0, group_cost: 0, tile: None }
+        let params = bytemuck::bytes_of(params);
+        Self { shader, params, groups: 0, group_cost: 0, variant: None, tile: None, class: None }
     }
 
     /// Takes one of the shaders of a kernel that has several.
-    fn variant(mut self, file: &'static str) -> Self {
+    fn file(mut self, file: &'static str) -> Self {
         self.shader.file = file;
         self
     }
@@ -200,13 +213,20 @@ impl<'a> Plan<'a> {
     }
 
     /// Marks these slots, where bound, for vector loads and stores.
-    fn aligned(mut self, slots: &[&str]) -> Self {
+    fn aligned(self, slots: &[&str]) -> Self {
+        self.marking(slots, |slot| slot.aligned = true)
+    }
+
+    /// Marks those of these aligned slots that are packed for loads of eight values.
+    fn wide_if(self, condition: bool, slots: &[&str]) -> Self {
+        if condition { self.marking(slots, |slot| slot.wide = slot.dtype.is_packed()) } else { self }
+    }
+
+    fn marking(mut self, slots: &[&str], mark: fn(&mut Slot)) -> Self {
         for name in slots {
             let place =
                 self.shader.declarations.signature.place(name).expect("a plan names its kernel's slots");
-            if let Some(slot) = &mut self.shader.slots[place] {
-                slot.aligned = true;
-            }
+            self.shader.slots[place].iter_mut().for_each(mark);
         }
         self
     }

@@ -2,7 +2,8 @@
 
 use super::Plan;
 use crate::backend::gpu::choices::{Choices, Class};
-use crate::backend::gpu::tiles::{Product, TILES, Tile};
+use crate::backend::gpu::tiles::Tile;
+use crate::backend::gpu::variant::Variant::{self, *};
 use crate::backend::gpu::variants::Variants;
 use crate::kernels::{Launch, MATVEC_ROWS, Matmul};
 
@@ -13,64 +14,79 @@ const WEIGHT_COST: u64 = 16;
 pub(super) fn product<'a>(
     launch: &'a Launch,
     p: &'a Matmul,
-    untuned: Product,
+    untuned: Variant,
     variants: &Variants,
-    choices: &Choices,
+    choices: Option<&Choices>,
 ) -> Plan<'a> {
     let matvec = untuned.is_matvec();
-    let plan = loads(launch, p, matvec);
+    let mut plan = loads(launch, p, matvec);
     let along_rows = plan.shader.constants.contains(&("b_ALONG_ROWS", 1));
-    let result_cost = u64::from(p.k << p.gated) * if matvec { WEIGHT_COST } else { 1 };
-
-    let dtypes = ["a", "b"].map(|name| launch.slot(name).expect("a product has two operands").dtype);
-    let cost = u64::from(p.batch * p.m) * u64::from(p.n) * result_cost;
-    let winner = choices.meet(Class::new(p, matvec, dtypes, along_rows), cost).map(|index| TILES[index]);
-    let tile = (variants.forced_tile.filter(|tile| tile.product.is_matvec() == matvec).or(winner))
+    plan.class = choices.map(|_| Class::new(launch, p, along_rows));
+    let winner = choices.zip(plan.class).and_then(|(choices, class)| choices.winner(class));
+    let chosen = variants.forced_tile.filter(|tile| tile.variant.is_matvec() == matvec).or(winner);
+    let tile = (chosen.filter(|tile| variants.traits.offers(tile.variant)))
         .unwrap_or_else(|| Tile::untuned(untuned, &variants.traits, p, along_rows));
+    plan.tile = Some(tile);
+    plan.variant = Some(tile.variant);
 
-    let [mut rows, columns, mut threads] = [tile.rows, tile.columns, tile.threads].map(u32::from);
-    if matvec {
-        rows = p.m.next_power_of_two().min(MATVEC_ROWS as u32);
-    }
-    let staged =
-        |plan: Plan<'a>, depth: u32| plan.with("ROWS", rows).with("COLUMNS", columns).with("DEPTH", depth);
-    let paired = tile.product == Product::Rows && along_rows;
-    let mut plan = match tile.product {
-        Product::Registers => plan.with("ROW_BLOCKS", rows / 4).with("COLUMN_BLOCKS", columns / threads / 4),
-        Product::Tiled => {
+    let [mut rows, mut columns, mut threads] = [tile.rows, tile.columns, tile.threads].map(u32::from);
+    let plan = match tile.variant {
+        MatmulRegisters => plan.with("ROW_BLOCKS", rows / 4).with("COLUMN_BLOCKS", columns / threads / 4),
+        MatmulTiled => {
             let blocks = rows * columns / 16 / threads;
-            staged(plan, if blocks == 4 { 16 } else { 32 })
+            staged(plan, [rows, columns], if blocks == 1 { 32 } else { 16 }, threads)
                 .with("ROW_BLOCKS", blocks.min(2))
                 .with("COLUMN_BLOCKS", blocks.div_ceil(2))
         }
-        Product::Cooperative => {
+        MatmulCooperative => {
             let units = variants.traits.matrix_units.expect("it is offered only with them");
-            let depth = if units.half { rows / 2 } else { 16 };
+            // In f32 a step has 128 blocks, one for each of Apple's invocations.
+            let depth = if units.half { rows / 2 } else { 1024 / rows };
             threads = 4 * units.lanes;
-            staged(plan, depth)
+            staged(plan, [rows, columns], depth, threads)
                 .with("COOPERATIVE", true)
                 .with("HALF", units.half)
                 .with("WIDE", units.side == 16)
                 .with("SPAN", rows / 2 / units.side)
                 .with("STEPS", depth / units.side)
         }
-        Product::Rows | Product::Workgroup | Product::Subgroup => plan
-            .with("ROWS", rows)
-            .with("TEAMS", columns / 4)
-            .with("TWO_BLOCKS", paired || p.gated != 0)
-            .aligned_if(p.rank.is_multiple_of(4), &["low", "up"])
-            .with("PAIRED", paired)
-            .with("GATED", p.gated)
-            .with("SUBGROUPS", tile.product == Product::Subgroup)
-            .with("SHARED", tile.product == Product::Workgroup),
+        _ => {
+            let paired = tile.variant == MatvecRows && along_rows;
+            rows = p.m.next_power_of_two().min(MATVEC_ROWS as u32);
+            columns <<= u32::from(paired);
+            teams(plan, p, tile)
+                .with("ROWS", rows)
+                .with("TWO_BLOCKS", paired || p.gated != 0)
+                .with("PAIRED", paired)
+        }
     };
-    if !matvec {
-        plan = plan.variant(tile.product.name());
-    }
-    plan.tile = Some(tile);
-    let columns = columns << u32::from(paired);
+    let plan = if matvec { plan } else { plan.file(tile.variant.name()) };
+    let result_cost = u64::from(p.k << p.gated) * if matvec { WEIGHT_COST } else { 1 };
     let tiles = u64::from(p.batch * p.m.div_ceil(rows)) * u64::from(p.n.div_ceil(columns));
     plan.groups(threads, tiles, u64::from(rows * columns) * result_cost)
+}
+
+/// What `lib/staging.wgsl` needs.
+fn staged(plan: Plan, [rows, columns]: [u32; 2], depth: u32, threads: u32) -> Plan {
+    let turns = (rows.max(columns) * depth / 16).div_ceil(threads);
+    plan.with("ROWS", rows).with("COLUMNS", columns).with("DEPTH", depth).with("TURNS", turns)
+}
+
+/// How a matvec's teams load and sum.
+fn teams<'a>(plan: Plan<'a>, p: &Matmul, tile: Tile) -> Plan<'a> {
+    let on_octets = |[offset, batch, row, depth]: [u32; 4]| {
+        depth == 1 && [offset, batch, row, p.k].iter().all(|value| value.is_multiple_of(8))
+    };
+    // Software adapters load lane by lane, and gain nothing.
+    let octets = tile.variant != MatvecRows && on_octets(p.a) && on_octets(p.b);
+    plan.with("TEAMS", tile.columns / 4)
+        .with("OCTETS", octets)
+        .with("QUADS", 1 + u32::from(octets))
+        .wide_if(octets, &["a", "b", "norm"])
+        .aligned_if(p.rank.is_multiple_of(4), &["low", "up"])
+        .with("GATED", p.gated)
+        .with("SUBGROUPS", tile.variant == MatvecSubgroup)
+        .with("SHARED", tile.variant == MatvecWorkgroup)
 }
 
 /// Finds the widest loads that each operand's strides allow.

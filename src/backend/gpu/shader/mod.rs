@@ -29,6 +29,8 @@ pub(crate) struct Slot {
     pub dtype: DType,
     /// Whether every access is to four neighbours from a multiple of four; see `lib/load.wgsl`.
     pub aligned: bool,
+    /// Whether it is also packed, and is bound as vectors of eight.
+    pub wide: bool,
 }
 
 /// Everything that a pipeline's source depends on.
@@ -144,6 +146,7 @@ impl Shader {
             out.define(&format!("{name}_TYPE"), slot.dtype as u32);
             out.set(&format!("{name}_PACKED"), slot.dtype.is_packed());
             out.set(&format!("{name}_ALIGNED"), slot.aligned);
+            out.set(&format!("{name}_WIDE"), slot.wide);
             let access = if is_output { "read_write" } else { "read" };
             let names = [("$_ACCESS", access), ("$_BINDING", &binding.to_string()), ("$", name)];
             out.paste("lib/load", library("load"), &names)?;

@@ -1,0 +1,55 @@
+//! The shaders that adapters other than this machine's would use.
+
+use super::plan::{mark, plan};
+use super::traits::{MatrixUnits, Traits, Vendor};
+use super::variants::Variants;
+use super::{Shader, TILES, Variant};
+use crate::base::DType;
+use crate::kernels::{Kernel, Launch, Matmul};
+
+const APPLE_UNITS: MatrixUnits = MatrixUnits { side: 8, half: false, lanes: 32 };
+
+fn traits(software: bool, subgroups: bool, matrix_units: Option<MatrixUnits>) -> Traits {
+    Traits { vendor: Vendor::Other, software, subgroups, matrix_units, failed: 0 }
+}
+
+/// The shaders that any kind of adapter would use for `launches`.
+pub(crate) fn plans(launches: &[Launch]) -> Vec<Shader> {
+    let mut shaders = vec![mark()];
+    for (software, subgroups) in [(true, false), (false, false), (false, true)] {
+        let mut variants = Variants::set(traits(software, subgroups, None), software);
+        if software {
+            variants.top_k = Variant::TopKCounting;
+        }
+        shaders.extend(launches.iter().map(|launch| plan(launch, &variants, None).shader));
+    }
+    // Each tile only in bf16 and with vector loads, or there would be thousands.
+    let takes_tiles = |launch: &&Launch| {
+        matches!(launch.kernel, Kernel::Matmul(p) | Kernel::Matvec(p) if p.n.is_multiple_of(4))
+            && launch.inputs[1].is_some_and(|b| b.dtype == DType::BF16)
+    };
+    // Metal's, lavapipe's and a discrete card's.
+    let half = |side, lanes| MatrixUnits { side, half: true, lanes };
+    for units in [APPLE_UNITS, half(8, 8), half(16, 32)] {
+        for tile in TILES {
+            let mut variants = Variants::set(traits(false, true, Some(units)), false);
+            variants.forced_tile = Some(tile);
+            shaders.extend(
+                launches.iter().filter(takes_tiles).map(|launch| plan(launch, &variants, None).shader),
+            );
+        }
+    }
+    shaders
+}
+
+#[test]
+fn apple_silicon_starts_on_its_matrix_units_until_they_fail() {
+    let mut traits = Traits { vendor: Vendor::Apple, ..traits(false, true, Some(APPLE_UNITS)) };
+    let p = Matmul { batch: 1, m: 512, n: 2048, k: 2048, ..Matmul::default() };
+    let untuned =
+        |traits: Traits| super::Tile::untuned(Variants::set(traits, false).matmul, &traits, &p, false);
+    assert_eq!(untuned(traits), TILES[0]);
+    assert_eq!(untuned(Traits { vendor: Vendor::Amd, ..traits }).variant, Variant::MatmulTiled);
+    assert_eq!(traits.give_up(Variant::MatmulCooperative), Some(Variant::MatmulTiled));
+    assert_eq!(untuned(traits).variant, Variant::MatmulTiled);
+}

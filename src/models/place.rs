@@ -1,0 +1,55 @@
+//! Puts a network on a device. On a GPU its shaders compile while the weights load, and are then checked.
+
+use std::sync::Arc;
+
+use super::Network;
+use super::families::Spec;
+use super::rehearsal::rehearse;
+use super::weights::Weights;
+use crate::backend::recorder::Recording;
+use crate::base::{DType, Result};
+use crate::device::Device;
+use crate::sources::{Checkpoint, OnProgress};
+use crate::tensor::Tensor;
+
+pub(super) struct Plan<'a> {
+    pub spec: Spec,
+    /// See [`Weights`] for these two.
+    pub checkpoint: Option<&'a Checkpoint>,
+    pub keeps_types: bool,
+    pub activations: DType,
+}
+
+pub(super) struct Placed {
+    pub network: Arc<dyn Network>,
+    /// See [`Weights::by_name`].
+    pub by_name: Vec<Tensor>,
+    pub weight_bytes: u64,
+}
+
+impl Plan<'_> {
+    /// An [`Error::Gpu`](crate::Error::Gpu) tells that the GPU cannot run one of the network's kernels.
+    pub async fn place(&self, device: &Device, on_progress: &OnProgress) -> Result<Placed> {
+        let mut weights = Weights::new(device, self.checkpoint, self.keeps_types);
+        let network = self.spec.load(&mut weights).await?;
+        let by_name = weights.by_name();
+        if !device.is_gpu() {
+            return Ok(Placed { network, by_name, weight_bytes: weights.upload(on_progress).await? });
+        }
+        let recording = self.record(device).await?;
+        let compiling = device.start_compiling(&recording.launches);
+        let weight_bytes = weights.upload(on_progress).await?;
+        if let Some(compiling) = compiling {
+            compiling.await;
+        }
+        device.prove(recording).await?;
+        Ok(Placed { network, by_name, weight_bytes })
+    }
+
+    async fn record(&self, device: &Device) -> Result<Recording> {
+        let (recorder, recording) = device.recorder();
+        let mut weights = Weights::new(&recorder, self.checkpoint, self.keeps_types);
+        rehearse(&self.spec, &mut weights, device.stored(self.activations)).await?;
+        Ok(recording())
+    }
+}

@@ -1,0 +1,44 @@
+//! Goes through a network's work on a device that only records, which shows the kernels that it will need.
+
+use super::families::{self, Spec};
+use super::weights::Weights;
+use super::{Config, Network};
+use crate::base::{DType, Result};
+use crate::device::Device;
+use crate::kernels::Pick;
+use crate::layers::{Cache, Input, PROMPT_CHUNK, Probe};
+
+/// The tokens of each step, and how many candidates its draw has: a short prompt and a sampled token, then a whole
+/// chunk and a token whose keys come in several ranges.
+const STEPS: [(usize, usize); 4] = [(24, 1), (1, 50), (PROMPT_CHUNK, 1), (1, 1)];
+
+/// Answers a made-up prompt. The weights are never read, so `weights` belongs to a recorder.
+pub(super) async fn rehearse(spec: &Spec, weights: &mut Weights<'_>, activations: DType) -> Result<()> {
+    let network = spec.load(weights).await?;
+    // A step that is too large for the device is for the real run to avoid or to report.
+    _ = answer(&*network, weights.device(), activations).await;
+    Ok(())
+}
+
+/// As `rehearse`, for a model that has only a config.
+pub(crate) async fn rehearse_config(recorder: &Device, config: &Config, activations: DType) -> Result<()> {
+    rehearse(&families::read(config)?.0, &mut Weights::new(recorder, None, false), activations).await
+}
+
+async fn answer(network: &dyn Network, device: &Device, activations: DType) -> Result<()> {
+    let ids = |count: usize| (0..count).map(|i| (i % network.vocabulary()) as u32).collect::<Vec<_>>();
+    let probe = &mut Probe::default();
+    let mut cache = Cache::new(device, network.decoder().states());
+    let sequence = cache.open(STEPS.iter().map(|step| step.0).sum());
+    network.encode(&ids(STEPS[0].0), (&mut cache, sequence), activations, probe)?;
+    for (count, candidates) in STEPS {
+        let input = Input::Ids(device.indices(&ids(count), &[count])?);
+        let batch = cache.batch(&[(sequence, count)], input, activations)?;
+        let hidden = network.forward(&batch, Some(&cache), probe)?;
+        cache.settle(sequence, cache.len(sequence));
+        let k = candidates.min(network.vocabulary()) as u32;
+        let draw = Pick { k, temperature: 1.0, top_p: 1.0, random: 0.371, ..Pick::default() };
+        network.logits(&hidden.narrow(0, count - 1, 1))?.pick(&[draw]).await?;
+    }
+    Ok(())
+}
