@@ -1,7 +1,7 @@
 // The page's end of a model's worker. Every request settles, whatever becomes of the worker.
 
 import { PATIENCE_MS } from "../io/network.js";
-import { asset, node } from "../runtime/environment.js";
+import { asset, locate, node } from "../runtime/environment.js";
 import { InternalError } from "../runtime/errors.js";
 import { messageOf, toError } from "../runtime/failure.js";
 import type { Methods, Notice, Reply, Request } from "./protocol.js";
@@ -125,4 +125,26 @@ export class Connection {
       () => new InternalError("worker", `the model's worker stopped (${cause}); load the model again`),
     );
   }
+}
+
+/** The address of the worker's wasm file, which the user may have given. */
+export function locateWasm(op: string, url: string | URL | undefined): string {
+  return (url === undefined ? asset(new URL("./models.wasm", import.meta.url)) : locate(op, url)).href;
+}
+
+/** Starts a worker. If `onNotice` throws, that ends it. */
+export function connect(
+  op: string,
+  workerUrl: string | URL | undefined,
+  onNotice: (notice: Notice) => void,
+): Connection {
+  const connection = new Connection(workerUrl === undefined ? undefined : locate(op, workerUrl));
+  connection.onNotice = (notice) => {
+    try {
+      onNotice(notice);
+    } catch (error) {
+      connection.close(() => error);
+    }
+  };
+  return connection;
 }

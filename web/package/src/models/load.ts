@@ -1,9 +1,9 @@
 import { abortable, checkSignal } from "../runtime/abort.js";
-import { asset, locate, node } from "../runtime/environment.js";
+import { node } from "../runtime/environment.js";
 import { refuse } from "../runtime/failure.js";
 import { optionsOf, toJson } from "../runtime/json.js";
 import * as browser from "./browser/catalogue.js";
-import { Connection } from "./connection.js";
+import { connect, locateWasm } from "./connection.js";
 import * as disk from "./disk/catalogue.js";
 import { Model } from "./model.js";
 import { adapterPlaceOf, folderOf, placeOf, repositoryOnDisk } from "./place.js";
@@ -39,8 +39,7 @@ export async function loadModel(source: ModelSource, options: LoadOptions = {}):
       throw refuse(op, `a function as \`${name}\``, callback);
   }
   const load = {
-    wasmUrl: (wasmUrl === undefined ? asset(new URL("./models.wasm", import.meta.url)) : locate(op, wasmUrl))
-      .href,
+    wasmUrl: locateWasm(op, wasmUrl),
     place: placeOf(op, source, { revision }),
     lora: lora === undefined ? undefined : adapterPlaceOf(op, lora),
     cache,
@@ -50,16 +49,11 @@ export async function loadModel(source: ModelSource, options: LoadOptions = {}):
   };
   signal?.throwIfAborted();
 
-  const connection = new Connection(workerUrl === undefined ? undefined : locate(op, workerUrl));
-  connection.onNotice = (notice) => {
-    try {
-      if ("device" in notice) onDevice?.(notice.device);
-      else if ("progress" in notice) onProgress?.(notice.progress);
-      else onWarning(notice.warning);
-    } catch (error) {
-      connection.close(() => error);
-    }
-  };
+  const connection = connect(op, workerUrl, (notice) => {
+    if ("device" in notice) onDevice?.(notice.device);
+    else if ("progress" in notice) onProgress?.(notice.progress);
+    else if ("warning" in notice) onWarning(notice.warning);
+  });
   try {
     return new Model(connection, await abortable(signal, () => connection.request("load", load)));
   } catch (error) {

@@ -9,6 +9,7 @@ import type {
   Chunk,
   Evaluation,
   FinetuneResult,
+  KernelCheck,
   Memory,
   ModelSpeed,
   Preview,
@@ -60,6 +61,7 @@ export interface BatchStep {
 
 export interface Methods {
   load(load: Load): Promise<ModelInfo>;
+  checkKernels(wasmUrl: string, deviceOptions: string): Promise<KernelCheck[]>;
   memory(): Memory;
   encode(text: string): number[];
   decode(tokens: string): string;
@@ -88,7 +90,7 @@ export interface Methods {
 
 export type Request = { id: number; method: keyof Methods; parameters: unknown[] } | { close: true };
 
-export type Notice = { device: DeviceInfo } | { progress: Progress } | { warning: string };
+export type Notice = { device: DeviceInfo } | { progress: Progress } | { warning: string } | { check: KernelCheck };
 
 export type Reply =
   | { id: number; result: unknown }

@@ -14,6 +14,7 @@ import type { Source } from "./source.js";
 import type {
   Audit,
   Evaluation,
+  KernelCheck,
   Memory,
   ModelSpeed,
   Preview,
@@ -62,7 +63,8 @@ export class Session implements Methods {
     this.#cache = cache;
     this.#memory = (await instantiate(wasm, new URL(wasmUrl))).memory;
     this.#device = await callAsync(() => wasm.openDevice(deviceOptions));
-    this.#notify({ device: this.#status().info });
+    const opened = this.#status().info;
+    this.#notify({ device: opened });
 
     const report = (done: number, total: number) => this.#report({ phase: "load", done, total });
     const loadFrom = (source: Source) =>
@@ -76,7 +78,25 @@ export class Session implements Methods {
       loadFrom,
     );
     this.#hubId = "url" in place ? place.hubId : undefined;
+    // Loading checks the model's kernels, which can change the variants or even the device.
+    wasm.release(this.#device);
+    this.#device = wasm.modelDevice(this.#base);
+    const { fallback } = this.#status().info;
+    if (fallback && fallback !== opened.fallback) this.#notify({ warning: fallback });
     return this.#adapt(adapter);
+  }
+
+  async checkKernels(wasmUrl: string, deviceOptions: string): Promise<KernelCheck[]> {
+    await instantiate(wasm, new URL(wasmUrl));
+    const onResult = (json: string) => this.#notify({ check: fromJson(json) as KernelCheck });
+    return report(() => wasm.checkKernels(deviceOptions, onResult));
+  }
+
+  /** Lets the device tune itself until its next work, unless an answer or a run is open. */
+  rest(): void {
+    if (this.#model === NONE || this.#jobs.size > 0) return;
+    // If tuning fails, the device keeps the tiles that it has.
+    wasm.tuneWhileIdle(this.#device).catch(() => undefined);
   }
 
   memory(): Memory {

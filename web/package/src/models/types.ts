@@ -173,6 +173,11 @@ export interface ModelSpeed {
   promptTokensPerS: number;
   /** Greedy decoding, with each token read back. */
   decodeTokensPerS: number;
+  /** The same with each token drawn from the 50 likeliest. */
+  sampledTokensPerS: number;
+  /** On a device that tunes itself, the speeds with the tiles that a new user gets. */
+  untunedPromptTokensPerS: number | null;
+  untunedDecodeTokensPerS: number | null;
   weightBytes: number;
   kvCacheBytes: number;
   peakDeviceBytes: number;
@@ -188,6 +193,19 @@ export interface ModelSpeed {
   decodeShareOfCeiling: number | null;
   /** If asked for, the time by kernel of the prompt and the decoding together, the longest first. */
   profile: { kernel: string; dispatches: number; seconds: number }[] | null;
+}
+
+/** How one kernel, or one variant of it, did against the CPU back end. */
+export interface KernelCheck {
+  kernel: string;
+  /** How many of its shaders were checked. It has one for each mix of types, layouts and tiles. */
+  shaders: number;
+  /** The largest difference from the CPU in those that passed, as a share of the largest result. */
+  largestError: number;
+  /** What first went wrong, if anything did. */
+  failure: string | null;
+  /** For the variants that a model spends its time in, before any tuning. */
+  speed: { work: string; seconds: number; gflops: number | null; gbPerS: number | null } | null;
 }
 
 /** What a model holds, in bytes. */

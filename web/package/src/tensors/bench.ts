@@ -21,6 +21,8 @@ export interface MatmulSpeed {
   gflops: number;
   /** The three matrices' bytes over the time, in billions. */
   gbPerS: number;
+  /** On a device that tunes itself, `gflops` with the tile that a new user gets. */
+  untunedGflops: number | null;
 }
 
 /** The speed of one op in one type. */

@@ -62,6 +62,19 @@ export function kernelBars(kernels: KernelSpeed[]): HTMLElement {
   );
 }
 
+/** A count of the kernels that passed, and a line for each that did not. */
+export function checkList(checks: Results["checks"]): HTMLElement {
+  if (!checks) return h("p", "empty", "No kernel has been checked yet.");
+  if (checks.length === 0) return h("p", "empty", "No GPU is in use, so there is nothing to check.");
+  const failed = checks.filter(({ failure }) => failure);
+  return h(
+    "div",
+    "",
+    h("p", "", `${checks.length - failed.length} of ${checks.length} kernels gave the CPU's results.`),
+    failed.map(({ kernel, failure }) => h("p", "", h("code", "", kernel), ` failed: ${failure}`)),
+  );
+}
+
 export function modelBars(models: Results["models"]): HTMLElement {
   const group = (
     name: string,
@@ -81,6 +94,7 @@ export function modelBars(models: Results["models"]): HTMLElement {
       (speed) => [speed.decodeTokensPerS, speed.decodeShareOfCeiling],
       figure,
     ),
+    group("Sampled decoding, tokens a second", (speed) => [speed.sampledTokensPerS], figure),
     group("Prompt, tokens a second", (speed) => [speed.promptTokensPerS, speed.promptShareOfCeiling], figure),
     group("Weights", (speed) => [speed.weightBytes], bytes),
     ...(models.some(({ speed }) => speed.hostSecondsPerToken === null)

@@ -7,7 +7,7 @@ type Cell = string | number | null;
 
 function table(headings: string[], rows: Cell[][]): string[] {
   const write = (cell: Cell) =>
-    typeof cell === "number" ? String(Number(cell.toPrecision(4))) : (cell ?? "");
+    typeof cell === "number" ? String(Number(cell.toPrecision(4))) : (cell ?? "").replace(/[\\|<[*`]/g, "\\$&");
   const cells = [headings, ...rows].map((row) => row.map(write));
   const widths = headings.map((_, i) => Math.max(...cells.map((row) => row[i]?.length ?? 0)));
   const line = (row: string[]) => `| ${row.map((cell, i) => cell.padEnd(widths[i] ?? 0)).join(" | ")} |`;
@@ -15,7 +15,7 @@ function table(headings: string[], rows: Cell[][]): string[] {
   return body.length > 0 ? ["", head, line(widths.map((width) => "-".repeat(width))), ...body] : [];
 }
 
-export function report({ device, ceilings, kernels, models }: Results, finished: boolean): string {
+export function report({ device, ceilings, kernels, checks = [], models }: Results, finished: boolean): string {
   if (!device || !ceilings) return "";
   return [
     `brainfloat ${version} in a browser${finished ? "" : " (an unfinished run)"}`,
@@ -26,6 +26,19 @@ export function report({ device, ceilings, kernels, models }: Results, finished:
     ...table(
       ["copy GB/s", "read GB/s", "GFLOP/s", "dispatch µs"],
       [[ceilings.copyGbPerS, ceilings.readGbPerS, ceilings.gflops, ceilings.dispatchSeconds * 1e6]],
+    ),
+    ...table(
+      ["kernel", "against the CPU", "shaders", "largest error", "timed on", "ms", "GFLOP/s", "GB/s"],
+      checks.map(({ kernel, failure, shaders, largestError, speed }) => [
+        kernel,
+        failure ? `FAILED: ${failure}` : "passed",
+        shaders,
+        largestError.toExponential(0),
+        speed && speed.work,
+        speed && speed.seconds * 1e3,
+        speed && speed.gflops,
+        speed && speed.gbPerS,
+      ]),
     ),
     ...table(
       ["op", "dtype", "ms", "GB/s", "GFLOP/s", "share of ceiling", "bound by"],
@@ -40,13 +53,16 @@ export function report({ device, ceilings, kernels, models }: Results, finished:
       ]),
     ),
     ...table(
-      ["135M model", "prompt tokens/s", "share", "decoded tokens/s", "share", "host ms/token", "weights MB"],
+      ["135M model", "prompt tokens/s", "share", "decoded tokens/s", "share", "sampled tokens/s", "untuned prompt", "untuned decoding", "host ms/token", "weights MB"],
       models.map(({ dtype, speed }) => [
         dtype,
         speed.promptTokensPerS,
         speed.promptShareOfCeiling,
         speed.decodeTokensPerS,
         speed.decodeShareOfCeiling,
+        speed.sampledTokensPerS,
+        speed.untunedPromptTokensPerS,
+        speed.untunedDecodeTokensPerS,
         speed.hostSecondsPerToken && speed.hostSecondsPerToken * 1e3,
         speed.weightBytes / 1e6,
       ]),

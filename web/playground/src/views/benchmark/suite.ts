@@ -1,7 +1,8 @@
-// The command line's `bench`: the device's ceilings, single ops, then a whole model.
+// The command line's `bench` and the checks of its `doctor --full`: the device's ceilings, single ops, every kernel
+// against the CPU, then a whole model.
 
 import type { Ceilings, DeviceInfo, FloatType, KernelSpeed } from "brainfloat";
-import { loadModel, type ModelSpeed } from "brainfloat/models";
+import { checkKernels, type KernelCheck, loadModel, type ModelSpeed } from "brainfloat/models";
 import { nameOf } from "../../formats";
 import { Runner } from "../../jobs/runner";
 import { backend } from "../../settings";
@@ -10,10 +11,12 @@ export interface Results {
   device?: DeviceInfo;
   ceilings?: Ceilings;
   kernels: KernelSpeed[];
+  /** Absent before the first result, and empty if there is no GPU to check. */
+  checks?: KernelCheck[];
   models: { dtype: FloatType; speed: ModelSpeed }[];
 }
 
-export type Parts = "all" | "ops" | "model";
+export type Parts = "all" | "checks" | "ops" | "model";
 
 /** SmolLM2-135M's shape. With random weights it needs no download. */
 const STANDARD_MODEL = {
@@ -48,7 +51,7 @@ export async function runSuite(
   const { device, ceilings } = await runner.run("ceilings", undefined);
   Object.assign(results, { device, ceilings });
 
-  if (parts !== "model") {
+  if (parts === "all" || parts === "ops") {
     tell("Timing single ops…");
     await runner.run("kernels", ceilings, (row) => {
       results.kernels.push(row);
@@ -56,7 +59,17 @@ export async function runSuite(
     });
   }
   runner.stop(); // its memory is the model's now
-  if (parts === "ops") return;
+  if (parts === "all" || parts === "checks") {
+    const checks: KernelCheck[] = [];
+    const onResult = (check: KernelCheck) => {
+      checks.push(check);
+      results.checks = checks;
+      tell(`Checking the kernels: ${checks.length} done…`);
+    };
+    tell("Checking the kernels…");
+    results.checks = await checkKernels({ backend: backend.value, signal, onResult });
+  }
+  if (parts !== "all" && parts !== "model") return;
   for (const dtype of new Set([device.dtype, "f32"] as const)) {
     tell(`Timing a model in ${nameOf(dtype)}…`);
     results.models.push({ dtype, speed: await timeModel(dtype, ceilings, signal) });

@@ -3,14 +3,14 @@ import { copyButton, segmented, startStop } from "../../ui/controls";
 import { fill, h } from "../../ui/dom";
 import { card, page, progress, scroller, type View } from "../../ui/layout";
 import { failure } from "../../ui/notice";
-import { ceilingTiles, kernelBars, modelBars } from "./charts";
+import { ceilingTiles, checkList, kernelBars, modelBars } from "./charts";
 import { report } from "./report";
 import { type Results, runSuite } from "./suite";
 import "./style.css";
 
 export function benchmarkView(): View {
-  const parts = choice("suite", ["all", "ops", "model"], "all");
-  const [ceilings, kernels, models, problem] = [h("div"), h("div"), h("div"), h("div")];
+  const parts = choice("suite", ["all", "checks", "ops", "model"], "all");
+  const [ceilings, kernels, checks, models, problem] = [h("div"), h("div"), h("div"), h("div"), h("div")];
   const status = h("div", { class: "bench-status", role: "status" });
   const text = h("pre");
   const copy = copyButton("Copy the report", () => text.textContent);
@@ -23,6 +23,7 @@ export function benchmarkView(): View {
       kernels,
       results.kernels.length > 0 ? kernelBars(results.kernels) : h("p", "empty", "No op has been timed yet."),
     );
+    fill(checks, checkList(results.checks));
     fill(
       models,
       results.models.length > 0
@@ -79,7 +80,7 @@ export function benchmarkView(): View {
       h(
         "div",
         "card controls bench-controls",
-        segmented("Suite", parts, { all: "Everything", ops: "Ops", model: "Model" }),
+        segmented("Suite", parts, { all: "All", checks: "Checks", ops: "Ops", model: "Model" }),
         status,
         control.element,
       ),
@@ -93,6 +94,11 @@ export function benchmarkView(): View {
         "Single ops",
         "The time of one run, so the shorter bar of a pair is better. All but the products work on 16 million values.",
         kernels,
+      ),
+      explained(
+        "Checks",
+        "Every variant of every kernel runs on the GPU and on the CPU from the same inputs. The report has their speeds.",
+        checks,
       ),
       explained(
         "A language model",
