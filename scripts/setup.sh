@@ -6,7 +6,6 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 DEV=${XDG_CACHE_HOME:-$HOME/.cache}/brainfloat-dev
 # shellcheck disable=SC2034
 WASM=wasm32-unknown-unknown
-INTEL_MAC=x86_64-apple-darwin
 CONDA_RUST=1.96.0
 ACTIONLINT=1.7.12
 TARGET_DIR=${CARGO_TARGET_DIR:-$ROOT/target}
@@ -103,36 +102,6 @@ cross_cargo() {
     CARGO_TARGET_DIR=$CROSS_TARGET_DIR cargo "$@"
 }
 
-# Type-checks the crate for Intel Macs. It runs in a subshell, since it may need a second toolchain when no other step does.
-check_for_intel_mac() (
-  if has_targets "$(rustc --print sysroot)" $INTEL_MAC || { have rustup && rustup target add $INTEL_MAC; }; then
-    cargo check --locked --target $INTEL_MAC
-    return
-  fi
-  have micromamba || die "add the Rust target $INTEL_MAC, or install micromamba"
-  [ -x "$DEV/toolchain/bin/rustc" ] || conda_install "$DEV/toolchain" "rust=$CONDA_RUST"
-  use_second_toolchain
-  prefix=$DEV/intel-mac-$CONDA_RUST
-  has_targets "$prefix" $INTEL_MAC || build_intel_mac_sysroot "$prefix"
-  cross_cargo check --locked --target $INTEL_MAC --config "target.$INTEL_MAC.rustflags=['--sysroot', '$prefix']"
-)
-
-# conda-forge's newest standard library for Intel Macs is older than our minimum Rust. `cargo check`
-# reads only a library's metadata, so that is made from source. The source has a prefix of its own:
-# a compiler that finds it writes its local path into panic messages, and so into the npm package.
-build_intel_mac_sysroot() {
-  local rustlib=$1/lib/rustlib
-  echo "Preparing the standard library for $INTEL_MAC" >&2
-  conda_install "$1" "rust-src=$CONDA_RUST"
-  RUSTC_BOOTSTRAP=1 RUSTFLAGS=-Zforce-unstable-if-unmarked cross_cargo check --quiet --locked \
-    --manifest-path "$rustlib/src/rust/library/std/Cargo.toml" --features panic-unwind \
-    --target $INTEL_MAC --target-dir "$1/build"
-  mkdir -p "$1/build/staged/lib"
-  cp "$1/build/$INTEL_MAC"/debug/deps/*.rmeta "$1/build/staged/lib"
-  mv "$1/build/staged" "$rustlib/$INTEL_MAC"
-  rm -r "$1/build"
-}
-
 # On Linux, the loader, without which wgpu would take OpenGL; and a software adapter if there is no GPU.
 need_vulkan() {
   on_linux || return 0
@@ -185,28 +154,6 @@ need_chromium() {
   [ -z "$CHROMIUM" ] || return 0
   need_node_modules
   (cd "$ROOT/web" && npx playwright install --with-deps --no-shell chromium)
-}
-
-find_firefox() {
-  local name app=Applications/Firefox.app/Contents/MacOS/firefox
-  for name in firefox firefox-esr "/$app" "$HOME/$app"; do
-    command -v "$name" && return
-  done
-  return 1
-}
-
-# Exports FIREFOX, a stock build: Playwright's is patched, and so says less about what users run.
-need_firefox() {
-  [ -z "${FIREFOX:-}" ] || return 0
-  if ! find_firefox >/dev/null; then
-    if on_debian; then
-      apt_install firefox-esr
-    elif ! on_linux && have brew; then
-      brew install --cask firefox >&2
-    fi
-  fi
-  FIREFOX=$(find_firefox) || die "install Firefox, and put it on PATH or in FIREFOX"
-  export FIREFOX
 }
 
 need_python_linters() {

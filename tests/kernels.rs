@@ -113,7 +113,7 @@ fn every_matmul_variant_matches_f64() {
     };
     let pattern = |which: usize, row: usize, column: usize| [row % 3 + 1, column % 2 + 1][which] as f32;
     let devices = variants("mat");
-    assert!(devices.len() >= 5);
+    assert!(devices.len() >= 5 || only_cpu().is_some());
     for device in devices {
         for size in [[1, 3, 1], [45, 65, 33], [535, 104, 208]] {
             check_product(&device, size, [false, true], pattern);

@@ -58,3 +58,28 @@ jobs:
           key: macos-${{ env.RUSTUP_TOOLCHAIN }}-${{ hashFiles('Cargo.lock', 'Cargo.toml') }}
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - run: scripts/test --gpu
+
+  windows:
+    name: The native tests, through DirectX 12
+    runs-on: windows-2025 # without a GPU, so the adapter is WARP
+    timeout-minutes: 120
+    defaults:
+      run:
+        shell: bash
+    env:
+      WGPU_BACKEND: dx12
+      # We ship no dxcompiler.dll, so this is the compiler that users get, whatever the runner has on its PATH.
+      WGPU_DX12_COMPILER: fxc
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/cache@v5
+        with:
+          path: |
+            ~/.cache/huggingface/hub
+            ~/.cargo/registry
+            target
+          key: windows-${{ env.RUSTUP_TOOLCHAIN }}-${{ hashFiles('Cargo.lock', 'Cargo.toml') }}
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: scripts/test --gpu

@@ -34,7 +34,7 @@ pub struct Diagnosis {
     pub read_gb_per_s: f64,
     /// The speed of a 256×1024×1024 product.
     pub matmul_gflops: f64,
-    /// The memory that the device can use. wgpu does not tell a discrete card's, an Intel Mac's or a browser's.
+    /// The memory that the device can use. A browser does not tell its GPU's.
     pub memory_bytes: Option<u64>,
     /// The most weights that fit in two thirds of that, the rest being for the KV cache and the system.
     pub largest_model_parameters: Option<u64>,
@@ -58,9 +58,7 @@ pub async fn doctor(options: &DeviceOptions) -> Result<Diagnosis> {
         false => reason,
     };
     let read_gb_per_s = read_speed(&device).await?;
-    // macOS lends an Intel GPU only a small part of the system's memory.
-    let is_lent = info.backend == "metal" && !info.adapter.starts_with("Apple");
-    let memory_bytes = if is_lent { options.memory_limit } else { device.memory_limit() };
+    let memory_bytes = device.memory_limit();
     Ok(Diagnosis {
         version: env!("CARGO_PKG_VERSION"),
         platform: format!("{} {}", std::env::consts::OS, std::env::consts::ARCH).trim_ascii().to_owned(),

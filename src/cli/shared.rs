@@ -41,7 +41,7 @@ pub struct Shared {
     #[arg(long, global = true, value_name = "on|off", hide_possible_values = true)]
     #[arg(value_parser = BoolishValueParser::new())]
     autotune: Option<bool>,
-    /// The most device memory to use [default: the system's, where the device shares it]
+    /// The most device memory to use [default: the GPU's, or the system's where the device shares it]
     #[arg(long, global = true, value_name = "MB")]
     memory_limit: Option<u32>,
     /// Print one JSON object

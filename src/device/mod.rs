@@ -1,6 +1,7 @@
 //! The device: one back end, its memory, and what it has noticed.
 
 mod kernel_check;
+mod memory;
 mod open;
 mod pool;
 mod self_test;
@@ -54,7 +55,7 @@ options! {
         /// Whether a GPU looks for its fastest matrix kernels as it works, and remembers them; see [`Device::tune`].
         /// The default is yes on hardware, unless `kernel` is set. Tuning never changes a result's bits.
         autotune: Option<bool> as Into = None,
-        /// The most bytes to allocate. The default is the system's memory where the device shares it.
+        /// The most bytes to allocate. The default is the GPU's memory, or the system's where the device shares it.
         memory_limit: Option<u64> as Into = None,
         /// Lowers the size limit of one tensor, to try out a smaller GPU.
         max_tensor_bytes: Option<u64> as Into = None,

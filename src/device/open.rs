@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use super::memory::{gpu_memory, system_memory};
 use super::pool::Pool;
 use super::self_test::self_test;
 use super::tuner::{Store, Tuner};
@@ -148,15 +149,13 @@ async fn open_gpu(options: &DeviceOptions, store: Option<Box<dyn Store>>) -> Res
         true => Some(Tuner::new(&gpu, adapter, options.default_limits, store).await),
         false => None,
     };
-    let shares_memory =
-        cfg!(not(target_arch = "wasm32")) && matches!(adapter.info.kind, "integrated" | "software");
     Ok(Opened {
         info,
         tuner,
         cuts: gpu.cuts(),
         kernels: gpu.traits().names(),
         limits: Some(gpu.limits()),
-        memory: if shares_memory { system_memory() } else { None },
+        memory: gpu_memory(adapter),
         packs,
         self_test,
         backend: Box::new(gpu),
@@ -194,19 +193,4 @@ fn why_the_cpu(error: Error) -> String {
         Error::Gpu { message } => format!("The GPU failed, so this runs on the CPU: {message}."),
         other => format!("The GPU could not be opened, so this runs on the CPU: {other}."),
     }
-}
-
-/// Past this, the system would kill the process rather than refuse an allocation.
-#[cfg(not(target_arch = "wasm32"))]
-fn system_memory() -> Option<u64> {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    let total = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
-    (total > 0).then_some(total)
-}
-
-/// Wasm's 4 GiB, less room for the allocations that cannot be refused.
-#[cfg(target_arch = "wasm32")]
-fn system_memory() -> Option<u64> {
-    Some((4 << 30) - (256 << 20))
 }

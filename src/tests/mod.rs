@@ -21,7 +21,14 @@ fn gpu_options() -> DeviceOptions {
     DeviceOptions::default().backend(Backend::Gpu)
 }
 
+/// For an emulator, which has no GPU: the instruction set of the CPU that stands in for every device.
+fn only_cpu() -> Option<String> {
+    std::env::var("BRAINFLOAT_TEST_CPU").ok()
+}
+
 fn open(options: &DeviceOptions) -> Device {
+    let on_cpu = only_cpu().map(|set| options.clone().backend(Backend::Cpu).kernel(set));
+    let options = on_cpu.as_ref().unwrap_or(options);
     let device = block_on(Device::new(options)).unwrap();
     let info = device.info();
     assert!(info.fallback.is_none() && info.backend != "gl", "{info:?}");
@@ -31,6 +38,9 @@ fn open(options: &DeviceOptions) -> Device {
 
 /// A GPU device for each variant whose name starts so, then the CPU with each instruction set.
 fn variants(family: &str) -> Vec<Device> {
+    if only_cpu().is_some() {
+        return vec![open(&DeviceOptions::default())];
+    }
     let each = |options: DeviceOptions, start: &str| {
         let names = open(&options)
             .kernels()

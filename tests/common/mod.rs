@@ -14,8 +14,15 @@ pub fn full() -> bool {
     std::env::var_os("BRAINFLOAT_FULL").is_some_and(|value| value == "1")
 }
 
+/// For an emulator, which has no GPU: the instruction set of the CPU that stands in for every device.
+pub fn only_cpu() -> Option<String> {
+    std::env::var("BRAINFLOAT_TEST_CPU").ok()
+}
+
 /// A device of its own, on the back end asked for and no other.
 pub fn open(options: &DeviceOptions) -> Device {
+    let on_cpu = only_cpu().map(|set| options.clone().backend(Backend::Cpu).kernel(set));
+    let options = on_cpu.as_ref().unwrap_or(options);
     let device = block_on(Device::new(options)).unwrap();
     let info = device.info();
     // Without a Vulkan loader wgpu would take OpenGL, which is not what users run.

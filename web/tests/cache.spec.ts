@@ -63,6 +63,42 @@ test.describe("downloads", { tag: "@no-webgpu" }, () => {
     expect(server.downloads).toContain("/model/config.json");
   });
 
+  test("a list gives the exact size, and reads no full part of the weights", async ({ page }) => {
+    expect(await load(page)).toEqual(LOADED);
+    const { listed, read, stored } = await page.evaluate(async () => {
+      const sizeOf = async (responses: readonly Response[]) =>
+        new Blob(await Promise.all(responses.map((response) => response.blob()))).size;
+      const stored = await sizeOf(await (await caches.open((await caches.keys())[0] ?? "")).matchAll());
+      const matched: Response[] = [];
+      for (const name of ["match", "matchAll"]) {
+        const method = Reflect.get(Cache.prototype, name) as () => Promise<Response | Response[]>;
+        Reflect.set(Cache.prototype, name, async function (this: Cache, ...given: []) {
+          const found = await method.apply(this, given);
+          matched.push(...[found].flat().map((response) => response.clone()));
+          return found;
+        });
+      }
+      return { listed: await models.listCache(), read: await sizeOf(matched), stored };
+    });
+    expect(listed).toMatchObject([{ bytes: stored }]);
+    expect(read).toBe(stored - 12 * MIB);
+  });
+
+  test("a model that is removed while a list is being made is in no list", async ({ page }) => {
+    expect(await load(page)).toEqual(LOADED);
+    const lists = await page.evaluate(async () => {
+      const keys = caches.keys.bind(caches);
+      caches.keys = async () => {
+        caches.keys = keys;
+        const names = await keys();
+        await models.clearCache();
+        return names;
+      };
+      return [await models.listCache(), await models.listCache()];
+    });
+    expect(lists).toEqual([[], []]);
+  });
+
   test("a file that the server changes, adds or removes is followed", async ({ page }, { outputDir }) => {
     const reload = async () => (await load(page)).outcome;
     expect(await reload()).toBe(chat.text);

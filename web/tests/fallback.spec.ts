@@ -4,13 +4,15 @@ import { error, test } from "./page";
 const STATES = {
   "an insecure page": /HTTPS or from localhost/,
   "no WebGPU": /there is no WebGPU here/,
+  "a WebGPU that is too old": /too old a one.*Chrome 127/,
   "no adapter": /offers no adapter/,
 };
 
 for (const [state, reason] of Object.entries(STATES)) {
   test(`${state} gives the CPU, and is named`, { tag: "@no-webgpu" }, async ({ page }) => {
     const { info, sum, gpu } = await page.evaluate(async (state) => {
-      if (state !== "no adapter") Reflect.deleteProperty(Navigator.prototype, "gpu");
+      if (state === "a WebGPU that is too old") Reflect.deleteProperty(GPUAdapter.prototype, "info");
+      else if (state !== "no adapter") Reflect.deleteProperty(Navigator.prototype, "gpu");
       if (state === "an insecure page")
         Object.defineProperty(globalThis, "isSecureContext", { value: false });
       const device = await bf.createDevice();

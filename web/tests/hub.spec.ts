@@ -176,6 +176,8 @@ test.describe("the Hub, in a browser", { tag: "@no-webgpu" }, () => {
         },
         { name, entries },
       );
+      const bytes = Object.values(entries).reduce((sum, base64) => sum + atob(base64).length, 0);
+      expect(await listCache(page)).toEqual([{ source: ID, bytes, complete: true }]);
       const answer = () =>
         page.evaluate(
           async ({ id, prompt }) =>

@@ -59,20 +59,24 @@ test("a sharded model without a tokenizer scores as transformers does", async ({
   expect((got.perplexity ?? NaN) / wanted.perplexity).toBeCloseTo(1, 4);
 });
 
-test("a model that cannot fit is refused before its weights are fetched", { tag: "@once" }, async ({ page }) => {
-  const hub = await Hub.start();
-  try {
-    hub.push(filesOf(TINY));
-    const failure = await page.evaluate(
-      (url) => caught(() => openModel(url, { memoryLimit: 10_000 })),
-      `${hub.server.origin}/${ID}/resolve/main/`,
-    );
-    expect(failure).toEqual(error("MemoryError", "out-of-memory", /at least 0\.10 MB, and 0\.01 MB/));
-    expect(hub.takeDownloads()).toEqual(["config.json"]);
-  } finally {
-    hub.close();
-  }
-});
+test(
+  "a model that cannot fit is refused before its weights are fetched",
+  { tag: "@once" },
+  async ({ page }) => {
+    const hub = await Hub.start();
+    try {
+      hub.push(filesOf(TINY));
+      const failure = await page.evaluate(
+        (url) => caught(() => openModel(url, { memoryLimit: 10_000 })),
+        `${hub.server.origin}/${ID}/resolve/main/`,
+      );
+      expect(failure).toEqual(error("MemoryError", "out-of-memory", /at least 0\.10 MB, and 0\.01 MB/));
+      expect(hub.takeDownloads()).toEqual(["config.json"]);
+    } finally {
+      hub.close();
+    }
+  },
+);
 
 test("chosen files load, and are audited and timed", async ({ page }) => {
   await page.setContent('<input type="file" webkitdirectory>');

@@ -48,51 +48,51 @@ export interface Chat {
   text: string;
 }
 
-/** Opens a blank page with the globals above. */
+/** Defines the globals above. It runs in the page. */
+export async function defineGlobals({ webgpu, dist }: Settings & { dist: string }): Promise<void> {
+  const bf = (await import(`${dist}/index.js`)) as typeof Tensors;
+  const models = (await import(`${dist}/models.js`)) as typeof Models;
+  const backend = webgpu ? "gpu" : "auto";
+  const check = (info: Tensors.DeviceInfo) => {
+    if (info.backend !== (webgpu ? "webgpu" : "cpu") || (info.fallback === null) !== webgpu) {
+      throw new Error(`the wrong device: ${JSON.stringify(info)}`);
+    }
+  };
+  Object.assign(globalThis, {
+    bf,
+    models,
+    async openDevice(options?: Tensors.DeviceOptions) {
+      const device = await bf.createDevice({ backend, ...options });
+      check(device.info);
+      return device;
+    },
+    async openModel(source: Models.ModelSource, options?: Models.LoadOptions) {
+      const model = await models.loadModel(source, { backend, ...options });
+      check(model.device);
+      return model;
+    },
+    async caught(work: () => unknown): Promise<Caught> {
+      try {
+        await work();
+        return { name: "nothing was thrown" };
+      } catch (error) {
+        if (!(error instanceof bf.BrainfloatError)) return { name: String(error) };
+        return { name: error.name, code: error.code as string, message: error.message };
+      }
+    },
+    async collect(done: () => boolean | Promise<boolean>) {
+      for (let turn = 0; turn < 200 && !(await done()); turn++) {
+        gc?.();
+        await new Promise((resolve) => setTimeout(resolve, 50));
+      }
+    },
+  });
+}
+
+/** Opens a blank page with those globals. */
 export async function visit(page: Page, server: Server, webgpu: boolean): Promise<void> {
   await page.goto(`${server.origin}/blank.html`);
-  await page.evaluate(
-    async ({ webgpu, dist }) => {
-      const bf = (await import(`${dist}/index.js`)) as typeof Tensors;
-      const models = (await import(`${dist}/models.js`)) as typeof Models;
-      const backend = webgpu ? "gpu" : "auto";
-      const check = (info: Tensors.DeviceInfo) => {
-        if (info.backend !== (webgpu ? "webgpu" : "cpu") || (info.fallback === null) !== webgpu) {
-          throw new Error(`the wrong device: ${JSON.stringify(info)}`);
-        }
-      };
-      Object.assign(globalThis, {
-        bf,
-        models,
-        async openDevice(options?: Tensors.DeviceOptions) {
-          const device = await bf.createDevice({ backend, ...options });
-          check(device.info);
-          return device;
-        },
-        async openModel(source: Models.ModelSource, options?: Models.LoadOptions) {
-          const model = await models.loadModel(source, { backend, ...options });
-          check(model.device);
-          return model;
-        },
-        async caught(work: () => unknown): Promise<Caught> {
-          try {
-            await work();
-            return { name: "nothing was thrown" };
-          } catch (error) {
-            if (!(error instanceof bf.BrainfloatError)) return { name: String(error) };
-            return { name: error.name, code: error.code as string, message: error.message };
-          }
-        },
-        async collect(done: () => boolean | Promise<boolean>) {
-          for (let turn = 0; turn < 200 && !(await done()); turn++) {
-            gc?.();
-            await new Promise((resolve) => setTimeout(resolve, 50));
-          }
-        },
-      });
-    },
-    { webgpu, dist: "/dist" },
-  );
+  await page.evaluate(defineGlobals, { webgpu, dist: "/dist" });
 }
 
 /** A page on the loopback interface, since WebGPU needs a secure context. Uncaught errors fail the test. */

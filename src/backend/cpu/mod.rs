@@ -65,7 +65,7 @@ fn levels() -> Vec<(&'static str, Level)> {
         best.as_sse4_2().map(|simd| ("sse4.2", Level::Sse4_2(simd))),
     ];
     #[cfg(target_arch = "aarch64")]
-    let found = [Some(("neon", best))];
+    let found = [best.as_neon().map(|simd| ("neon", Level::Neon(simd)))];
     #[cfg(not(any(target_arch = "x86", target_arch = "x86_64", target_arch = "aarch64")))]
     let found = [cfg!(target_feature = "simd128").then_some(("simd128", best))];
     let levels: Vec<_> = found.into_iter().flatten().collect();

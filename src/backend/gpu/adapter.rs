@@ -95,6 +95,11 @@ impl Adapter {
         self.info.kind == "software"
     }
 
+    /// The bytes of memory that its driver reports. OpenGL and browsers report none.
+    pub fn memory(&self) -> Option<u64> {
+        super::memory::of(&self.inner).filter(|&bytes| bytes > 0)
+    }
+
     /// Opens it. `default_limits` asks for nothing optional, and without `subgroups` nothing that needs them.
     pub(super) async fn open(
         &self,
@@ -128,6 +133,8 @@ impl Adapter {
             // within its workgroup memory, and runs only when asked for or after the tuner has checked it.
             descriptor.experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
         }
+        #[cfg(target_arch = "wasm32")]
+        browser::omit_unknown_limits_once();
         let opened = self.inner.request_device(&descriptor).await;
         let (device, queue) = opened.map_err(|error| Error::Gpu { message: error.to_string() })?;
         let vendor = vendor(&self.inner, &device);
@@ -209,7 +216,7 @@ fn vendor(adapter: &wgpu::Adapter, _: &wgpu::Device) -> Vendor {
 /// wgpu does not pass on what the browser tells.
 #[cfg(target_arch = "wasm32")]
 fn vendor(_: &wgpu::Adapter, device: &wgpu::Device) -> Vendor {
-    Vendor::named(&device.as_webgpu().and_then(browser::vendor).unwrap_or_default())
+    Vendor::named(&device.as_webgpu().map(browser::vendor).unwrap_or_default())
 }
 
 #[cfg(not(target_arch = "wasm32"))]
@@ -228,7 +235,8 @@ fn why_none() -> &'static str {
     if browser::is_insecure() {
         "browsers hide WebGPU on an insecure page; serve it over HTTPS or from localhost"
     } else if !browser::has_webgpu() {
-        "there is no WebGPU here; Node has none, and a page needs Chrome 113, Safari 26 or Firefox 141, or later"
+        "there is no WebGPU here, or too old a one; Node has none, and a page needs at least Chrome 127, \
+         Safari 26 or Firefox 141 (145 on a Mac)"
     } else {
         "the browser has WebGPU but offers no adapter; turn on hardware acceleration or update the driver"
     }

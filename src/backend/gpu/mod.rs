@@ -3,6 +3,7 @@
 mod adapter;
 mod choices;
 mod faults;
+mod memory;
 mod pipelines;
 mod plan;
 mod readback;

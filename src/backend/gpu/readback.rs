@@ -70,6 +70,10 @@ impl Readback {
         let range = 0..DATA_OFFSET + source.2;
         let (sender, mapped) = futures_channel::oneshot::channel();
         staging.0.map_async(wgpu::MapMode::Read, range.clone(), |result| _ = sender.send(result));
+        #[cfg(target_arch = "wasm32")]
+        if let (Some(buffer), Some(device)) = (staging.0.as_webgpu(), self.device.as_webgpu()) {
+            crate::base::browser::hurry_map(buffer, device);
+        }
         let device = self.device.clone();
         let faults = self.faults.clone();
         let spare = self.spare.clone();

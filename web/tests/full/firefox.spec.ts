@@ -1,15 +1,11 @@
-// Playwright drives only its own build of Firefox, so this goes through Puppeteer and WebDriver BiDi.
-
 import { expect, test } from "@playwright/test";
-import { launch } from "puppeteer-core";
 import { chat, TINY } from "../page";
 import { PATH, serveSite } from "../playground/site";
+import { launchFirefox } from "./firefox";
 
 test("the page computes in Firefox", { tag: "@no-webgpu" }, async () => {
-  const executablePath = process.env.FIREFOX;
-  if (!executablePath) throw new Error("set FIREFOX to the path of a Firefox, as scripts/test --full does");
   const server = await serveSite();
-  const browser = await launch({ browser: "firefox", executablePath });
+  const browser = await launchFirefox();
   try {
     const page = await browser.newPage();
     const errors: string[] = [];

@@ -6,7 +6,16 @@ import { messageOf } from "../../runtime/failure.js";
 import type { Folder } from "../place.js";
 import type { CachedModel } from "../types.js";
 import { FIRST_PREFIX, openFirstFormat } from "./first-format.js";
-import { cacheName, deleteCache, key, type Manifest, manifestKey, PREFIX } from "./layout.js";
+import {
+  cacheName,
+  deleteCache,
+  entryIn,
+  key,
+  type Manifest,
+  manifestKey,
+  PART_BYTES,
+  PREFIX,
+} from "./layout.js";
 
 /** Runs `work` on the names of the caches that hold models. An insecure page has none. */
 async function withCaches<T>(work: (names: string[]) => Promise<T>): Promise<T> {
@@ -22,16 +31,37 @@ function sourceOf(name: string): string {
   return shown(name.slice(name.indexOf(" ") + 1));
 }
 
+function isManifest(url: string): boolean {
+  return url.startsWith(key("manifest"));
+}
+
+/**
+ * WebKit reads the whole body of every entry that is matched. In both formats a part is full if another
+ * follows it, so only the last part of each file is matched.
+ */
+async function bytesIn(cache: Cache, urls: Set<string>): Promise<number> {
+  let bytes = 0;
+  for (const url of urls) {
+    const next = url.replace(/\/(\d+)$/, (_, index) => `/${Number(index) + 1}`);
+    const isFull = next !== url && urls.has(next) && !isManifest(url);
+    bytes += isFull ? PART_BYTES : ((await entryIn(cache, url))?.size ?? 0);
+  }
+  return bytes;
+}
+
 /** The caches of one address, under several queries or in two formats, count as one model. */
 export function list(): Promise<CachedModel[]> {
   return withCaches(async (names) => {
     const models = new Map<string, CachedModel>();
     for (const name of names) {
+      const cache = await caches.open(name);
+      const urls = (await cache.keys()).map(({ url }) => url);
+      // If the cache was deleted just now, opening it has made an empty one.
+      if (urls.length === 0) continue;
       const source = sourceOf(name);
       const model = models.get(source) ?? { source, bytes: 0, complete: false };
-      const cache = await caches.open(name);
-      for (const response of await cache.matchAll()) model.bytes += (await response.blob()).size;
-      model.complete ||= (await cache.keys()).some(({ url }) => url.startsWith(key("manifest")));
+      model.bytes += await bytesIn(cache, new Set(urls));
+      model.complete ||= urls.some(isManifest);
       models.set(source, model);
     }
     return [...models.values()];
