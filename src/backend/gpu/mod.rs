@@ -8,6 +8,7 @@ mod compile;
 mod faults;
 #[cfg(not(target_arch = "wasm32"))]
 mod mapped;
+mod memory;
 mod pipelines;
 mod plan;
 mod readback;
