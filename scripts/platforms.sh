@@ -55,6 +55,12 @@ test_on_neon() (
   BRAINFLOAT_TEST_CPU=neon cross_cargo test --locked --target $ARM_LINUX --no-default-features --features models "$@"
 )
 
+# Mesa's driver for AMD, which can compile shaders for a card that is not there.
+need_amd_compiler() {
+  on_linux || return 0
+  [ -f "/usr/share/vulkan/icd.d/radeon_icd.$(uname -m).json" ] || apt_install mesa-vulkan-drivers
+}
+
 # Exports VK_LAYER_PATH. Set it yourself to use the layers of a Vulkan SDK.
 need_validation_layers() {
   [ -z "${VK_LAYER_PATH:-}" ] || return 0

@@ -2,7 +2,7 @@
 
 use crate::base::{DType, Result};
 use crate::device::Device;
-use crate::models::{Config, rehearse_config};
+use crate::models::{Config, STEPS, rehearse_config};
 use crate::ops::{AttentionOptions, Gelu};
 use crate::optim::Optimizer;
 use crate::tensor::Tensor;
@@ -31,7 +31,7 @@ async fn model(recorder: &Device, head: usize) -> Result<()> {
         "num_hidden_layers": 1, "num_attention_heads": 4, "num_key_value_heads": 2, "tie_word_embeddings": true,
     });
     let config = Config { file: "the checks".into(), values: Default::default() }.with_defaults(values);
-    rehearse_config(recorder, &config, DType::F32).await
+    rehearse_config(recorder, &config, &STEPS).await
 }
 
 /// A step through a lookup, a convolution, a norm and attention.

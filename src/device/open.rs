@@ -147,12 +147,21 @@ impl Device {
     /// from it gives zeros.
     #[cfg(feature = "models")]
     pub(crate) fn recorder(&self) -> (Self, impl FnOnce() -> backend::recorder::Recording + use<>) {
+        self.recorder_with(self.shared.cuts)
+    }
+
+    /// A recorder whose ops cut up their work in another way.
+    #[cfg(feature = "models")]
+    pub(crate) fn recorder_with(
+        &self,
+        cuts: Cuts,
+    ) -> (Self, impl FnOnce() -> backend::recorder::Recording + use<>) {
         let recording = Arc::<Mutex<_>>::default();
-        let Shared { info, cuts, limits, packs, self_test, options, .. } = &*self.shared;
+        let Shared { info, limits, packs, self_test, options, .. } = &*self.shared;
         let opened = Opened {
             backend: Box::new(backend::recorder::Recorder(recording.clone())),
             info: info.clone(),
-            cuts: *cuts,
+            cuts,
             tuner: None,
             kernels: Vec::new(),
             limits: limits.clone(),

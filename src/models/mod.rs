@@ -30,7 +30,7 @@ pub(crate) use config::Config;
 pub(crate) use defaults::Defaults;
 pub use load::LoadOptions;
 pub(crate) use network::{Network, Opening, Part};
-pub(crate) use rehearsal::rehearse_config;
+pub(crate) use rehearsal::{STEPS, rehearse_config};
 #[cfg(not(target_arch = "wasm32"))]
 pub use {
     load::base_of_adapter,

@@ -10,28 +10,38 @@ use crate::layers::{Cache, Input, PROMPT_CHUNK, Probe};
 
 /// The tokens of each step, and how many candidates its draw has: a short prompt and a sampled token, then a whole
 /// chunk and a token whose keys come in several ranges.
-const STEPS: [(usize, usize); 4] = [(24, 1), (1, 50), (PROMPT_CHUNK, 1), (1, 1)];
+pub(crate) const STEPS: [(usize, usize); 4] = [(24, 1), (1, 50), (PROMPT_CHUNK, 1), (1, 1)];
 
 /// Answers a made-up prompt. The weights are never read, so `weights` belongs to a recorder.
 pub(super) async fn rehearse(spec: &Spec, weights: &mut Weights<'_>, activations: DType) -> Result<()> {
     let network = spec.load(weights).await?;
     // A step that is too large for the device is for the real run to avoid or to report.
-    _ = answer(&*network, weights.device(), activations).await;
+    _ = answer(&*network, weights.device(), activations, &STEPS).await;
     Ok(())
 }
 
-/// As `rehearse`, for a model that has only a config.
-pub(crate) async fn rehearse_config(recorder: &Device, config: &Config, activations: DType) -> Result<()> {
-    rehearse(&families::read(config)?.0, &mut Weights::new(recorder, None, false), activations).await
+/// As `rehearse`, for a model that has only a config, and with steps such as [`STEPS`].
+pub(crate) async fn rehearse_config(
+    recorder: &Device,
+    config: &Config,
+    steps: &[(usize, usize)],
+) -> Result<()> {
+    let network = families::read(config)?.0.load(&mut Weights::new(recorder, None, false)).await?;
+    answer(&*network, recorder, DType::F32, steps).await
 }
 
-async fn answer(network: &dyn Network, device: &Device, activations: DType) -> Result<()> {
+async fn answer(
+    network: &dyn Network,
+    device: &Device,
+    activations: DType,
+    steps: &[(usize, usize)],
+) -> Result<()> {
     let ids = |count: usize| (0..count).map(|i| (i % network.vocabulary()) as u32).collect::<Vec<_>>();
     let probe = &mut Probe::default();
     let mut cache = Cache::new(device, network.decoder().states());
-    let sequence = cache.open(STEPS.iter().map(|step| step.0).sum());
-    network.encode(&ids(STEPS[0].0), (&mut cache, sequence), activations, probe)?;
-    for (count, candidates) in STEPS {
+    let sequence = cache.open(steps.iter().map(|step| step.0).sum());
+    network.encode(&ids(steps[0].0), (&mut cache, sequence), activations, probe)?;
+    for &(count, candidates) in steps {
         let input = Input::Ids(device.indices(&ids(count), &[count])?);
         let batch = cache.batch(&[(sequence, count)], input, activations)?;
         let hidden = network.forward(&batch, Some(&cache), probe)?;

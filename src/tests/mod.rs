@@ -1,14 +1,21 @@
 //! Tests that need the crate's insides. Those that do not are in `tests/`.
 
+#[cfg(target_os = "linux")]
+mod assembly;
 mod attention;
 mod attention_grad;
 mod checks;
+#[cfg(target_os = "linux")]
+mod compiled;
 mod fallback;
 mod fast_math;
 mod faults;
 mod fused;
 mod networks;
+mod occupancy;
 mod picking;
+#[cfg(target_os = "linux")]
+mod radv;
 mod regroup;
 mod shaders;
 mod tiles;

@@ -126,14 +126,14 @@ fn launches(dtype: DType, wide: bool) -> Vec<Launch> {
     all
 }
 
+pub(super) fn all_launches() -> Vec<Launch> {
+    let rounds = DType::FLOATS.into_iter().flat_map(|dtype| [false, true].map(|wide| launches(dtype, wide)));
+    rounds.flatten().collect()
+}
+
 fn catalogue() -> Vec<Shader> {
-    let launches: Vec<_> = DType::FLOATS
-        .into_iter()
-        .flat_map(|dtype| [false, true].map(|wide| launches(dtype, wide)))
-        .flatten()
-        .collect();
     let mut seen = std::collections::HashSet::new();
-    plans(&launches).into_iter().filter(|shader| seen.insert(shader.clone())).collect()
+    plans(&all_launches()).into_iter().filter(|shader| seen.insert(shader.clone())).collect()
 }
 
 /// The names of the shaders that are no libraries.

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::*;
+use crate::GenerateOptions;
 use crate::backend::gpu::PATCH;
 
 /// The first line of the matvec shader's `main`.
@@ -116,6 +117,29 @@ fn unasked_tuning_spares_the_first_result_and_small_work() {
     let products: Vec<_> = (0..256).map(|_| x.linear(&weight, None).unwrap()).collect();
     assert_close(&products[0], &[256.0; 256], 0.0, "the first result");
     assert!(!tuned());
+    assert_close(&products[255], &[256.0; 256], 0.0, "the second result");
+    assert!(tuned());
+}
+
+#[test]
+fn an_answer_never_waits_for_a_trial() {
+    let folder = tempfile::tempdir().unwrap();
+    let tuned = || folder.path().read_dir().unwrap().count() > 0;
+    let device = open_tuned(folder.path());
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/llama/tied");
+    let model = block_on(crate::Model::load(&device, fixture, &Default::default())).unwrap();
+    // Enough work that any readback but the first would now be followed by a trial.
+    let (x, weight) = (device.ones(&[1, 256]).unwrap(), device.ones(&[256, 256]).unwrap());
+    let products: Vec<_> = (0..256).map(|_| x.linear(&weight, None).unwrap()).collect();
+    assert_close(&products[0], &[256.0; 256], 0.0, "the first result");
+
+    for options in
+        [GenerateOptions::default().temperature(0.0), GenerateOptions::default().temperature(1.0).top_k(0)]
+    {
+        let mut answer = model.generate(vec![3, 4, 5], &options.max_tokens(4).seed(1)).unwrap();
+        assert!(std::iter::from_fn(|| block_on(answer.next()).unwrap()).count() > 2);
+        assert!(!tuned());
+    }
     assert_close(&products[255], &[256.0; 256], 0.0, "the second result");
     assert!(tuned());
 }

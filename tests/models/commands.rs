@@ -165,6 +165,7 @@ fn bench_reports_speeds() {
         "decode_share_of_ceiling",
         "prompt_tokens_per_s",
         "decode_tokens_per_s",
+        "sampled_tokens_per_s",
         "weight_bytes",
         "peak_device_bytes",
     ] {
@@ -177,6 +178,34 @@ fn bench_reports_speeds() {
         matmul["kernel"] == "matmul_tiled" && (flops_per_byte - 8192.0 / 1792.0).abs() < 1e-9,
         "{matmul}"
     );
+}
+
+#[test]
+fn bench_gives_the_untuned_speed_only_where_it_tunes() {
+    let cache = tempfile::tempdir().unwrap();
+    for (autotune, is_given) in [("on", true), ("off", false)] {
+        let words =
+            ["bench", "matmul", "--backend", "gpu", "--size", "1,256,200", "--json", "--autotune", autotune];
+        let output = brainfloat(&words).env("XDG_CACHE_HOME", cache.path()).output().unwrap();
+        let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(report["untuned_gflops"].as_f64().is_some_and(|speed| speed > 0.0), is_given, "{report}");
+    }
+}
+
+#[test]
+#[ignore = "lavapipe compiles every variant; `scripts/test --full` runs it"]
+fn doctor_prints_a_full_report_without_a_download() {
+    let empty = tempfile::tempdir().unwrap();
+    for backend in ["gpu", "cpu"] {
+        let mut command = brainfloat(&["doctor", "--full", "--backend", backend]);
+        let output = command.env("HF_HUB_OFFLINE", "1").env("HF_HUB_CACHE", empty.path()).output().unwrap();
+        let report = String::from_utf8(output.stdout).unwrap();
+        assert!(output.status.success() && report.starts_with("## brainfloat"), "{report}");
+        let row = |start: &str| report.lines().find(|line| line.starts_with(start)).unwrap_or_default();
+        assert!(row("| sampled decoding |").ends_with("tokens/s |"), "{report}");
+        assert_eq!(row("| matmul_tiled | passed |").ends_with("GFLOP/s |"), backend == "gpu", "{report}");
+        assert_eq!(report.contains("nothing to check"), backend == "cpu", "{report}");
+    }
 }
 
 fn has_timestamps() -> bool {

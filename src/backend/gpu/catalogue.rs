@@ -3,7 +3,7 @@
 use super::plan::{mark, plan};
 use super::traits::{MatrixUnits, Traits, Vendor};
 use super::variants::Variants;
-use super::{Shader, TILES, Variant};
+use super::{Shader, TILES, Tile, Variant};
 use crate::base::DType;
 use crate::kernels::{Kernel, Launch, Matmul};
 
@@ -23,31 +23,65 @@ pub(crate) fn plans(launches: &[Launch]) -> Vec<Shader> {
         }
         shaders.extend(launches.iter().map(|launch| plan(launch, &variants, None).shader));
     }
-    // Each tile only in bf16 and with vector loads, or there would be thousands.
+    // Metal's, lavapipe's and a discrete card's.
+    let half = |side, lanes| MatrixUnits { side, half: true, lanes };
+    for units in [APPLE_UNITS, half(8, 8), half(16, 32)] {
+        shaders.extend(in_tiles(launches, traits(false, true, Some(units)), TILES.into_iter()));
+    }
+    shaders
+}
+
+/// Each tile only in bf16 and with vector loads, or there would be thousands.
+fn in_tiles(launches: &[Launch], traits: Traits, tiles: impl Iterator<Item = Tile>) -> Vec<Shader> {
     let takes_tiles = |launch: &&Launch| {
         matches!(launch.kernel, Kernel::Matmul(p) | Kernel::Matvec(p) if p.n.is_multiple_of(4))
             && launch.inputs[1].is_some_and(|b| b.dtype == DType::BF16)
     };
-    // Metal's, lavapipe's and a discrete card's.
-    let half = |side, lanes| MatrixUnits { side, half: true, lanes };
-    for units in [APPLE_UNITS, half(8, 8), half(16, 32)] {
-        for tile in TILES {
-            let mut variants = Variants::set(traits(false, true, Some(units)), false);
-            variants.forced_tile = Some(tile);
-            shaders.extend(
-                launches.iter().filter(takes_tiles).map(|launch| plan(launch, &variants, None).shader),
-            );
-        }
+    let mut shaders = Vec::new();
+    for tile in tiles {
+        let mut variants = Variants::set(traits, false);
+        variants.forced_tile = Some(tile);
+        shaders
+            .extend(launches.iter().filter(takes_tiles).map(|launch| plan(launch, &variants, None).shader));
     }
     shaders
+}
+
+/// What a card of AMD's would run.
+pub(crate) mod on_amd {
+    use super::*;
+
+    fn variants(subgroups: bool) -> Variants {
+        Variants::set(Traits { vendor: Vendor::Amd, ..traits(false, subgroups, None) }, false)
+    }
+
+    pub fn cuts() -> crate::backend::Cuts {
+        variants(true).cuts()
+    }
+
+    /// The untuned shader, and its workgroups.
+    pub fn plan(launch: &Launch, subgroups: bool) -> (Shader, u64) {
+        let plan = super::plan(launch, &variants(subgroups), None);
+        (plan.shader, plan.groups)
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn with_every_tile(launches: &[Launch]) -> Vec<Shader> {
+        use Variant::{MatmulTiled, MatvecSubgroup, MatvecWorkgroup};
+        let is_own = |tile: &Tile| matches!(tile.variant, MatmulTiled | MatvecSubgroup | MatvecWorkgroup);
+        let mut shaders = in_tiles(launches, variants(true).traits, TILES.into_iter().filter(is_own));
+        for subgroups in [false, true] {
+            shaders.extend(launches.iter().map(|launch| plan(launch, subgroups).0));
+        }
+        shaders
+    }
 }
 
 #[test]
 fn apple_silicon_starts_on_its_matrix_units_until_they_fail() {
     let mut traits = Traits { vendor: Vendor::Apple, ..traits(false, true, Some(APPLE_UNITS)) };
     let p = Matmul { batch: 1, m: 512, n: 2048, k: 2048, ..Matmul::default() };
-    let untuned =
-        |traits: Traits| super::Tile::untuned(Variants::set(traits, false).matmul, &traits, &p, false);
+    let untuned = |traits: Traits| Tile::untuned(Variants::set(traits, false).matmul, &traits, &p, false);
     assert_eq!(untuned(traits), TILES[0]);
     assert_eq!(untuned(Traits { vendor: Vendor::Amd, ..traits }).variant, Variant::MatmulTiled);
     assert_eq!(traits.give_up(Variant::MatmulCooperative), Some(Variant::MatmulTiled));

@@ -36,7 +36,7 @@ pub(crate) use traits::Traits;
 pub(crate) use variant::Variant;
 use variants::Variants;
 #[cfg(test)]
-pub(crate) use {catalogue::plans, compile::PATCH, shader::REWRITE, shader::Shader};
+pub(crate) use {catalogue::on_amd, catalogue::plans, compile::PATCH, shader::REWRITE, shader::Shader};
 
 use slab::Slab;
 

@@ -43,3 +43,14 @@ test("the whole benchmark runs", { tag: "@no-webgpu" }, async ({ site, page }) =
   await expect(page.getByRole("group", { name: "Report" })).not.toContainText(/unfinished|NaN|undefined/);
   await site.expectUsable();
 });
+
+test("the benchmark checks every kernel against the CPU", { tag: "@webgpu" }, async ({ site, page }) => {
+  await site.open({ view: "benchmark", suite: "checks" });
+  await site.button("Run the benchmark").click();
+  await expect(page.getByText("Finished.")).toBeVisible({ timeout: 550_000 });
+  await expect(page.getByText(/^(\d\d) of \1 kernels gave the CPU's results/)).toBeVisible();
+  const report = page.getByRole("group", { name: "Report" });
+  await expect(report).toContainText(/\| matmul_tiled +\| passed/);
+  await expect(report).not.toContainText(/FAILED|NaN|undefined/);
+  await site.expectUsable();
+});
