@@ -142,6 +142,15 @@ fn finish_sums(batch: u32, row: u32, column: u32, sums: Sums) {
 #end
 }
 
+// Takes the first row's sums and moves the others up. Only constants then index them, and they stay in registers.
+fn next_row(rows: ptr<function, array<Sums, ROWS>>) -> Sums {
+    let first = (*rows)[0];
+#unroll r ROWS
+    (*rows)[r] = (*rows)[min(r + 1u, ROWS - 1u)];
+#end
+    return first;
+}
+
 const LANES = THREADS / TEAMS;
 
 #if SHARED
@@ -229,7 +238,8 @@ fn main(
     for (var team = local / lanes; team < TEAMS; team += THREADS / lanes) {
         var rows = partial_sums(batch, row, first + team * OWNED, lane, lanes);
         for (var r = 0u; r < ROWS; r++) {
-            let sums = Sums(subgroupAdd(rows[r].values), subgroupAdd(rows[r].others), subgroupAdd(rows[r].squares));
+            let own = next_row(&rows);
+            let sums = Sums(subgroupAdd(own.values), subgroupAdd(own.others), subgroupAdd(own.squares));
             if lane == 0u {
                 finish_sums(batch, row + r, first + team * OWNED, sums);
             }
@@ -239,10 +249,9 @@ fn main(
     // Neighbouring invocations follow the order of `b` in memory.
     let team = select(local / LANES, local % TEAMS, b_ALONG_ROWS != 0u);
     let lane = select(local % LANES, local / TEAMS, b_ALONG_ROWS != 0u);
-    // The loop over rows has its own copy, so that only constants index the sums above and they stay in registers.
     var rows = partial_sums(batch, row, first + team * OWNED, lane, LANES);
     for (var r = 0u; r < ROWS; r++) {
-        var sums = rows[r];
+        var sums = next_row(&rows);
 #if SHARED
         sums = team_sums(sums, team, lane);
 #end

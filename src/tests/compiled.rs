@@ -80,7 +80,8 @@ fn no_shader_spills() {
         let shaders: std::collections::HashSet<_> = on_amd::with_every_tile(&launches).into_iter().collect();
         println!("{} shaders", shaders.len());
         let spills = |shader: &&Shader| radv.compile(shader).statistics["Scratch size"] > 0;
-        let spilling: Vec<_> = shaders.iter().filter(spills).map(|s| (s.file, &s.constants)).collect();
-        assert_eq!(spilling, []);
+        let describe = |shader: &Shader| format!("{} {:?}", shader.file, shader.constants);
+        let spilling: Vec<_> = shaders.iter().filter(spills).map(describe).collect();
+        assert!(spilling.is_empty(), "these spill:\n{}", spilling.join("\n"));
     });
 }

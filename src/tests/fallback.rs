@@ -53,8 +53,8 @@ fn answer_of_the_cpu() -> Vec<u32> {
 fn the_self_test_replaces_only_the_variant_that_is_wrong() {
     assert!(open(&hardware()).kernels().contains(&"matvec_subgroup"), "this test needs subgroups");
     for (patch, failed, next) in [
-        (("subgroupAdd(rows[r].values)", "rows[r].values"), "matvec_subgroup", "matvec_workgroup"),
-        (("subgroupAdd(rows[r].values)", "nonsense"), "matvec_subgroup", "matvec_workgroup"),
+        (("subgroupAdd(own.values)", "own.values"), "matvec_subgroup", "matvec_workgroup"),
+        (("subgroupAdd(own.values)", "nonsense"), "matvec_subgroup", "matvec_workgroup"),
         (("subgroupAdd(result)", "result"), "norm_subgroup", "norm_workgroup"),
     ] {
         let device = open_patched(&hardware(), patch);
