@@ -162,12 +162,15 @@ mod tests {
         ((i + 40 * tensor) % 251) as f32
     }
 
-    fn open(backend: Backend) -> Device {
-        block_on(Device::new(&DeviceOptions::default().backend(backend))).unwrap()
+    /// The CPU, a GPU that has no mapped buffers, and one that may have them.
+    fn devices() -> [Device; 3] {
+        [(Backend::Cpu, false), (Backend::Gpu, true), (Backend::Gpu, false)].map(|(backend, plain)| {
+            block_on(Device::new(&DeviceOptions::default().backend(backend).default_limits(plain))).unwrap()
+        })
     }
 
     fn save(path: &Path) {
-        let device = open(Backend::Cpu);
+        let device = block_on(Device::new(&DeviceOptions::default().backend(Backend::Cpu))).unwrap();
         let tensor = |n: usize| {
             let (name, dtype, len) = STORED[n];
             let values: Vec<_> = (0..len).map(|i| value(n, i)).collect();
@@ -224,7 +227,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("weights.safetensors");
         save(&path);
-        for device in [Backend::Cpu, Backend::Gpu].map(open) {
+        for device in devices() {
             let forms = [(DType::BF16, 0.0), (DType::F16, 0.0), (DType::F32, 1.0)];
             let uploads = forms.map(|(dtype, shift)| joining(&device, &[0, 1, 2], dtype, shift));
             run(&uploads, &checkpoint(&path).0).unwrap();
@@ -237,20 +240,19 @@ mod tests {
     }
 
     #[test]
-    fn the_cpu_reads_into_the_tensor_itself_and_a_gpu_into_one_buffer() {
+    fn the_cpu_reads_into_the_tensor_itself_and_a_plain_gpu_into_one_buffer() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("weights.safetensors");
         save(&path);
-        for backend in [Backend::Cpu, Backend::Gpu] {
+        for device in &devices()[..2] {
             let (checkpoint, reads) = checkpoint(&path);
-            let bytes =
-                run(&[joining(&open(backend), &[0, 2], DType::BF16, 0.0)], &checkpoint).unwrap() as usize;
+            let bytes = run(&[joining(device, &[0, 2], DType::BF16, 0.0)], &checkpoint).unwrap() as usize;
             let mut reads = reads.lock().unwrap();
             reads.sort_by_key(|read| read.start);
             assert_eq!(reads.iter().map(Range::len).sum::<usize>(), bytes);
-            match backend {
-                Backend::Cpu => assert!(reads.windows(2).all(|pair| pair[0].end == pair[1].start)),
-                _ => assert!(reads.iter().all(|read| read.end <= reads[0].start + 2 * SLICE)),
+            match device.is_gpu() {
+                false => assert!(reads.windows(2).all(|pair| pair[0].end == pair[1].start)),
+                true => assert!(reads.iter().all(|read| read.end <= reads[0].start + 2 * SLICE)),
             }
         }
     }
@@ -262,7 +264,7 @@ mod tests {
         save(&path);
         let (checkpoint, _) = checkpoint(&path);
         std::fs::File::options().write(true).open(&path).unwrap().set_len(5 * SLICE as u64).unwrap();
-        for device in [Backend::Cpu, Backend::Gpu].map(open) {
+        for device in devices() {
             let error = run(&[joining(&device, &[0, 1, 2], DType::BF16, 0.0)], &checkpoint).unwrap_err();
             assert!(error.to_string().contains("weights.safetensors: the file ends before"), "{error}");
             assert_eq!(block_on(device.ones(&[3]).unwrap().sum(None).unwrap().item()).unwrap(), 3.0);

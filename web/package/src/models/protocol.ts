@@ -90,7 +90,8 @@ export interface Methods {
 
 export type Request = { id: number; method: keyof Methods; parameters: unknown[] } | { close: true };
 
-export type Notice = { device: DeviceInfo } | { progress: Progress } | { warning: string } | { check: KernelCheck };
+export type Notice =
+  { device: DeviceInfo } | { progress: Progress } | { warning: string } | { check: KernelCheck };
 
 export type Reply =
   | { id: number; result: unknown }

@@ -7,7 +7,9 @@ type Cell = string | number | null;
 
 function table(headings: string[], rows: Cell[][]): string[] {
   const write = (cell: Cell) =>
-    typeof cell === "number" ? String(Number(cell.toPrecision(4))) : (cell ?? "").replace(/[\\|<[*`]/g, "\\$&");
+    typeof cell === "number"
+      ? String(Number(cell.toPrecision(4)))
+      : (cell ?? "").replace(/[\\|<[*`]/g, "\\$&");
   const cells = [headings, ...rows].map((row) => row.map(write));
   const widths = headings.map((_, i) => Math.max(...cells.map((row) => row[i]?.length ?? 0)));
   const line = (row: string[]) => `| ${row.map((cell, i) => cell.padEnd(widths[i] ?? 0)).join(" | ")} |`;
@@ -15,7 +17,10 @@ function table(headings: string[], rows: Cell[][]): string[] {
   return body.length > 0 ? ["", head, line(widths.map((width) => "-".repeat(width))), ...body] : [];
 }
 
-export function report({ device, ceilings, kernels, checks = [], models }: Results, finished: boolean): string {
+export function report(
+  { device, ceilings, kernels, checks = [], models }: Results,
+  finished: boolean,
+): string {
   if (!device || !ceilings) return "";
   return [
     `brainfloat ${version} in a browser${finished ? "" : " (an unfinished run)"}`,
@@ -53,7 +58,18 @@ export function report({ device, ceilings, kernels, checks = [], models }: Resul
       ]),
     ),
     ...table(
-      ["135M model", "prompt tokens/s", "share", "decoded tokens/s", "share", "sampled tokens/s", "untuned prompt", "untuned decoding", "host ms/token", "weights MB"],
+      [
+        "135M model",
+        "prompt tokens/s",
+        "share",
+        "decoded tokens/s",
+        "share",
+        "sampled tokens/s",
+        "untuned prompt",
+        "untuned decoding",
+        "host ms/token",
+        "weights MB",
+      ],
       models.map(({ dtype, speed }) => [
         dtype,
         speed.promptTokensPerS,
