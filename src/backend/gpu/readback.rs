@@ -89,6 +89,9 @@ impl Readback {
 
             faults.check()?;
             if status.submissions != count as u32 {
+                // A browser may yet have to tell that it refused the work. This waits for all that it has to say.
+                #[cfg(target_arch = "wasm32")]
+                device.push_error_scope(wgpu::ErrorFilter::Validation).pop().await;
                 return Err(faults.lose("the system dropped queued work, perhaps for lack of memory"));
             }
             Ok((status, data))

@@ -86,7 +86,7 @@ pub fn model_device(model: Handle) -> Result<Handle> {
 #[wasm_bindgen(js_name = tuneWhileIdle)]
 pub fn tune_while_idle(device: Handle) -> Promise {
     promise_nothing(async move {
-        let device = handles::get::<Device>(device)?;
+        let device = Device::clone(&*handles::get(device)?);
         let done = device.work().multiply_adds;
         device.tune_while(&|| device.work().multiply_adds == done).await
     })

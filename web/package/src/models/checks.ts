@@ -31,6 +31,6 @@ export async function checkKernels(options: CheckOptions = {}): Promise<KernelCh
   try {
     return await abortable(signal, () => connection.request("checkKernels", ...parameters));
   } finally {
-    connection.close(() => new InternalError(op, "the checks have ended"));
+    connection.close(() => new InternalError("worker", "the checks have ended"));
   }
 }
