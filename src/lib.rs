@@ -39,6 +39,8 @@ pub mod bindings;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "models")]
+mod codes;
 mod device;
 #[cfg(feature = "models")]
 mod engine;
@@ -82,7 +84,7 @@ pub use {
         Prompt, PromptProgress, Reply, RequestId, Score, StopReason,
     },
     formats::decode_text,
-    models::{LoadOptions, Model},
+    models::{Compress, LoadOptions, Model},
     sources::Progress,
     text::Message,
     train::{
@@ -94,7 +96,7 @@ pub use {
 #[cfg(all(feature = "models", not(target_arch = "wasm32")))]
 pub use {
     formats::remove_unfinished_files,
-    models::{Merge, MergeOptions, base_of_adapter, merge},
+    models::{Merge, MergeOptions, Quantization, QuantizeOptions, base_of_adapter, merge, quantize},
     train::{EarlierRun, RunFolder, SavedRun},
 };
 

@@ -28,6 +28,7 @@ class DeviceOptions(TypedDict, total=False):
 
 class LoadOptions(DeviceOptions, total=False):
     activations: Float
+    compress: Literal["lossless", "q8", "q4"] | None
     context: int | None
     random_weights: bool
     lora: Path | None

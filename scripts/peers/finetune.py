@@ -14,7 +14,9 @@ from report import Row
 from workload import TEXT_IDS
 
 LENGTH, STEPS, RANK = 128, 4, 8
-BATCHES = [1, 4]
+# For each batch size, the least speed and the most memory beside PEFT's.
+AIMS = {1: (1, 0.5), 4: (1.3, 1 / 3)}
+BATCHES = list(AIMS)
 TITLE = f"LoRA of rank {RANK} on the CPU, {STEPS} steps on examples of {LENGTH} tokens"
 MB = 1e6
 HERE = Path(__file__).parent
@@ -54,13 +56,14 @@ def beside_peft(ours: Ours, data: Path, batch: int, rounds: int) -> list[Row]:
         # Both adapters start by changing nothing, so other losses would mean other work.
         if abs(pair[0]["losses"][0] / pair[1]["losses"][0] - 1) > 1e-3:
             raise SystemExit(f"the first losses differ: {pair}")
+    faster, share = AIMS[batch]
     speed, peak = (
         [median(pair[side][key] for pair in pairs) / unit for side in (0, 1)]
         for key, unit in [("tokens_per_s", 1), ("peak_resident_bytes", MB)]
     )
     return [
-        Row(f"batch {batch}, tokens/s", speed[0], "PEFT fp32", speed[1], ("≥", 1)),
-        Row(f"batch {batch}, peak resident memory, MB", peak[0], "PEFT fp32", peak[1], ("≤", 0.5)),
+        Row(f"batch {batch}, tokens/s", speed[0], "PEFT fp32", speed[1], ("≥", faster)),
+        Row(f"batch {batch}, peak resident memory, MB", peak[0], "PEFT fp32", peak[1], ("≤", share)),
     ]
 
 

@@ -21,9 +21,10 @@ class LlamaCpp:
         if not self.weights.exists():
             write_gguf(model, self.weights)
 
-    def on_cpu(self) -> Speed:
+    def on_cpu(self, kind: str = "BF16") -> Speed:
+        """`kind` is one of llama.cpp's formats."""
         script = Path(__file__).with_name("llama_built_here.py")
-        sizes = [self.threads, PROMPT_TOKENS, NEW_TOKENS]
+        sizes = [self.threads, PROMPT_TOKENS, NEW_TOKENS, kind]
         words = [str(word) for word in [os.environ["LLAMA_PYTHON"], script, self.weights, *sizes]]
         return Speed(*json.loads(subprocess.check_output(words, text=True)))
 

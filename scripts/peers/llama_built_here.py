@@ -1,21 +1,36 @@
 """Times a llama.cpp that was built for this processor. It runs in that build's own Python.
 
-usage: llama_built_here.py WEIGHTS THREADS PROMPT_TOKENS NEW_TOKENS
+usage: llama_built_here.py WEIGHTS THREADS PROMPT_TOKENS NEW_TOKENS FORMAT
 It prints the tokens a second of the prompt and of decoding, as a JSON list.
 """
 
 import json
 import sys
 import time
+from pathlib import Path
 
 import llama_cpp
 import numpy as np
 
 
+def in_format(weights: Path, kind: str) -> Path:
+    """llama.cpp's own quantiser writes it beside the bf16 file, once."""
+    path = weights.with_name(weights.name.replace("bf16", kind.lower()))
+    if not path.exists():
+        settings = llama_cpp.llama_model_quantize_default_params()
+        settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
+        partial = path.with_suffix(".partial")
+        llama_cpp.set_verbose(False)
+        if llama_cpp.llama_model_quantize(bytes(weights), bytes(partial), settings):
+            raise SystemExit(f"llama.cpp could not write {kind}")
+        partial.rename(path)
+    return path
+
+
 def main() -> None:
-    threads, prompt_tokens, new_tokens = map(int, sys.argv[2:])
+    threads, prompt_tokens, new_tokens = map(int, sys.argv[2:5])
     model = llama_cpp.Llama(
-        sys.argv[1],
+        str(in_format(Path(sys.argv[1]), sys.argv[5])),
         n_ctx=prompt_tokens + new_tokens,
         n_threads=threads,
         n_threads_batch=threads,

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -13,6 +14,7 @@ import transformers
 
 import accuracy
 import batch
+import compress
 import finetune
 import hardware
 import scaling
@@ -24,9 +26,9 @@ from ours import Ours
 from report import Row, print_table
 from workload import MODEL, NEW_TOKENS, PROMPT_TOKENS, model_folder
 
-SECTIONS = ["accuracy", "gpu", "cpu", "batch", "finetune", "torch"]
+SECTIONS = ["accuracy", "gpu", "cpu", "compress", "batch", "finetune", "torch"]
 # These take long, or need a large download or a GPU.
-ON_REQUEST = ["startup", "scaling", "hardware"]
+ON_REQUEST = ["large", "startup", "scaling", "hardware"]
 
 
 def cpu_name() -> str:
@@ -76,6 +78,13 @@ def main() -> int:
         rows += print_table("GPU, bf16", speed.gpu(ours, llama(), args.rounds))
     if "cpu" in sections:
         rows += print_table("CPU, bf16", speed.cpu(ours, llama(), args.rounds))
+    if "compress" in sections:
+        measured = compress.measure(ours, llama(), args.rounds) + compress.accuracy(ours)
+        rows += print_table("CPU, plain and compressed", measured)
+    if "large" in sections:
+        large = replace(ours, model=model_folder(startup.MODEL))
+        peer = LlamaCpp(large.model, args.cache, args.threads)
+        rows += print_table(startup.MODEL, compress.measure(large, peer, args.rounds))
     if "batch" in sections:
         rows += print_table(batch.TITLE, batch.measure(ours, args.rounds))
     if "finetune" in sections:

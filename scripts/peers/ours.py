@@ -60,11 +60,11 @@ class Ours:
     def matmul(self, dtype: str, size: str) -> Json:
         return self._compute("gpu", dtype, "bench", "matmul", "--size", size)
 
-    def logits(self, backend: str, dtype: str, ids: list[int]) -> torch.Tensor:
+    def logits(self, backend: str, dtype: str, ids: list[int], *flags: str) -> torch.Tensor:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "logits.safetensors"
             listed = ",".join(map(str, ids))
-            self._compute(backend, dtype, "score", "--ids", listed, "--logits", path)
+            self._compute(backend, dtype, "score", "--ids", listed, "--logits", path, *flags)
             return load_file(path)["logits"].clone()
 
     def greedy(self, backend: str, prompt: str, count: int, *flags: str) -> Json:

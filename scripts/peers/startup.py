@@ -22,8 +22,8 @@ PROMPT = "Why is the sky blue?"
 STREAM_BYTES = 1 << 20
 
 
-def first_token(ours: Ours) -> float:
-    flags = ["--model", str(ours.model), "--backend", "cpu", "--temperature", "0"]
+def first_token(ours: Ours, *more: str) -> float:
+    flags = ["--model", str(ours.model), "--backend", "cpu", "--temperature", "0", *more]
     command = [str(ours.binary), "generate", PROMPT, "--max-tokens", "1", *flags]
     env = os.environ | {"RAYON_NUM_THREADS": str(ours.threads)}
     pipe = subprocess.PIPE

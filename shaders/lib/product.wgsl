@@ -2,7 +2,30 @@
 // y[batch, m, n] = Σ a[batch, m, k] · b[batch, n, k] + bias[n] + residual[batch, m, n], rounded once.
 
 #import matrix a
+#if CODED
+#import coded b
+#else
 #import matrix b
+#end
+
+// Adds to a row's four sums from `column` on the terms of the weights that have no code.
+fn with_exceptions(sums: vec4f, row: u32, column: u32) -> vec4f {
+    var all = sums;
+#if exceptions
+    let start = p.a.x + min(row, p.m - 1u) * p.a.z;
+    let end = exceptions_raw_at(column / 4u + 1u);
+    for (var entry = exceptions_raw_at(column / 4u); entry < end; entry += 2u) {
+        let place = exceptions_raw_at(entry);
+        let k = place / 4u;
+        var x = a_quad(start + k / 4u * 4u)[k % 4u];
+#if NORMED
+        x *= norm_quad(k / 4u * 4u)[k % 4u];
+#end
+        all = select(all, all + x * bitcast<f32>(exceptions_raw_at(entry + 1u)), IOTA == vec4u(place % 4u));
+    }
+#end
+    return all;
+}
 
 fn with_bias(sums: vec4f, column: u32) -> vec4f {
 #if bias
@@ -28,7 +51,7 @@ fn finish(batch: u32, row: u32, column: u32, values: vec4f) {
 fn finish_block(batch: u32, row: u32, column: u32, sums: mat4x4f) {
     if column < p.n {
         for (var j = 0u; j < 4u; j++) {
-            finish(batch, row + j, column, with_bias(sums[j], column));
+            finish(batch, row + j, column, with_bias(with_exceptions(sums[j], row + j, column), column));
         }
     }
 }

@@ -186,7 +186,7 @@ fn main(
         let column = tile.column + quarter % 2u * QUARTER + i % QUARTER;
         if column < p.n {
             let values = vec4f(results[i], results[i + 1u], results[i + 2u], results[i + 3u]);
-            finish(tile.batch, row, column, with_bias(values, column));
+            finish(tile.batch, row, column, with_bias(with_exceptions(values, row, column), column));
         }
     }
 #end

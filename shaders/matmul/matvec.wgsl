@@ -16,7 +16,10 @@
 
 #if OCTETS
 #import octet a
+#if CODED
+#else
 #import octet b
+#end
 #if norm
 #import octet norm
 #end
@@ -33,6 +36,10 @@ struct Sums {
 // These three give what an invocation takes in one turn, as QUADS quads of depth from `k` on.
 
 fn weights_at(starts: vec4u, k: u32) -> array<mat4x4f, QUADS> {
+#if CODED
+    let fetched = b_fetch(starts, k);
+    return array(b_half(fetched, false), b_half(fetched, true));
+#else
 #if OCTETS
     let at = starts * 4u + k;
     let rows = array(b_octet(at.x, 8u), b_octet(at.y, 8u), b_octet(at.z, 8u), b_octet(at.w, 8u));
@@ -42,6 +49,7 @@ fn weights_at(starts: vec4u, k: u32) -> array<mat4x4f, QUADS> {
     );
 #else
     return array(b_block(starts, k));
+#end
 #end
 }
 
@@ -130,9 +138,10 @@ fn finish_sums(batch: u32, row: u32, column: u32, sums: Sums) {
 #if norm
     scale = rsqrt_of(sums.squares / f32(p.k) + p.eps);
 #end
-    var values = completed(row, column, p.n, sums.values * scale);
+    var values = completed(row, column, p.n, with_exceptions(sums.values, row, column) * scale);
 #if GATED
-    values = silu(values) * completed(row, p.n + column, 2u * p.n, sums.others * scale);
+    let others = with_exceptions(sums.others, row, p.n + column);
+    values = silu(values) * completed(row, p.n + column, 2u * p.n, others * scale);
 #end
     finish(batch, row, column, values);
 #if PAIRED

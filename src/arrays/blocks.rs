@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Arrays;
 use crate::base::layout::Layout;
 use crate::base::{DType, Error, Result};
-use crate::ops::{Fusion, Weight};
+use crate::ops::{Block, Fusion, Weight, look_up};
 use crate::tensor::Tensor;
 
 #[derive(Clone)]
@@ -54,7 +54,7 @@ impl Blocks {
             return Err(self.too_large());
         }
         ids.expect_indices("embedding", "indices")?;
-        let rows = Tensor::embedding_in(&self.0, ids, self.0[0].dtype())?;
+        let rows = look_up(&self.dense(), ids, self.0[0].dtype())?;
         rows.reshape(&[ids.shape(), &layout.shape[1..]].concat())
     }
 
@@ -78,13 +78,17 @@ impl Blocks {
         let y = if *layout == self.layout().permuted(&[1, 0]) {
             let bias = bias.map(|bias| bias.compact(OP)).transpose()?;
             let fusion = Fusion { bias: bias.as_ref(), ..Fusion::default() };
-            tall.project(&Weight::Dense(self.0.to_vec()), fusion, dtype)?
+            tall.project(&Weight::new(self.dense()), fusion, dtype)?
         } else if *layout == self.layout() && bias.is_none() {
-            tall.times_blocks(&self.0)?.to(dtype)?
+            tall.times_blocks(&self.dense())?.to(dtype)?
         } else {
             return Err(self.too_large());
         };
         y.reshape(&[rows, &[width]].concat())
+    }
+
+    fn dense(&self) -> Vec<Block> {
+        self.0.iter().cloned().map(Block::Dense).collect()
     }
 
     fn layout(&self) -> Layout {

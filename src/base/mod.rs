@@ -7,6 +7,7 @@ mod error;
 pub(crate) mod layout;
 pub(crate) mod options;
 pub(crate) mod threefry;
+pub(crate) mod transpose;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

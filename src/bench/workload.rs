@@ -2,7 +2,7 @@
 
 use crate::base::{DType, Result};
 use crate::device::Device;
-use crate::models::{Config, STEPS, rehearse_config};
+use crate::models::{Compress, Config, STEPS, compressed_layer, rehearse_config};
 use crate::ops::{AttentionOptions, Gelu};
 use crate::optim::Optimizer;
 use crate::tensor::Tensor;
@@ -11,6 +11,11 @@ use crate::tensor::Tensor;
 pub(super) async fn everything(recorder: &Device, thorough: bool) -> Result<()> {
     for &head in if thorough { &[64, 128, 256][..] } else { &[64] } {
         model(recorder, head).await?;
+    }
+    compressed(recorder, Compress::Lossless)?;
+    compressed(recorder, Compress::Q4)?;
+    if thorough {
+        compressed(recorder, Compress::Q8)?;
     }
     let x = recorder.normal(&[6, 72], 0.0, 1.0, 1)?;
     x.sort(-1, false)?;
@@ -22,6 +27,16 @@ pub(super) async fn everything(recorder: &Device, thorough: bool) -> Result<()> 
 pub(super) fn product(recorder: &Device, rows: usize) -> Result<Tensor> {
     let x = recorder.with_dtype(DType::F32).uniform(&[rows, 1048], -1.0, 1.0, 1)?;
     x.linear(&recorder.uniform(&[132, 1048], -1.0, 1.0, 2)?, None)
+}
+
+/// A lookup, a matmul and a matvec.
+fn compressed(recorder: &Device, compress: Compress) -> Result<()> {
+    let layer = compressed_layer(recorder, compress, [132, 320])?;
+    for ids in [&[3; 24][..], &[1]] {
+        let x = layer.weight.look_up(&recorder.indices(ids, &[ids.len()])?, DType::F32)?;
+        layer.forward(&x, Default::default())?;
+    }
+    Ok(())
 }
 
 /// One layer of a decoder, with a norm on each head.

@@ -5,17 +5,19 @@ use clap::{ArgMatches, Command};
 
 use crate::cli::{Failure, Outcome};
 
-const MODEL: &[&str] = &["model", "revision", "lora"];
-const RUNNING: &[&str] = &["activations", "context"];
+const MODEL: &[&str] = &["model", "revision"];
+const LORA: &[&str] = &["lora"];
+const RUNNING: &[&str] = &["compress", "activations", "context"];
 const DEVICE: &[&str] = &["backend", "default_limits", "kernel", "autotune", "memory_limit"];
 const DTYPE: &[&str] = &["dtype"];
 const JSON: &[&str] = &["json"];
-const ALL: &[&[&str]] = &[MODEL, RUNNING, DEVICE, DTYPE, JSON];
+const ALL: &[&[&str]] = &[MODEL, LORA, RUNNING, DEVICE, DTYPE, JSON];
 
 /// The shared flags that `command` does not use.
 fn unused_by(command: &str) -> impl Iterator<Item = &'static str> {
     let used: &[&[&str]] = match command {
-        "merge" => &[MODEL, DTYPE, JSON],
+        "merge" => &[MODEL, LORA, DTYPE, JSON],
+        "quantize" => &[MODEL, DTYPE, JSON],
         "bench" => &[RUNNING, DEVICE, DTYPE, JSON],
         "bench matmul" | "doctor" => &[DEVICE, DTYPE, JSON],
         "compare" => &[DEVICE, JSON],

@@ -1,6 +1,6 @@
 //! `merge`, which needs no device.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::{DType, MergeOptions};
 
@@ -20,20 +20,25 @@ pub struct Merge {
     overwrite: bool,
 }
 
+/// Locks the folder that a model is to be written into.
+pub fn claim_folder(out: &Path, overwrite: bool) -> Outcome<OutputFolder> {
+    let folder = OutputFolder::claim(out)?;
+    if folder.is_occupied() && !overwrite {
+        let way_out = "add --overwrite to replace it, or name another folder";
+        return Err(Failure::Error(format!("{} already exists and is not empty; {way_out}", out.display())));
+    }
+    folder.sweep();
+    Ok(folder)
+}
+
 impl Merge {
     pub async fn run(self, shared: &Shared) -> Outcome {
-        let out = self.out.display();
         let dtype = shared.dtype.unwrap_or(DType::F32);
         let lora = shared
             .lora
             .as_ref()
             .ok_or_else(|| Failure::Usage("name the adapter to merge with --lora".into()))?;
-        let folder = OutputFolder::claim(&self.out)?;
-        if folder.is_occupied() && !self.overwrite {
-            let way_out = "add --overwrite to replace it, or name another folder";
-            return Err(Failure::Error(format!("{out} already exists and is not empty; {way_out}")));
-        }
-        folder.sweep();
+        let _folder = claim_folder(&self.out, self.overwrite)?;
         let options = MergeOptions::default().dtype(dtype).revision(shared.revision.clone());
         let report =
             crate::merge(&shared.model_name().await?, lora, &self.out, options, progress_bars()).await?;

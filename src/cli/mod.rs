@@ -16,6 +16,7 @@ mod generate;
 mod headless;
 mod input;
 mod merge;
+mod quantize;
 mod report;
 mod score;
 mod shared;
@@ -62,6 +63,8 @@ enum Command {
     Evaluate(evaluate::Evaluate),
     /// Add a LoRA adapter into a model's weights, as a checkpoint for transformers
     Merge(merge::Merge),
+    /// Write a model with 4 or 8 bits a weight, as a checkpoint that mlx-lm loads too
+    Quantize(quantize::Quantize),
     /// Measure how well a model predicts a text
     Score(score::Score),
     /// Show each layer's largest activation against fp16's limit
@@ -122,6 +125,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             Command::Finetune(args) => args.run(&shared).await,
             Command::Evaluate(args) => args.run(&shared).await,
             Command::Merge(args) => args.run(&shared).await,
+            Command::Quantize(args) => args.run(&shared).await,
             Command::Score(args) => args.run(&shared).await,
             Command::Audit(args) => args.run(&shared).await,
             Command::Inspect(args) => args.run(&shared),

@@ -2,8 +2,9 @@
 
 use std::sync::OnceLock;
 
-use crate::{Backend, DType, Device, DeviceOptions, LoadOptions, Model};
+use crate::{Backend, Compress, DType, Device, DeviceOptions, LoadOptions, Model};
 use clap::builder::{BoolishValueParser, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use serde::de::DeserializeOwned;
 
 use crate::cli::{Outcome, terminal};
 
@@ -22,11 +23,14 @@ pub struct Shared {
     #[arg(long, global = true, value_name = "DIR|ID")]
     pub lora: Option<String>,
     /// What to run on; auto takes a hardware GPU if there is one, and otherwise the CPU
-    #[arg(long, global = true, default_value = "auto", ignore_case = true, value_parser = backend())]
+    #[arg(long, global = true, default_value = "auto", ignore_case = true, value_parser = named::<Backend>(["auto", "gpu", "cpu"]))]
     backend: Backend,
     /// How weights and the KV cache are stored [default: a model's own type, f32 for merge, and otherwise bf16]
     #[arg(long, global = true, ignore_case = true, value_parser = float_type())]
     pub dtype: Option<DType>,
+    /// Hold the weights in less memory: with every bit, in 3/4 of it; or rounded to 8 or 4 bits
+    #[arg(long, global = true, ignore_case = true, value_parser = named::<Compress>(["lossless", "q8", "q4"]))]
+    compress: Option<Compress>,
     /// How values between kernels are stored
     #[arg(long, global = true, default_value = "f32", ignore_case = true, value_parser = float_type())]
     pub activations: DType,
@@ -54,9 +58,11 @@ pub struct Shared {
     opened: OnceLock<Device>,
 }
 
-fn backend() -> impl TypedValueParser<Value = Backend> {
-    PossibleValuesParser::new(["auto", "gpu", "cpu"])
-        .try_map(|name| serde_json::from_value(name.to_lowercase().into()))
+/// Parses one of an enum's `names`.
+fn named<T: DeserializeOwned + Clone + Send + Sync + 'static>(
+    names: [&'static str; 3],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(names).try_map(|name| serde_json::from_value(name.to_lowercase().into()))
 }
 
 fn float_type() -> impl TypedValueParser<Value = DType> {
@@ -105,6 +111,7 @@ impl Shared {
 
     pub fn load_options(&self) -> LoadOptions {
         LoadOptions::default()
+            .compress(self.compress)
             .activations(self.activations)
             .context(self.context.map(usize::from))
             .lora(self.lora.clone())

@@ -102,9 +102,20 @@ impl Operands {
             Matmul { a: [0, 0, k, 1], b: [0, 0, k, 1], batch: 1, m, n, k, y_stride: n, ..Matmul::default() };
         let [a, b] = self.bindings;
         let product = |y| match m {
-            1 => Call::Matvec { p, a, b, bias: None, residual: None, norm: None, low: None, up: None, y }
-                .into(),
-            _ => Call::Matmul { p, a, b, bias: None, residual: None, y }.into(),
+            1 => Call::Matvec {
+                p,
+                a,
+                b,
+                exceptions: None,
+                bias: None,
+                residual: None,
+                norm: None,
+                low: None,
+                up: None,
+                y,
+            }
+            .into(),
+            _ => Call::Matmul { p, a, b, exceptions: None, bias: None, residual: None, y }.into(),
         };
         let [m, k, n] = [m, k, n].map(|len| len as usize);
         let value = |side: usize, at: usize| PERIODS[side][at % PERIODS[side].len()];

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Device;
-use super::shrink::shrink;
+use super::shrink::{is_shrunk, shrink};
 use crate::backend::cpu::Cpu;
 use crate::backend::recorder::Recording;
 use crate::backend::{BUFFER_ALIGN, Executor, Range, Reading};
@@ -43,8 +43,12 @@ impl Replay {
         Ok(Self { recording, cpu: Cpu::open(None)?, buffers: BTreeMap::new() })
     }
 
-    /// Runs a step on the CPU alone, for later ones that read its results.
+    /// Runs a step on the CPU alone, for later ones that read its results. Those of a large one are made up.
     pub fn follow(&mut self, step: &[Launch]) -> Result<()> {
+        if is_shrunk(&step[0]) { Ok(()) } else { self.run(step) }
+    }
+
+    fn run(&mut self, step: &[Launch]) -> Result<()> {
         self.place(step)?;
         step.iter().try_for_each(|launch| self.cpu.run(&rebound(launch, &self.buffers)))
     }
@@ -71,7 +75,7 @@ impl Replay {
             buffers.into_values().for_each(|buffer| gpu.free(buffer));
             readings?
         };
-        self.follow(step)?;
+        self.run(step)?;
         let mut largest = 0.0_f32;
         for (Binding { buffer, dtype }, reading) in outputs.into_iter().zip(readings) {
             let len = self.recording.buffers[buffer.0].bytes as usize;
@@ -136,7 +140,7 @@ fn rebound(launch: &Launch, buffers: &BTreeMap<BufferId, BufferId>) -> Launch {
 }
 
 /// Floats in (−1, 1), or integers below four, which any table has rows for.
-fn made_up(dtype: DType, bytes: usize, seed: u32) -> Vec<u8> {
+pub(super) fn made_up(dtype: DType, bytes: usize, seed: u32) -> Vec<u8> {
     let value = |i| {
         let [bits, _] = random_bits([seed, 0], 0, i);
         if dtype.is_float() { 2.0 * unit_interval(bits) - 1.0 } else { (bits % 4) as f32 }

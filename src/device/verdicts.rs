@@ -60,7 +60,7 @@ impl Verdicts {
     pub fn track(&mut self, launch: &mut Launch) {
         let reads_integers = launch.inputs[0].is_some_and(|x| x.dtype == DType::I32);
         let serial = match &mut launch.kernel {
-            Kernel::Gather(p) | Kernel::Scatter(_, p) => Some(&mut p.serial),
+            Kernel::Gather(p) | Kernel::Scatter(_, p) | Kernel::Unpack(p) => Some(&mut p.serial),
             Kernel::Map(formula, p) if formula.can_fail() => Some(&mut p.serial),
             Kernel::Scan(_, p) if reads_integers => Some(&mut p.serial),
             Kernel::BeginStep(p) => Some(&mut p.serial),

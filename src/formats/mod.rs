@@ -43,6 +43,8 @@ pub use read::TensorFile;
 pub use text::decode_text;
 #[cfg(feature = "models")]
 pub(crate) use text::{TextFile, parse_config, parse_json, read_json, replace_non_finite};
+#[cfg(all(feature = "models", not(target_arch = "wasm32")))]
+pub(crate) use values::file_type;
 #[cfg(feature = "models")]
 pub(crate) use weights::{FLOATS, copy_bytes, read_as, read_bytes, read_into};
 

@@ -9,7 +9,7 @@ use crate::base::DType;
 pub(super) const PIECE_BYTES: usize = 4096;
 
 /// How files name a storage type.
-pub(super) fn file_type(dtype: DType) -> Dtype {
+pub(crate) fn file_type(dtype: DType) -> Dtype {
     match dtype {
         DType::BF16 => Dtype::BF16,
         DType::F16 => Dtype::F16,

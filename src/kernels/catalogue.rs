@@ -116,8 +116,10 @@ kernels! {
     "matmul" Matmul(p: Matmul) {
         /// [batch, m, k], strided.
         a: I,
-        /// [batch, n, k], strided.
+        /// [batch, n, k], strided; or the tiles of one compressed matrix.
         b: I,
+        /// Those of a lossless `b`.
+        exceptions: Option<I>,
         /// [y_stride]
         bias: Option<I>,
         /// Shaped as `y`.
@@ -131,12 +133,13 @@ kernels! {
     "matvec" Matvec(p: Matmul) {
         a: I,
         b: I,
+        exceptions: Option<I>,
         bias: Option<I>,
         residual: Option<I>,
         /// [k], the weight of an RMS norm that `a` goes through first.
         norm: Option<I>,
         /// f32 [m, rank] and [rows of the whole weight, rank]. Their product, an adapter's, is added before the gate.
-        /// With them there is no room for both `residual` and `norm`.
+        /// With them there is room for only two of the four optional inputs above.
         low: Option<I>,
         up: Option<I>,
     } -> {
@@ -306,6 +309,19 @@ kernels! {
         x: I,
     } -> {
         /// [planes, kernel height, kernel width, out height, out width]
+        y: O,
+    }
+
+    /// As `gather`, for whole rows of a compressed matrix.
+    "unpack" Unpack(p: Gather) {
+        /// Its tiles.
+        x: I,
+        exceptions: Option<I>,
+        /// [count], u32.
+        index: I,
+        earlier: Option<I>,
+    } -> {
+        /// [count, inner]
         y: O,
     }
 }

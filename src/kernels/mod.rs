@@ -4,6 +4,7 @@
 //! Kernels trust their parameters; the ops have checked them.
 
 mod catalogue;
+mod code;
 mod declare;
 mod draw;
 mod formula;
@@ -12,6 +13,7 @@ mod walk;
 mod work;
 
 pub(crate) use catalogue::{Call, Kernel};
+pub(crate) use code::*;
 pub(crate) use declare::Params;
 pub(crate) use formula::{Formula, MAP_INPUTS, Source, Term};
 #[cfg(not(target_arch = "wasm32"))]
@@ -49,7 +51,7 @@ pub(crate) struct Binding {
 }
 
 /// WebGPU promises eight storage buffers and the status takes one, so a launch binds at most seven slots in all.
-pub(crate) const MAX_INPUTS: usize = 7;
+pub(crate) const MAX_INPUTS: usize = 8;
 pub(crate) const MAX_OUTPUTS: usize = 4;
 
 pub(crate) type Inputs<T> = [Option<T>; MAX_INPUTS];

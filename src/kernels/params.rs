@@ -1,5 +1,6 @@
 //! The kernels' parameters. Lengths, offsets and strides count values.
 
+use super::code::Code;
 use super::declare::{Field, Params, ops, params};
 
 ops! {
@@ -175,6 +176,8 @@ params! {
     }
 
     struct Gather {
+        /// For `unpack` alone.
+        code: Code,
         outer: u32,
         count: u32,
         inner: u32,
@@ -212,6 +215,8 @@ params! {
         /// Offset, then the strides of batch, row and depth.
         a: [u32; 4],
         b: [u32; 4],
+        /// If `b` is compressed, this says how, and its strides are unused.
+        code: Code,
         batch: u32,
         m: u32,
         n: u32,

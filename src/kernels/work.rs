@@ -13,6 +13,10 @@ pub(crate) struct Work {
 impl Work {
     pub fn add(&mut self, launch: &Launch) {
         let (rows, values, operand) = match launch.kernel {
+            Kernel::Matmul(p) | Kernel::Matvec(p) if p.code.is_some() => {
+                self.bytes += p.code.bytes((p.n << p.gated) as usize);
+                (p.m, (u64::from(p.n) * u64::from(p.k)) << p.gated, None)
+            }
             Kernel::Matmul(p) | Kernel::Matvec(p) => {
                 (p.m, (u64::from(p.batch) * u64::from(p.n) * u64::from(p.k)) << p.gated, launch.slot("b"))
             }

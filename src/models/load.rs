@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::families;
 use super::place::{Placed, Plan};
 use super::weights::main_type;
-use super::{Config, Defaults, Loaded, Model, size};
+use super::{Compress, Config, Defaults, Loaded, Model, compress, size};
 use crate::base::options::options;
 use crate::base::{DType, Error, Result};
 use crate::device::Device;
@@ -20,6 +20,8 @@ options! {
     pub struct LoadOptions {
         /// How values between kernels are stored. The default is f32.
         activations: DType = DType::F32,
+        /// Holds the matrices in less memory. A checkpoint that MLX has quantised needs no setting.
+        compress: Option<Compress> as Into = None,
         /// The most tokens in a prompt and its answer together. The default, and the most, is the model's own.
         context: Option<usize> as Into = None,
         /// Reads only `config.json`, and makes the weights up. For benchmarks.
@@ -128,8 +130,9 @@ impl Model {
     ) -> Result<Self> {
         [options.activations, device.dtype()].iter().try_for_each(|dtype| dtype.expect_float("load"))?;
         // The config and the tokenizer are checked first, so that a model that is refused costs no download.
+        let packing = compress::packing(config, options.compress, source.is_none())?;
         let (spec, own_context) = families::read(config)?;
-        size::check_room(device, config, spec.values(), source).await?;
+        size::check_room(device, config, &spec, packing, source).await?;
         // transformers takes Mistral's `tokenizer.json` as it is, whatever class its config names.
         let tokenizer_by_class = config.values["model_type"] != "mistral";
         let mut generation = None;
@@ -151,15 +154,20 @@ impl Model {
         let keeps_types = device.chosen_dtype().is_none();
         let own_type = checkpoint.as_ref().filter(|_| keeps_types).map(main_type);
         let mut device = device.with_dtype(own_type.unwrap_or(device.dtype()));
-        let plan =
-            Plan { spec, checkpoint: checkpoint.as_ref(), keeps_types, activations: options.activations };
+        let plan = Plan {
+            spec,
+            checkpoint: checkpoint.as_ref(),
+            keeps_types,
+            packing,
+            activations: options.activations,
+        };
         let Placed { network, by_name, weight_bytes } = loop {
             match plan.place(&device, on_progress).await {
                 Err(Error::Gpu { message }) => device = device.stand_in(message).await?,
                 outcome => break outcome?,
             }
             device.info().fallback.iter().for_each(|message| on_progress(Progress::Note { message }));
-            size::check_room(&device, config, plan.spec.values(), source).await?;
+            size::check_room(&device, config, &plan.spec, packing, source).await?;
         };
         device.news().iter().for_each(|message| on_progress(Progress::Note { message }));
         let context = options.context.map_or(own_context, |context| context.min(own_context));

@@ -2,18 +2,26 @@
 
 mod adapter;
 mod attach;
+mod compress;
 mod config;
 mod decoder;
 mod defaults;
+#[cfg(not(target_arch = "wasm32"))]
+mod export;
 mod families;
 #[cfg(not(target_arch = "wasm32"))]
 mod inputs;
 mod load;
+mod matrices;
 #[cfg(not(target_arch = "wasm32"))]
 mod merge;
 mod network;
 mod noise;
+mod packer;
+mod pieces;
 mod place;
+#[cfg(not(target_arch = "wasm32"))]
+mod quantize;
 mod rehearsal;
 mod rope;
 mod size;
@@ -26,21 +34,24 @@ use std::sync::Arc;
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) use adapter::CONFIG_FILE;
 pub(crate) use adapter::{Adapter, AdapterFiles, MAX_RANK, Module, WEIGHTS_FILE};
+pub use compress::Compress;
 pub(crate) use config::Config;
 pub(crate) use defaults::Defaults;
 pub use load::LoadOptions;
 pub(crate) use network::{Network, Opening, Part};
-pub(crate) use rehearsal::{STEPS, rehearse_config};
+pub(crate) use rehearsal::{STEPS, compressed_layer, rehearse_config};
 #[cfg(not(target_arch = "wasm32"))]
 pub use {
     load::base_of_adapter,
     merge::{Merge, MergeOptions, merge},
+    quantize::{Quantization, QuantizeOptions, quantize},
 };
+
+use weights::Stored;
 
 use crate::base::{DType, Error, Result};
 use crate::device::Device;
 use crate::layers::Cache;
-use crate::tensor::Tensor;
 use crate::text::Tokenizer;
 
 /// A language model on a device. Clones share its weights, and each text gets its own KV cache.
@@ -70,7 +81,7 @@ struct Loaded {
     #[cfg(not(target_arch = "wasm32"))]
     inputs: inputs::Inputs,
     /// The checkpoint's tensors, in an order that does not depend on how the device stores them.
-    weights: Arc<[Tensor]>,
+    weights: Arc<[Stored]>,
     /// Whether tensors keep the types that they have in their files.
     keeps_types: bool,
     /// What `network` is adapted by, and the model without it.
@@ -155,7 +166,7 @@ impl Model {
     }
 
     #[cfg(not(target_arch = "wasm32"))]
-    pub(crate) fn weights(&self) -> &[Tensor] {
+    pub(crate) fn weights(&self) -> &[Stored] {
         &self.0.weights
     }
 

@@ -3,35 +3,39 @@
 use std::sync::Arc;
 
 use super::Network;
+use super::compress::Packing;
 use super::families::Spec;
 use super::rehearsal::rehearse;
-use super::weights::Weights;
+use super::weights::{Stored, Weights};
 use crate::backend::recorder::Recording;
 use crate::base::{DType, Result};
 use crate::device::Device;
-use crate::sources::{Checkpoint, OnProgress};
-use crate::tensor::Tensor;
+use crate::sources::{Checkpoint, OnProgress, Progress};
 
 pub(super) struct Plan<'a> {
     pub spec: Spec,
-    /// See [`Weights`] for these two.
+    /// See [`Weights`] for these three.
     pub checkpoint: Option<&'a Checkpoint>,
     pub keeps_types: bool,
+    pub packing: Option<Packing>,
     pub activations: DType,
 }
 
 pub(super) struct Placed {
     pub network: Arc<dyn Network>,
     /// See [`Weights::by_name`].
-    pub by_name: Vec<Tensor>,
+    pub by_name: Vec<Stored>,
     pub weight_bytes: u64,
 }
 
 impl Plan<'_> {
     /// An [`Error::Gpu`](crate::Error::Gpu) tells that the GPU cannot run one of the network's kernels.
     pub async fn place(&self, device: &Device, on_progress: &OnProgress) -> Result<Placed> {
-        let mut weights = Weights::new(device, self.checkpoint, self.keeps_types);
+        let mut weights = Weights::new(device, self.checkpoint, self.keeps_types).packing(self.packing);
         let network = self.spec.load(&mut weights).await?;
+        if let Some(packing) = self.packing.filter(|_| !weights.packs_any()) {
+            on_progress(Progress::Note { message: packing.why_unused() });
+        }
         let by_name = weights.by_name();
         if !device.is_gpu() {
             return Ok(Placed { network, by_name, weight_bytes: weights.upload(on_progress).await? });
@@ -48,7 +52,7 @@ impl Plan<'_> {
 
     async fn record(&self, device: &Device) -> Result<Recording> {
         let (recorder, recording) = device.recorder();
-        let mut weights = Weights::new(&recorder, self.checkpoint, self.keeps_types);
+        let mut weights = Weights::new(&recorder, self.checkpoint, self.keeps_types).packing(self.packing);
         rehearse(&self.spec, &mut weights, device.stored(self.activations)).await?;
         Ok(recording())
     }

@@ -2,11 +2,11 @@
 
 use super::families::{self, Spec};
 use super::weights::Weights;
-use super::{Config, Network};
+use super::{Compress, Config, Network};
 use crate::base::{DType, Result};
 use crate::device::Device;
 use crate::kernels::Pick;
-use crate::layers::{Cache, Input, PROMPT_CHUNK, Probe};
+use crate::layers::{Cache, Input, Linear, PROMPT_CHUNK, Probe};
 
 /// The tokens of each step, and how many candidates its draw has: a short prompt and a sampled token, then a whole
 /// chunk and a token whose keys come in several ranges.
@@ -28,6 +28,19 @@ pub(crate) async fn rehearse_config(
 ) -> Result<()> {
     let network = families::read(config)?.0.load(&mut Weights::new(recorder, None, false)).await?;
     answer(&*network, recorder, DType::F32, steps).await
+}
+
+/// A compressed layer on a recorder.
+pub(crate) fn compressed_layer(
+    recorder: &Device,
+    compress: Compress,
+    [rows, width]: [usize; 2],
+) -> Result<Linear> {
+    Weights::new(recorder, None, false).packing(Some(compress.packing())).linear(
+        &[("layer".into(), rows)],
+        width,
+        false,
+    )
 }
 
 async fn answer(

@@ -3,7 +3,10 @@
 //! Only the files' headers say exactly how large a model is. This takes the least that it can be, so that it refuses no
 //! model that fits. Reserving the tensors then makes the exact check.
 
+use super::compress::{Compress, Packing, Quantised};
 use super::config::Config;
+use super::families::Spec;
+use super::weights::Weights;
 use crate::base::{DType, Error, Result};
 use crate::device::Device;
 use crate::sources::Source;
@@ -22,39 +25,78 @@ pub(super) struct Values {
 pub(super) async fn check_room(
     device: &Device,
     config: &Config,
-    values: Values,
+    spec: &Spec,
+    packing: Option<Packing>,
     source: Option<&dyn Source>,
 ) -> Result<()> {
     let Some(limit) = device.memory_limit() else { return Ok(()) };
     let free = limit.saturating_sub(device.live_bytes()) as f64;
-    let bytes = |dtype: DType| values.needed * dtype.size() as f64;
+    let values = spec.values();
+    let bytes = |dtype: DType, packing: Option<Packing>| {
+        let packing = packing.filter(|&packing| packing != Packing::Lossless || dtype == DType::BF16);
+        values.needed * packing.map_or(dtype.size() as f64, |packing| packing.bits() / 8.0)
+    };
     // Unless the user chose one, this is the narrowest type that the device has.
     let dtype = device.dtype();
     #[cfg(not(target_arch = "wasm32"))]
-    let dtype = match source.filter(|_| device.chosen_dtype().is_none() && bytes(DType::F32) > free) {
+    let dtype = match source.filter(|_| device.chosen_dtype().is_none() && bytes(DType::F32, None) > free) {
         Some(source) if is_f32(config, values, source).await? => DType::F32,
         _ => dtype,
     };
-    if bytes(dtype) <= free {
+    let quantised = Quantised::read(config)?;
+    let needed = bytes(dtype, quantised.map(|quantised| quantised.least).or(packing));
+    if needed <= free {
         return Ok(());
     }
+
+    let narrow = device.stored(DType::BF16);
+    let mut ways_out = String::new();
+    if bytes(narrow, None) <= free {
+        ways_out += "the type bf16, ";
+    }
+    let says_f16 = names_type(config, "float16") && device.chosen_dtype().is_none();
+    let own = device.with_dtype(if says_f16 { DType::F16 } else { dtype });
+    for compress in Compress::ALL.into_iter().filter(|_| quantised.is_none()) {
+        let packing = compress.packing();
+        // The estimate comes first, since it bounds the work of the exact count.
+        if bytes(own.dtype(), Some(packing)) <= free
+            && let Ok(exact) = exact_bytes(&own, spec, packing).await
+            && exact <= free
+        {
+            let name = compress.name();
+            let setting = if cfg!(target_arch = "wasm32") {
+                format!("compress: {name:?}")
+            } else {
+                format!("--compress {name}")
+            };
+            ways_out += &format!("{setting} ({:.2} MB), ", exact / 1e6);
+        }
+    }
     let name = source.map_or_else(|| config.file.clone(), |source| source.describe("config.json"));
-    let narrower = if bytes(device.stored(DType::BF16)) <= free { "the type bf16, " } else { "" };
-    let [needed, free] = [bytes(dtype), free].map(|bytes| bytes / 1e6);
+    let [needed, free] = [needed, free].map(|bytes| bytes / 1e6);
     let message = format!(
         "{name}: this model's weights need at least {needed:.2} MB, and {free:.2} MB of the memory limit is left; \
-         use {narrower}a smaller model or a higher limit"
+         use {ways_out}a smaller model or a higher limit"
     );
     Err(Error::OutOfMemory { message })
+}
+
+/// What the weights would take in the device's type, with the few exceptions that trained weights have.
+async fn exact_bytes(device: &Device, spec: &Spec, packing: Packing) -> Result<f64> {
+    let (recorder, _) = device.recorder();
+    let mut weights = Weights::new(&recorder, None, false).packing(Some(packing));
+    spec.load(&mut weights).await?;
+    Ok(weights.bytes() as f64 * if packing == Packing::Lossless { 1.003 } else { 1.0 })
+}
+
+fn names_type(config: &Config, name: &str) -> bool {
+    ["dtype", "torch_dtype"].iter().any(|&key| config.values.get(key).is_some_and(|own| own == name))
 }
 
 /// Whether the checkpoint holds f32. A converted one may have kept its config, so the files' size has to agree.
 #[cfg(not(target_arch = "wasm32"))]
 async fn is_f32(config: &Config, values: Values, source: &dyn Source) -> Result<bool> {
-    if !["dtype", "torch_dtype"]
-        .iter()
-        .any(|&key| config.values.get(key).is_some_and(|name| name == "float32"))
-    {
+    if !names_type(config, "float32") {
         return Ok(false);
     }
     let stored = crate::sources::Checkpoint::size(source).await? as f64;

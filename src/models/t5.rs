@@ -142,7 +142,7 @@ impl Side {
             layers.push(load_layer(spec, weights, format!("{side}.block.{i}"), is_decoder)?);
         }
         let bias = (format!("{side}.block.0.layer.0.SelfAttention.relative_attention_bias"), spec.buckets);
-        let position_bias = Embedding { table: weights.linear(&[bias], spec.heads, false)? };
+        let position_bias = weights.plain_table(bias, spec.heads)?;
         let norm = weights.norm(&format!("{side}.final_layer_norm"), spec.hidden, spec.eps, 0.0)?;
         Ok(Self { stack: Stack { layers, norm }, position_bias, is_decoder })
     }

@@ -3,16 +3,13 @@
 //! Natively, several threads read the files straight into the tensors' own memory, on the CPU back end and on Apple
 //! silicon. Everywhere else the values pass through one buffer, a slice at a time.
 
-use std::ops::Range;
-
-use super::noise::noise;
+use super::packer::Packer;
+use super::pieces::{Origin, Piece, SLICE};
 use crate::base::Result;
-use crate::formats::read_into;
-use crate::sources::{Checkpoint, OnProgress, Progress};
+use crate::ops::Weight;
+use crate::sources::{OnProgress, Progress};
 use crate::tensor::Tensor;
 
-/// The most values read at a time.
-pub(super) const SLICE: usize = 1 << 20;
 /// Bytes uploaded between waits for the device. A browser would otherwise queue the whole model.
 const BETWEEN_WAITS: u64 = 32 << 20;
 /// Tensors are filled in place until they have this many bytes together, which keeps many threads busy. Then progress
@@ -20,79 +17,64 @@ const BETWEEN_WAITS: u64 = 32 << 20;
 #[cfg(not(target_arch = "wasm32"))]
 const GROUP_BYTES: usize = 128 << 20;
 
-/// A range of one stored tensor's values.
-pub(super) struct Piece {
-    pub name: String,
-    pub values: Range<u64>,
-}
-
-/// A device tensor, and the pieces that fill it in order.
+/// A device tensor, and what fills it.
 pub(super) struct Upload {
     pub tensor: Tensor,
-    pub pieces: Vec<Piece>,
-    /// Added to each value.
-    pub shift: f32,
+    pub form: Form,
+    /// The matrix of which it is a block, if it is one, and its number there.
+    pub block: Option<(Weight, usize)>,
 }
 
-/// Where the values come from.
-enum Origin<'a> {
-    Stored(&'a Checkpoint),
-    Noise(Vec<f32>),
+pub(super) enum Form {
+    /// The pieces in order, with `shift` added to each value.
+    Plain {
+        pieces: Vec<Piece>,
+        shift: f32,
+    },
+    Packed(Packer),
 }
 
 impl Upload {
-    fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.tensor.numel() * self.tensor.dtype().size()
     }
 
     /// Fills `into`, which holds at most a slice, with the tensor's bytes from `offset` on.
     async fn read(&self, origin: &Origin<'_>, offset: usize, into: &mut [u8]) -> Result<()> {
+        let (pieces, shift) = match &self.form {
+            Form::Plain { pieces, shift } => (pieces, *shift),
+            Form::Packed(packer) => return packer.read(origin, offset, into).await,
+        };
         let dtype = self.tensor.dtype();
-        let size = dtype.size();
-        let mut piece_end = 0;
-        for Piece { name, values } in &self.pieces {
-            let piece_start = piece_end;
-            piece_end += (values.end - values.start) as usize * size;
-            let shared = piece_start.max(offset)..piece_end.min(offset + into.len());
-            if shared.is_empty() {
-                continue;
-            }
-            let start = values.start + ((shared.start - piece_start) / size) as u64;
-            let part = &mut into[shared.start - offset..shared.end - offset];
-            match origin {
-                Origin::Stored(checkpoint) => {
-                    read_into(checkpoint.get(name).expect("it was claimed"), start, dtype, part).await?;
-                    if self.shift != 0.0 {
-                        let mut values = dtype.decode_all(part);
-                        values.iter_mut().for_each(|value| *value += self.shift);
-                        part.copy_from_slice(&dtype.encode_all(&values));
-                    }
-                }
-                Origin::Noise(noise) => {
-                    let values = &noise[(start % SLICE as u64) as usize..][..part.len() / size];
-                    part.copy_from_slice(&dtype.encode_all(values));
-                }
-            }
+        origin.read(pieces, offset / dtype.size(), dtype, into).await?;
+        if shift != 0.0 {
+            let mut values = dtype.decode_all(into);
+            values.iter_mut().for_each(|value| *value += shift);
+            into.copy_from_slice(&dtype.encode_all(&values));
         }
         Ok(())
     }
+
+    /// The values in a slice. With whole tiles, none is made twice.
+    fn slice(&self) -> usize {
+        match &self.form {
+            Form::Packed(packer) if packer.tile_bytes() <= 4 * SLICE => {
+                SLICE - SLICE % (packer.tile_bytes() / 4)
+            }
+            _ => SLICE,
+        }
+    }
 }
 
-/// Fills every tensor, with made-up values if there is no checkpoint, and gives their bytes.
-pub(super) async fn upload(
-    uploads: &[Upload],
-    checkpoint: Option<&Checkpoint>,
-    on_progress: &OnProgress,
-) -> Result<u64> {
-    let origin = checkpoint.map_or_else(|| Origin::Noise(noise(SLICE)), Origin::Stored);
+/// Fills every tensor.
+pub(super) async fn upload(uploads: &[Upload], origin: &Origin<'_>, on_progress: &OnProgress) -> Result<()> {
     let total = uploads.iter().map(|upload| upload.bytes() as u64).sum();
     let report = |done| on_progress(Progress::Load { done, total });
     #[cfg(not(target_arch = "wasm32"))]
-    if fill_in_place(uploads, &origin, report)? {
-        return Ok(total);
+    if fill_in_place(uploads, origin, report)? {
+        return Ok(());
     }
-    stream(uploads, &origin, report).await?;
-    Ok(total)
+    stream(uploads, origin, report).await
 }
 
 /// False if the device's memory cannot be written in place.
@@ -125,8 +107,8 @@ async fn stream(uploads: &[Upload], origin: &Origin<'_>, report: impl Fn(u64)) -
     for upload in uploads {
         let Upload { tensor, .. } = upload;
         let dtype = tensor.dtype();
-        for at in (0..tensor.numel()).step_by(SLICE) {
-            let slice = &mut buffer[..SLICE.min(tensor.numel() - at) * dtype.size()];
+        for at in (0..tensor.numel()).step_by(upload.slice()) {
+            let slice = &mut buffer[..upload.slice().min(tensor.numel() - at) * dtype.size()];
             upload.read(origin, at * dtype.size(), slice).await?;
             tensor.write(at, slice, dtype)?;
             done += slice.len() as u64;
@@ -142,6 +124,7 @@ async fn stream(uploads: &[Upload], origin: &Origin<'_>, report: impl Fn(u64)) -
 
 #[cfg(all(test, not(target_arch = "wasm32")))]
 mod tests {
+    use std::ops::Range;
     use std::path::Path;
     use std::sync::{Arc, Mutex};
 
@@ -151,6 +134,7 @@ mod tests {
     use crate::base::{BoxFuture, DType};
     use crate::device::Lifetime;
     use crate::formats::{DiskFile, File};
+    use crate::sources::Checkpoint;
     use crate::{Backend, Device, DeviceOptions};
 
     /// The stored tensors' names, types and lengths. They end within a word, a slice and a huge page.
@@ -215,11 +199,11 @@ mod tests {
         // One value goes in front, so that the others lie across words and the length is odd.
         pieces.insert(0, Piece { name: "a".into(), values: 7..8 });
         let tensor = Tensor::allocate("test", device, &[len + 1], dtype, Lifetime::Resident).unwrap();
-        Upload { tensor, pieces, shift }
+        Upload { tensor, form: Form::Plain { pieces, shift }, block: None }
     }
 
-    fn run(uploads: &[Upload], checkpoint: &Checkpoint) -> Result<u64> {
-        block_on(upload(uploads, Some(checkpoint), &(Arc::new(|_: Progress<'_>| ()) as _)))
+    fn run(uploads: &[Upload], checkpoint: &Checkpoint) -> Result<()> {
+        block_on(upload(uploads, &Origin::Stored(checkpoint), &(Arc::new(|_: Progress<'_>| ()) as _)))
     }
 
     #[test]
@@ -231,7 +215,7 @@ mod tests {
             let forms = [(DType::BF16, 0.0), (DType::F16, 0.0), (DType::F32, 1.0)];
             let uploads = forms.map(|(dtype, shift)| joining(&device, &[0, 1, 2], dtype, shift));
             run(&uploads, &checkpoint(&path).0).unwrap();
-            for Upload { tensor, shift, .. } in uploads {
+            for (Upload { tensor, .. }, (_, shift)) in uploads.into_iter().zip(forms) {
                 let joined = (0..3).flat_map(|n| (1..STORED[n].2).map(move |i| value(n, i)));
                 let expected = [value(0, 7)].into_iter().chain(joined).map(|value| value + shift);
                 assert!(block_on(tensor.to_vec()).unwrap().into_iter().eq(expected), "{device:?} {shift}");
@@ -246,10 +230,11 @@ mod tests {
         save(&path);
         for device in &devices()[..2] {
             let (checkpoint, reads) = checkpoint(&path);
-            let bytes = run(&[joining(device, &[0, 2], DType::BF16, 0.0)], &checkpoint).unwrap() as usize;
+            let uploads = [joining(device, &[0, 2], DType::BF16, 0.0)];
+            run(&uploads, &checkpoint).unwrap();
             let mut reads = reads.lock().unwrap();
             reads.sort_by_key(|read| read.start);
-            assert_eq!(reads.iter().map(Range::len).sum::<usize>(), bytes);
+            assert_eq!(reads.iter().map(Range::len).sum::<usize>(), uploads[0].bytes());
             match device.is_gpu() {
                 false => assert!(reads.windows(2).all(|pair| pair[0].end == pair[1].start)),
                 true => assert!(reads.iter().all(|read| read.end <= reads[0].start + 2 * SLICE)),

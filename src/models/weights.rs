@@ -4,33 +4,84 @@
 //! are there, and none is left over, is any data read. `upload.rs` does that.
 
 use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
 
 use safetensors::Dtype;
 
-use super::upload::{Piece, SLICE, Upload, upload};
-use crate::base::layout::Layout;
+use super::compress::Packing;
+use super::matrices::{PARTS, named};
+use super::pieces::{Origin, Piece, SLICE};
+use super::upload::{Form, Upload, upload};
 use crate::base::{DType, Error, Result};
 use crate::device::{Device, Lifetime};
 use crate::formats::safetensors::Entry;
 use crate::formats::{FLOATS, read_bytes};
 use crate::layers::{Embedding, Linear, RmsNorm};
-use crate::ops::Weight;
+use crate::ops::{Block, Coded, Weight};
 use crate::sources::{Checkpoint, OnProgress};
 use crate::tensor::Tensor;
 
 pub(crate) struct Weights<'a> {
     device: &'a Device,
     /// `None` gives random weights.
-    checkpoint: Option<&'a Checkpoint>,
+    pub(super) checkpoint: Option<&'a Checkpoint>,
     /// Whether each tensor keeps its type in the checkpoint, where otherwise it takes the device's.
     keeps_types: bool,
-    uploads: Vec<Upload>,
-    used: HashSet<String>,
+    pub(super) packing: Option<Packing>,
+    pub(super) uploads: Vec<Upload>,
+    pub(super) used: HashSet<String>,
+    /// By their names in the checkpoint.
+    pub(super) stored: Vec<(String, Stored)>,
+}
+
+/// Where one of a checkpoint's tensors lies on the device.
+#[derive(Clone)]
+#[cfg_attr(target_arch = "wasm32", expect(dead_code, reason = "only a training checkpoint reads them back"))]
+pub(crate) enum Stored {
+    Vector(Tensor),
+    Rows(Weight, Range<usize>),
+}
+
+#[cfg(not(target_arch = "wasm32"))]
+impl Stored {
+    /// Reads its values back in order, and shows them to `see` a few at a time.
+    pub async fn read(&self, mut see: impl FnMut(&[f32])) -> Result<()> {
+        match self {
+            Self::Vector(values) => see(&values.to_vec().await?),
+            Self::Rows(weight, rows) => {
+                let values = SLICE.min((weight.device().max_tensor_bytes() / 4) as usize);
+                let at_once = (values / weight.width()).max(1);
+                for first in rows.clone().step_by(at_once) {
+                    see(&crate::ops::rows_of(
+                        &weight.blocks(),
+                        first..rows.end.min(first + at_once),
+                        DType::F32,
+                    )?
+                    .to_vec()
+                    .await?);
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 impl<'a> Weights<'a> {
     pub fn new(device: &'a Device, checkpoint: Option<&'a Checkpoint>, keeps_types: bool) -> Self {
-        Self { device, checkpoint, keeps_types, uploads: Vec::new(), used: HashSet::new() }
+        Self {
+            device,
+            checkpoint,
+            keeps_types,
+            packing: None,
+            uploads: Vec::new(),
+            used: HashSet::new(),
+            stored: Vec::new(),
+        }
+    }
+
+    pub(super) fn packing(self, packing: Option<Packing>) -> Self {
+        Self { packing, ..self }
     }
 
     pub fn device(&self) -> &'a Device {
@@ -56,30 +107,17 @@ impl<'a> Weights<'a> {
 
     /// Stacks the modules' weights, each [its rows, `width`], and their biases if `bias`.
     pub fn linear(&mut self, modules: &[(String, usize)], width: usize, bias: bool) -> Result<Linear> {
-        let named = |suffix: &str| {
-            modules.iter().map(|(module, rows)| (format!("{module}.{suffix}"), *rows)).collect()
-        };
-        let matrices: Vec<_> = named("weight");
-        matrices.iter().try_for_each(|(name, rows)| self.claim(name, &[*rows, width]))?;
-        let total: usize = modules.iter().map(|module| module.1).sum();
-        let dtype = self.storage_type(&matrices);
-        let fitting = (self.device.max_tensor_bytes().min(1 << 30) / (width * dtype.size()) as u64) as usize;
-        // Whole quads of rows, so that each block's results start on a vector.
-        let block_rows = if total <= fitting { total } else { (fitting / 4 * 4).max(2) };
-        let mut blocks = Vec::new();
-        for first in (0..total).step_by(block_rows) {
-            let rows = first..total.min(first + block_rows);
-            let (mut pieces, mut top) = (Vec::new(), 0);
-            for (name, count) in &matrices {
-                let [start, end] = [rows.start, rows.end]
-                    .map(|row| (row.clamp(top, top + count) - top) as u64 * width as u64);
-                pieces.extend((start < end).then(|| Piece { name: name.clone(), values: start..end }));
-                top += count;
-            }
-            blocks.push(self.reserve(&[rows.len(), width], dtype, pieces, 0.0)?);
-        }
-        let bias = bias.then(|| self.vector(&named("bias"), 0.0)).transpose()?;
-        Ok(Linear { weight: Weight::Dense(blocks), bias, modules: modules.into(), update: None })
+        let weight = self.matrix(modules, width)?;
+        let bias = bias.then(|| self.vector(&named(modules, "bias"), 0.0)).transpose()?;
+        Ok(Linear { weight, bias, modules: modules.into(), update: None })
+    }
+
+    /// A small table whose every digit counts, and which is never compressed.
+    pub fn plain_table(&mut self, module: (String, usize), width: usize) -> Result<Embedding> {
+        let packing = self.packing.take();
+        let table = self.linear(&[module], width, false);
+        self.packing = packing;
+        Ok(Embedding { table: table? })
     }
 
     /// Joins the named vectors, each of its length, and adds `shift` to their values.
@@ -88,7 +126,14 @@ impl<'a> Weights<'a> {
         let pieces = parts.iter().map(|(name, len)| Piece { name: name.clone(), values: 0..*len as u64 });
         // 16 bits would round most of a small weight away, once shifted.
         let dtype = if shift == 0.0 { self.storage_type(parts) } else { DType::F32 };
-        self.reserve(&[parts.iter().map(|part| part.1).sum()], dtype, pieces.collect(), shift)
+        let vector =
+            self.reserve(&[parts.iter().map(|part| part.1).sum()], dtype, pieces.collect(), shift)?;
+        let mut start = 0;
+        for (name, len) in parts {
+            self.stored.push((name.clone(), Stored::Vector(vector.narrow(0, start, *len))));
+            start += len;
+        }
+        Ok(vector)
     }
 
     pub fn norm(&mut self, module: &str, len: usize, eps: f64, shift: f32) -> Result<RmsNorm> {
@@ -108,37 +153,39 @@ impl<'a> Weights<'a> {
         let names = [table, head].map(|module| format!("{module}.weight"));
         let apart = match self.checkpoint {
             // Either way the kernels are the same.
-            Some(checkpoint) if tied && !self.device.is_recorder() => differ(checkpoint, &names).await?,
+            Some(checkpoint) if tied && !self.device.is_recorder() => {
+                tables_differ(checkpoint, [table, head]).await?
+            }
             _ => !tied,
         };
+        self.used
+            .extend(PARTS.iter().flat_map(|part| [table, head].map(|module| format!("{module}.{part}"))));
         let only_head = !apart && !self.has(&names[0]) && self.has(&names[1]);
         let stored = self.linear(&[(if only_head { head } else { table }.to_owned(), rows)], width, false)?;
         let embedding = Linear { modules: [(table.to_owned(), rows)].into(), ..stored };
         let head =
             if apart { self.linear(&[(head.to_owned(), rows)], width, false)? } else { embedding.clone() };
-        self.used.extend(names);
         Ok((Embedding { table: embedding }, head))
     }
 
-    /// Each stored tensor that was asked for, in flat views of the device's tensors: in the order of their names, and
-    /// then of their values.
-    pub fn by_name(&self) -> Vec<Tensor> {
-        let mut views = Vec::new();
-        for Upload { tensor, pieces, .. } in &self.uploads {
-            let flat = tensor.view(Layout::contiguous(&[tensor.numel()]));
-            let mut at = 0;
-            for Piece { name, values } in pieces {
-                let len = (values.end - values.start) as usize;
-                views.push(((name, values.start), flat.narrow(0, at, len)));
-                at += len;
-            }
-        }
-        views.sort_by_key(|&(place, _)| place);
-        views.into_iter().map(|(_, view)| view).collect()
+    /// Each stored tensor that was asked for, in the order of their names.
+    pub fn by_name(&mut self) -> Vec<Stored> {
+        self.stored.sort_by(|a, b| a.0.cmp(&b.0));
+        self.stored.iter().map(|(_, stored)| stored.clone()).collect()
+    }
+
+    /// What has been reserved so far.
+    pub fn bytes(&self) -> u64 {
+        self.uploads.iter().map(|upload| upload.bytes() as u64).sum()
+    }
+
+    /// Whether any matrix is to be compressed.
+    pub fn packs_any(&self) -> bool {
+        self.uploads.iter().any(|upload| matches!(upload.form, Form::Packed(_)))
     }
 
     /// Fills every tensor that was asked for, and gives their bytes.
-    pub async fn upload(self, on_progress: &OnProgress) -> Result<u64> {
+    pub async fn upload(mut self, on_progress: &OnProgress) -> Result<u64> {
         if let Some(checkpoint) = self.checkpoint
             && let Some(entry) = checkpoint.entries().find(|entry| !self.used.contains(&entry.name))
         {
@@ -146,17 +193,53 @@ impl<'a> Weights<'a> {
                 format!("tensor {:?} has no place in the model that config.json describes", entry.name);
             return Err(Error::format(checkpoint.name(), cause));
         }
-        let total = upload(&self.uploads, self.checkpoint, on_progress).await?;
+        let origin = Origin::new(self.checkpoint);
+        upload(&self.uploads, &origin, on_progress).await?;
+        let mut total = 0;
+        for done in std::mem::take(&mut self.uploads) {
+            total += self.settle(done, &origin).await?;
+        }
         self.device.synchronize().await?;
         Ok(total)
     }
 
-    fn claim(&mut self, name: &str, shape: &[usize]) -> Result<()> {
+    /// Gives a lossless block its exceptions, or reads it again as pairs if it has too many. The result is the bytes that
+    /// the tensor takes in the end.
+    async fn settle(&self, done: Upload, origin: &Origin<'_>) -> Result<u64> {
+        let bytes = done.bytes() as u64;
+        let (Form::Packed(packer), Some((weight, number))) = (done.form, done.block) else {
+            return Ok(bytes);
+        };
+        let (code, rows, name) = (packer.code, packer.rows, &packer.pieces[0].name);
+        if !code.is_lossless() {
+            return Ok(bytes);
+        }
+        if let Some(table) = packer.exception_table() {
+            let exceptions = self.allocate(&[table.len()], DType::U32, name)?;
+            exceptions.write(0, bytemuck::cast_slice(&table), DType::U32)?;
+            weight.settle(
+                number,
+                Block::Coded(Coded { code, rows, tiles: done.tensor, exceptions: Some(exceptions) }),
+            );
+            return Ok(bytes + 4 * table.len() as u64);
+        }
+        let tensor = self.allocate(&[rows, code.width as usize], DType::BF16, name)?;
+        weight.settle(number, Block::Dense(tensor.clone()));
+        let again = [Upload { tensor, form: Form::Plain { pieces: packer.pieces, shift: 0.0 }, block: None }];
+        let quiet: OnProgress = Arc::new(|_| ());
+        upload(&again, origin, &quiet).await?;
+        Ok(again[0].bytes() as u64)
+    }
+
+    pub(super) fn claim(&mut self, name: &str, shape: &[usize]) -> Result<()> {
         let Some(checkpoint) = self.checkpoint else { return Ok(()) };
         let missing = || Error::format(checkpoint.name(), format!("tensor {name:?} is missing"));
         let (entry, file) = checkpoint.get(name).ok_or_else(missing)?;
         if !FLOATS.contains(&entry.dtype) {
-            let cause = format!("tensor {name:?} is {}; quantised weights are not supported", entry.dtype);
+            let cause = format!(
+                "tensor {name:?} is {}; of quantised weights, only MLX's with their scales are supported",
+                entry.dtype
+            );
             return Err(Error::unsupported(file.name(), cause));
         }
         if entry.shape != shape {
@@ -168,24 +251,54 @@ impl<'a> Weights<'a> {
         Ok(())
     }
 
-    /// The type in which the named tensors lie together. Parts of different types meet in f32, which holds them all.
-    fn storage_type(&self, parts: &[(String, usize)]) -> DType {
-        let Some(checkpoint) = self.checkpoint.filter(|_| self.keeps_types) else {
-            return self.device.dtype();
-        };
-        let types =
-            parts.iter().filter_map(|(name, _)| checkpoint.get(name)).map(|(entry, _)| own_type(entry));
-        self.device.stored(types.reduce(|a, b| if a == b { a } else { DType::F32 }).unwrap_or(DType::F32))
+    /// The type in which the named tensors lie together on the device.
+    pub(super) fn storage_type(&self, parts: &[(String, usize)]) -> DType {
+        match self.checkpoint {
+            Some(_) if self.keeps_types => self.device.stored(self.common_type(parts)),
+            _ => self.device.dtype(),
+        }
     }
 
-    fn reserve(&mut self, shape: &[usize], dtype: DType, pieces: Vec<Piece>, shift: f32) -> Result<Tensor> {
-        let bytes = shape.iter().map(|&len| len as u64).product::<u64>() * dtype.size() as u64;
-        let name = self.checkpoint.map_or("the model", Checkpoint::name);
-        self.device.check_room(bytes, &format!("{name} does not fit: {:?}", pieces[0].name))?;
-        let tensor = Tensor::allocate("weights", self.device, shape, dtype, Lifetime::Resident)?;
-        self.uploads.push(Upload { tensor: tensor.clone(), pieces, shift });
+    /// The type of the named tensors in the checkpoint. Parts of different types meet in f32, which holds them all.
+    pub(super) fn common_type(&self, parts: &[(String, usize)]) -> DType {
+        let types =
+            parts.iter().filter_map(|(name, _)| self.checkpoint?.get(name)).map(|(entry, _)| own_type(entry));
+        types.reduce(DType::promote).unwrap_or(DType::F32)
+    }
+
+    pub(super) fn reserve(
+        &mut self,
+        shape: &[usize],
+        dtype: DType,
+        pieces: Vec<Piece>,
+        shift: f32,
+    ) -> Result<Tensor> {
+        let tensor = self.allocate(shape, dtype, &pieces[0].name)?;
+        self.uploads.push(Upload {
+            tensor: tensor.clone(),
+            form: Form::Plain { pieces, shift },
+            block: None,
+        });
         Ok(tensor)
     }
+
+    /// Memory for the stored tensor `name`.
+    pub(super) fn allocate(&self, shape: &[usize], dtype: DType, name: &str) -> Result<Tensor> {
+        let bytes = shape.iter().map(|&len| len as u64).product::<u64>() * dtype.size() as u64;
+        let model = self.checkpoint.map_or("the model", Checkpoint::name);
+        self.device.check_room(bytes, &format!("{model} does not fit: {name:?}"))?;
+        Tensor::allocate("weights", self.device, shape, dtype, Lifetime::Resident)
+    }
+}
+
+/// Whether the checkpoint has both modules, and their weights or scales differ.
+async fn tables_differ(checkpoint: &Checkpoint, modules: [&str; 2]) -> Result<bool> {
+    for part in PARTS {
+        if differ(checkpoint, &modules.map(|module| format!("{module}.{part}"))).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Whether the checkpoint has both tensors, and they differ.
@@ -204,7 +317,7 @@ pub(crate) async fn differ(checkpoint: &Checkpoint, [a, b]: &[String; 2]) -> Res
 }
 
 /// The type that holds a stored weight without rounding it, or f32 for an f64.
-fn own_type(entry: &Entry) -> DType {
+pub(super) fn own_type(entry: &Entry) -> DType {
     match entry.dtype {
         Dtype::BF16 => DType::BF16,
         Dtype::F16 => DType::F16,
@@ -212,10 +325,11 @@ fn own_type(entry: &Entry) -> DType {
     }
 }
 
-/// The type of most of a checkpoint's values.
+/// The type of most of a checkpoint's floats.
 pub(super) fn main_type(checkpoint: &Checkpoint) -> DType {
     let values = |dtype: &DType| -> usize {
-        let entries = checkpoint.entries().filter(|entry| own_type(entry) == *dtype);
+        let entries =
+            checkpoint.entries().filter(|entry| FLOATS.contains(&entry.dtype) && own_type(entry) == *dtype);
         entries.map(|entry| entry.shape.iter().product::<usize>()).sum()
     };
     [DType::F32, DType::F16, DType::BF16].into_iter().max_by_key(values).expect("there are three")

@@ -1,8 +1,8 @@
 //! Looks values up by index. An index out of range is an error when the result is read.
 
+use crate::base::Result;
 use crate::base::layout::resolve_axis;
-use crate::base::{DType, Result};
-use crate::kernels::{Call, Gather};
+use crate::kernels::Call;
 use crate::tensor::Tensor;
 
 /// Lookups by u32 or i32 indices. A negative index, or one too large, is never clamped: every read of the result, and of what is
@@ -34,27 +34,6 @@ impl Tensor {
         let axis = resolve_axis("gather", axis, self.dim())?;
         self.expect_alike("gather", "indices", indices, axis)?;
         self.look_up("gather", axis, indices, indices.shape())
-    }
-
-    /// `embedding` in a frozen table that is split into blocks of rows, rounded to `dtype`.
-    pub(crate) fn embedding_in(blocks: &[Self], ids: &Self, dtype: DType) -> Result<Self> {
-        let total = blocks.iter().map(|block| block.shape()[0] as u32).sum();
-        let width = blocks[0].shape()[1];
-        let count = ids.numel() as u32;
-        let inner = width as u32;
-        let mut p = Gather { outer: 1, count, inner, index_count: 1, total, ..Gather::default() };
-        let ids = ids.compact("embedding")?;
-        let mut found = None;
-        for block in blocks {
-            (p.first, p.rows) = (p.first + p.rows, block.shape()[0] as u32);
-            let y = Self::empty("embedding", block.home(), &[ids.numel(), width], dtype)?;
-            Self::launch(
-                "embedding",
-                Call::Gather { p, x: block, index: &ids, earlier: found.as_ref(), y: &y },
-            )?;
-            found = Some(y);
-        }
-        Ok(found.expect("a table has a block"))
     }
 
     /// `indices` have this tensor's rank. Along the other axes they are either as long as it is, or broadcast.

@@ -1,6 +1,7 @@
 //! Matrix products.
 
 use super::map::unchanged;
+use super::weight::Block;
 use crate::base::layout::broadcast;
 use crate::base::{DType, Error, Result};
 use crate::device::Device;
@@ -82,7 +83,7 @@ impl Tensor {
                 let y = product(
                     op,
                     &a,
-                    &[b],
+                    &[Block::Dense(b)],
                     Fusion { bias: compact_bias.as_ref(), ..Fusion::default() },
                     dtype,
                 )?;
@@ -99,42 +100,37 @@ impl Tensor {
 }
 
 /// `a` [..batch, m, k] times the transpose of `blocks` [..batch, rows, k], whose rows together are the result's
-/// columns. Every block but the last has an even number of rows.
+/// columns. Beside a compressed block, `a` is one contiguous matrix.
 pub(super) fn product(
     op: &'static str,
     a: &Tensor,
-    blocks: &[Tensor],
+    blocks: &[Block],
     fusion: Fusion,
     dtype: DType,
 ) -> Result<Tensor> {
     let (device, rank) = (a.home(), a.dim());
     let m = a.shape()[rank - 2];
     let k = a.shape()[rank - 1];
-    let columns = |block: &Tensor| block.shape()[rank - 2] >> u32::from(fusion.gated);
+    let columns = |block: &Block| block.rows() >> u32::from(fusion.gated);
     let width: usize = blocks.iter().map(columns).sum();
     let shape = [&a.shape()[..rank - 1], &[width]].concat();
-    if device.stored(dtype).is_packed() && width % 2 == 1 {
-        // Rows would share words. Going through f32 still rounds once.
+    if device.stored(dtype).is_packed() && blocks.iter().any(|block| columns(block) % 2 == 1) {
+        // Rows or blocks would share words. Going through f32 still rounds once.
         return product(op, a, blocks, fusion, DType::F32)?.to(dtype);
     }
     if k == 0 {
         let zeros = device.with_dtype(dtype).zeros(&shape)?;
         return fusion.bias.map_or(Ok(zeros.clone()), |bias| zeros.add(bias)?.to(dtype));
     }
-    if k > MAX_DEPTH {
+    if k > MAX_DEPTH && blocks.iter().all(|block| block.coded().is_none()) {
         // One range of depth at a time, each adding to the last in f32.
         let mut sums: Option<Tensor> = None;
         for start in (0..k).step_by(MAX_DEPTH) {
             let part = |tensor: &Tensor| tensor.narrow(rank - 1, start, MAX_DEPTH.min(k - start));
             let fusion =
                 sums.as_ref().map_or(fusion, |sums| Fusion { residual: Some(sums), ..Fusion::default() });
-            sums = Some(product(
-                op,
-                &part(a),
-                &blocks.iter().map(part).collect::<Vec<_>>(),
-                fusion,
-                DType::F32,
-            )?);
+            let parts: Vec<_> = blocks.iter().map(|block| Block::Dense(part(block.tensor()))).collect();
+            sums = Some(product(op, &part(a), &parts, fusion, DType::F32)?);
         }
         return sums.expect("there is some depth").to(dtype);
     }
@@ -147,12 +143,19 @@ pub(super) fn product(
     let update_rank = low.map_or(0, |low| low.shape()[1] as u32);
     let mut y_offset = 0;
     for block in blocks {
-        let (b, b_strides) = batched(op, block)?;
+        let code = block.coded().map(|coded| coded.code).unwrap_or_default();
+        let exceptions = block.coded().and_then(|coded| coded.exceptions.as_ref());
+        let (b, b_strides) = if code.is_some() {
+            (block.tensor().clone(), [0, 0, 0, 1])
+        } else {
+            batched(op, block.tensor())?
+        };
         let [batch, m, n, k, y_stride] = [batch, m, columns(block), k, width].map(|len| len as u32);
         let gated = fusion.gated.into();
         let p = Matmul {
             a: a_strides,
             b: b_strides,
+            code,
             batch,
             m,
             n,
@@ -165,9 +168,9 @@ pub(super) fn product(
         };
         let Fusion { bias, residual, .. } = fusion;
         let call = if device.uses_matvec(m as usize, b_strides[3] == 1 || k == 1) {
-            Call::Matvec { p, a: &a, b: &b, bias, residual, norm, low, up, y: &y }
+            Call::Matvec { p, a: &a, b: &b, exceptions, bias, residual, norm, low, up, y: &y }
         } else {
-            Call::Matmul { p, a: &a, b: &b, bias, residual, y: &y }
+            Call::Matmul { p, a: &a, b: &b, exceptions, bias, residual, y: &y }
         };
         Tensor::launch(op, call)?;
         y_offset += n;

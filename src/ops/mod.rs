@@ -45,4 +45,4 @@ pub use pool::Pool2dOptions;
 pub(crate) use reduce::Reduction;
 pub(crate) use rope::{rope_frequencies, rope_table};
 pub use sort::Sorted;
-pub(crate) use weight::Weight;
+pub(crate) use weight::{Block, Coded, Weight, look_up, rows_of};

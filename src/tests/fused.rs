@@ -42,7 +42,7 @@ fn check_fusions(devices: Vec<Device>) {
             let linear = Linear {
                 modules: [].into(),
                 update: (rank > 0).then_some(update),
-                weight: Weight::Dense(blocks.collect()),
+                weight: Weight::new(blocks.map(crate::ops::Block::Dense)),
                 bias: Some(upload(&device, DType::BF16, &bias, &[2 * n])),
             };
             let project = |row: &[f64]| {
@@ -79,8 +79,12 @@ fn a_table_in_blocks_is_looked_up_and_multiplied_whole() {
         assert!(matches!(device.zeros(&[100, 8]), Err(crate::Error::TooLarge { bytes: 1600, limit: 1024 })));
         let blocks =
             table.chunks(64 * 8).map(|block| upload(&device, DType::BF16, block, &[block.len() / 8, 8]));
-        let table =
-            Linear { weight: Weight::Dense(blocks.collect()), bias: None, modules: [].into(), update: None };
+        let table = Linear {
+            weight: Weight::new(blocks.map(crate::ops::Block::Dense)),
+            bias: None,
+            modules: [].into(),
+            update: None,
+        };
         let ids = device.indices(&[0, 63, 64, 99], &[4]).unwrap();
         let rows = [0.0, 63.0, 64.0, 99.0].map(|row| [row; 8]);
         assert_close(&table.weight.look_up(&ids, DType::F32).unwrap(), rows.as_flattened(), 0.0, "rows");

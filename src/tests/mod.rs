@@ -5,6 +5,7 @@ mod assembly;
 mod attention;
 mod attention_grad;
 mod checks;
+mod coded;
 #[cfg(target_os = "linux")]
 mod compiled;
 mod fallback;

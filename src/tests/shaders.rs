@@ -63,18 +63,33 @@ fn launches(dtype: DType, wide: bool) -> Vec<Launch> {
         // Only operands that lie along their rows take vector loads at a ragged depth.
         let k = n - u32::from(strides[2] == 1 && dtype != DType::F32);
         let p = Matmul { a: strides, b: strides, batch: 1, m, n, k, y_stride: n, ..Matmul::default() };
-        add(Kernel::Matmul(p), &[float, float, maybe(float), maybe(float)], &[float]);
+        add(Kernel::Matmul(p), &[float, float, None, maybe(float), maybe(float)], &[float]);
         add(
             Kernel::Matvec(Matmul { gated, m: 1, ..p }),
-            &[f32, float, maybe(float), maybe(f32), maybe(float)],
+            &[f32, float, None, maybe(float), maybe(f32), maybe(float)],
             &[float],
         );
         add(
             Kernel::Matvec(Matmul { gated, rank: n, ..p }),
-            &[f32, float, None, None, float, f32, f32],
+            &[f32, float, None, None, None, float, f32, f32],
             &[float],
         );
     }
+    let code = match dtype {
+        DType::BF16 if wide => Code::lossless(64),
+        _ => Code::affine(if wide { 4 } else { 8 }, 32, dtype, 64),
+    };
+    let exceptions = u32.filter(|_| code.is_lossless());
+    let p = Matmul { a: [0, 0, 64, 1], code, batch: 1, m: 4096, n, k: 64, y_stride: n, ..Matmul::default() };
+    add(Kernel::Matmul(p), &[float, u32, exceptions], &[float]);
+    for m in [1, 8] {
+        add(
+            Kernel::Matvec(Matmul { m, gated: wide.into(), ..p }),
+            &[float, u32, exceptions, None, None, maybe(float)],
+            &[float],
+        );
+    }
+    add(Kernel::Unpack(Gather { code, ..gather }), &[u32, exceptions, u32, maybe(float)], &[float]);
     for queries in [1, 2] {
         let head_dim = if wide && dtype == DType::BF16 { MAX_HEAD_DIM as u32 } else { n };
         let sizes = Attention {
@@ -157,10 +172,13 @@ fn the_catalogue_has_every_file_and_both_sides_of_every_switch() {
     }
     let files: BTreeSet<_> = values.keys().map(|key| key.0.to_owned()).collect();
     assert_eq!(files, files_on_disk());
-    // A matvec's `a` is never loaded along its rows. The tiled attention never decodes, and decoding never turns
+    // A matvec's `a` is never loaded along its rows, and only a matvec has a norm. The tiled attention never decodes, and decoding never turns
     // backwards. A gradient has no cache, and merging looks at no key.
     let never = [
         ("matvec", "a_ALONG_ROWS"),
+        ("matmul_cooperative", "NORMED"),
+        ("matmul_registers", "NORMED"),
+        ("matmul_tiled", "NORMED"),
         ("attention_tiled", "ROTATES"),
         ("attention_rows", "BACKWARDS"),
         ("attention_workgroup", "BACKWARDS"),

@@ -7,6 +7,7 @@ mod checkpoints;
 mod commands;
 #[path = "../common/mod.rs"]
 mod common;
+mod compress;
 mod defaults;
 mod finetune;
 mod foreign_adapters;

@@ -90,3 +90,25 @@ fn a_limit_of_just_the_weights_is_enough_to_load() {
         assert_eq!(load(&tight, fixture(name)).weight_bytes(), model.weight_bytes());
     }
 }
+
+#[test]
+fn a_model_that_cannot_fit_names_the_settings_that_would() {
+    let model = super::compress::wider().weights(|weights| {
+        weights.iter_mut().find(|entry| entry.0.contains("embed_tokens")).unwrap().1 =
+            devices()[1].normal(&[16_000, 192], 0.0, 0.1, 1).unwrap();
+    });
+    let model = model.set("config.json", "vocab_size", 16_000);
+    for (flags, fitting) in [
+        ("--memory-limit 6", &["lossless", "q8", "q4"][..]),
+        ("--memory-limit 5 --compress lossless", &["q8", "q4"]),
+        ("--memory-limit 3", &["q4"]),
+        ("--memory-limit 1 --compress q4", &[]),
+    ] {
+        let (error, fetched) = run(&model, flags);
+        let error = error.expect(flags);
+        let named =
+            ["lossless", "q8", "q4"].into_iter().filter(|name| error.contains(&format!("--compress {name}")));
+        assert!(named.eq(fitting.iter().copied()) && !fetched, "{error}");
+    }
+    assert_eq!(run(&model, "--memory-limit 3 --compress q4"), (None, true));
+}

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use fearless_simd::Level;
 
 use super::attention::{Operands, Unrotated};
+use super::coded::{self, Coded};
 use super::faults::Log;
 use super::matvec::Fused;
 use super::memory::Memory;
@@ -97,9 +98,12 @@ fn call(call: Call<Input, Output>, status: &mut Status, log: &mut [BadLookup]) {
         Call::Map { formula, p, x0, x1, x2, x3, x4, x5, y } => {
             map::map(&formula, &p, [x0, x1, x2, x3, x4, x5], y, Log { status, log });
         }
-        Call::Matmul { p, a, b, bias, residual, y } => matmul::matmul(&p, a, b, bias, residual, y),
-        Call::Matvec { p, a, b, bias, residual, norm, low, up, y } => {
-            matvec::matvec(&p, a, b, Fused { bias, residual, norm, update: low.zip(up) }, y);
+        Call::Matmul { p, a, b, exceptions, bias, residual, y } => {
+            matmul::matmul(&p, [a, b], Coded::new(p.code, b, exceptions), [bias, residual], y);
+        }
+        Call::Matvec { p, a, b, exceptions, bias, residual, norm, low, up, y } => {
+            let fused = Fused { bias, residual, norm, update: low.zip(up) };
+            matvec::matvec(&p, [a, b], Coded::new(p.code, b, exceptions), fused, y);
         }
         Call::Peak { p, x, y } => peak::peak(&p, x, y),
         Call::Pick { p, values, indices, y } => pick::pick(&p, values, indices, y),
@@ -125,5 +129,9 @@ fn call(call: Call<Input, Output>, status: &mut Status, log: &mut [BadLookup]) {
         }
         Call::TopK { p, x, origins, values, indices } => top_k::top_k(&p, x, origins, values, indices),
         Call::Unfold { p, x, y } => windows::unfold(&p, x, y),
+        Call::Unpack { p, x, exceptions, index, earlier, y } => {
+            let x = Coded::new(p.code, x, exceptions).expect("its matrix is compressed");
+            coded::unpack(&p, x, index, earlier, y, Log { status, log });
+        }
     }
 }

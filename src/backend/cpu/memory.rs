@@ -15,8 +15,26 @@ pub(super) fn prefetch<T>(address: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: it is only a hint, which never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
+}
+
+/// As `prefetch`, for a line that should wait in the second-level cache, while a loop fills the first.
+#[inline(always)]
+pub(super) fn prefetch_later<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as in `prefetch`.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    // Arm's first-level caches are large enough for both.
+    #[cfg(not(target_arch = "x86_64"))]
+    prefetch(address);
 }
 
 /// A buffer starts on a cache line and is whole lines long, so that no vector load straddles two.

@@ -4,6 +4,7 @@
 //! kernels; waking them for each would cost more than a small kernel does.
 
 mod attention;
+mod coded;
 mod f16;
 mod faults;
 mod fill;

@@ -305,6 +305,30 @@ impl<'a> Output<'a> {
         });
     }
 
+    /// Takes this as rows of `stride` values, and cuts their `columns` into strips of `width`. It calls `work` in parallel
+    /// with each strip, and its start within those columns.
+    pub fn for_strips(
+        &mut self,
+        stride: usize,
+        columns: std::ops::Range<usize>,
+        width: usize,
+        work: &(dyn Fn(usize, Strip) + Sync),
+    ) {
+        let size = self.dtype.size();
+        let rows = self.len() / stride;
+        let like = Output::new(&mut [], self.dtype, self.level, self.overflows);
+        // [strips, rows]
+        let mut pieces: Vec<&mut [u8]> = Vec::new();
+        pieces.resize_with(columns.len().div_ceil(width) * rows, Default::default);
+        for (row, bytes) in self.bytes.chunks_mut(stride * size).enumerate() {
+            let parts = bytes[columns.start * size..columns.end * size].chunks_mut(width * size);
+            pieces[row..].iter_mut().step_by(rows).zip(parts).for_each(|(piece, part)| *piece = part);
+        }
+        threads::for_chunks(&mut pieces, rows, &|strip, rows| {
+            work(strip * width, Strip { like: &like, rows })
+        });
+    }
+
     /// Fills the first `len` values in parallel: `compute` gets a block's start, and writes the block as f32.
     pub fn for_blocks(&mut self, len: usize, compute: impl Fn(usize, &mut [f32]) + Sync) {
         self.for_chunks(len, threads::grain(1), |start, mut y| {
@@ -315,5 +339,21 @@ impl<'a> Output<'a> {
                 y.store(at, block);
             }
         });
+    }
+}
+
+/// The same columns of each row of an output.
+pub(super) struct Strip<'a, 'b> {
+    like: &'a Output<'a>,
+    rows: &'a mut [&'b mut [u8]],
+}
+
+impl Strip<'_, '_> {
+    pub fn width(&self) -> usize {
+        self.rows[0].len() / self.like.dtype.size()
+    }
+
+    pub fn row(&mut self, row: usize) -> Output<'_> {
+        self.like.beside(self.rows[row], self.like.dtype)
     }
 }

@@ -31,11 +31,12 @@ pub(crate) fn plans(launches: &[Launch]) -> Vec<Shader> {
     shaders
 }
 
-/// Each tile only in bf16 and with vector loads, or there would be thousands.
+/// Each tile only in bf16 or a code with f32 scales, and with vector loads, or there would be thousands.
 fn in_tiles(launches: &[Launch], traits: Traits, tiles: impl Iterator<Item = Tile>) -> Vec<Shader> {
     let takes_tiles = |launch: &&Launch| {
-        matches!(launch.kernel, Kernel::Matmul(p) | Kernel::Matvec(p) if p.n.is_multiple_of(4))
-            && launch.inputs[1].is_some_and(|b| b.dtype == DType::BF16)
+        let (Kernel::Matmul(p) | Kernel::Matvec(p)) = launch.kernel else { return false };
+        let is_bf16 = launch.slot("b").is_some_and(|b| b.dtype == DType::BF16);
+        p.n.is_multiple_of(4) && (is_bf16 || p.code.scale_type() == DType::F32)
     };
     let mut shaders = Vec::new();
     for tile in tiles {

@@ -89,6 +89,11 @@ impl Variants {
         }
     }
 
+    /// Whether the user has named a variant of matmul or of matvec.
+    pub fn forces_products(&self) -> bool {
+        self.forced_matvec_rows.is_some()
+    }
+
     pub fn cuts(&self) -> Cuts {
         // A quarter of the loop budget, as a variant may take a few turns for each key.
         let long_span = MAX_DEPTH / 4;

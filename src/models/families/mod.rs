@@ -39,13 +39,6 @@ impl Spec {
 
 /// The spec, and the most tokens that the model was made for.
 pub(crate) fn read(config: &Config) -> Result<(Spec, usize)> {
-    if let Some(quantisation) = config.nested("quantization_config")?.filter(|inner| !inner.values.is_empty())
-    {
-        let method = quantisation.get("quant_method")?.unwrap_or_else(|| "an unnamed method".to_owned());
-        return Err(
-            config.unsupported(format!("the checkpoint is quantised with {method}; use the original model"))
-        );
-    }
     let (spec, context) = match config.require::<String>("model_type")?.as_str() {
         "llama" => llama::read(config)?,
         "mistral" => mistral::read(config)?,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::base::{DType, Result};
+use crate::models::Compress;
 use crate::train::Training;
 use crate::train::examples::Text;
 
@@ -16,9 +17,6 @@ const MAX_LENGTH: &str = "maximum length";
 pub(super) const DATA: &str = "data";
 pub(super) const VALIDATION: &str = "validation data";
 const FIRST_ADAPTER: &str = "first adapter";
-
-/// Values read back at a time.
-const SLICE: usize = 1 << 20;
 
 /// Settings and digests, by the names that messages give them. Numbers are text, which reads back exactly.
 #[derive(Clone, Deserialize, Serialize)]
@@ -67,10 +65,7 @@ impl Training {
         let mut digest = Digest::default();
         digest.add_floats(&self.model.network().numbers());
         for weight in self.model.weights() {
-            for start in (0..weight.numel()).step_by(SLICE) {
-                digest
-                    .add_floats(&weight.narrow(0, start, SLICE.min(weight.numel() - start)).to_vec().await?);
-            }
+            weight.read(|values| digest.add_floats(values)).await?;
         }
         Ok(digest.finish())
     }
@@ -97,6 +92,7 @@ impl Training {
             DTYPE: self.model.device().dtype(),
             OWN_TYPES: self.model.keeps_types(),
             "type of activations": self.model.activations(),
+            "quantisation": self.model.options().compress.filter(|&compress| compress != Compress::Lossless),
             MODEL: model_digest,
             MAX_LENGTH: options.max_length,
             DATA: digest_of(self.data.texts()),

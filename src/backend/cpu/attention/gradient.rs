@@ -7,9 +7,9 @@ use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 
 use super::operands::{Group, Operands, masked};
+use super::panel::{Column, GROUP, PANEL, multiply};
 use super::{JOBS_AT_ONCE, KEYS as TILE, USUAL_HEAD_DIM, USUAL_PITCH, WIDE_PITCH};
 use crate::backend::cpu::math::exp;
-use crate::backend::cpu::matmul::{Column, GROUP, PANEL, multiply};
 use crate::backend::cpu::threads;
 use crate::backend::cpu::view::{Input, Output};
 use crate::kernels::GradientOf;

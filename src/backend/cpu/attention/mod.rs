@@ -1,10 +1,11 @@
 //! Attention, with online softmax.
 //!
-//! A job takes up to a panel of the rows that share a KV head. A full panel runs on matmul's inner loop with a row
+//! A job takes up to a panel of the rows that share a KV head. A full panel has a row
 //! in each lane; a few rows use dot products.
 
 mod gradient;
 mod operands;
+mod panel;
 
 use std::ops::Range;
 
@@ -13,9 +14,9 @@ use fearless_simd::{dispatch, f32x8};
 pub(super) use gradient::attention_grad;
 pub(super) use operands::Operands;
 use operands::{Group, Row, load_span, masked};
+use panel::{Column, GROUP, PANEL, multiply};
 
 use super::math::{dot, exp};
-use super::matmul::{Column, GROUP, PANEL, multiply};
 use super::rope::rope;
 use super::threads;
 use super::view::{Input, Output};

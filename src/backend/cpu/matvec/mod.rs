@@ -3,11 +3,14 @@
 
 mod dots;
 
+use std::ops::Range;
+
 use bytemuck::cast_slice;
 use dots::{Streams, Vectors};
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x8};
 
+use super::coded::{Coded, CodedRows};
 use super::math::{dot, silu};
 use super::matmul::add_from;
 use super::memory::{LOOKAHEAD, STREAMS};
@@ -15,7 +18,7 @@ use super::norm::normalize;
 use super::threads::{self, grain};
 use super::view::{BLOCK, Input, Output};
 use crate::base::DType;
-use crate::kernels::Matmul;
+use crate::kernels::{Matmul, TILE_ROWS};
 
 /// The rows of `a` whose sums with four streams fit the registers: 16 of them, or 32 on Arm.
 const ROWS_AT_ONCE: usize = if cfg!(target_arch = "aarch64") { 4 } else { 2 };
@@ -37,6 +40,14 @@ struct Rows<const ROWS: usize> {
 }
 
 impl<const ROWS: usize> Rows<ROWS> {
+    fn new(b: Input, plain: Vec<Vec<f32>>) -> Self {
+        let mut groups = Vec::new();
+        dispatch!(b.level, simd => for rows in plain.chunks(ROWS) {
+            groups.push(Vectors::<ROWS>::new(simd, rows, b.dtype));
+        });
+        Self { plain, groups }
+    }
+
     /// Fills `sums` [rows, count] with the products with `count` rows of `b` from `start` on.
     fn products(&self, b: Input, start: usize, [row, depth]: [usize; 2], sums: &mut [f32]) {
         let k = self.plain[0].len();
@@ -99,47 +110,59 @@ impl<const ROWS: usize> Rows<ROWS> {
     }
 }
 
-pub(super) fn matvec(p: &Matmul, a: Input, b: Input, fused: Fused, mut y: Output) {
+/// `coded` is `b`, if that is compressed.
+pub(super) fn matvec(p: &Matmul, [a, b]: [Input; 2], coded: Option<Coded>, fused: Fused, mut y: Output) {
     let [m, n, k, stride] = [p.m, p.n, p.k, p.y_stride].map(|n| n as usize);
+    let [b_offset, b_batch, b_row, b_depth] = p.b.map(|n| n as usize);
     let matrices = grain(n.saturating_mul(k));
     y.for_chunks(p.batch as usize * m * stride, matrices * m * stride, |start, mut y| {
         let len = y.len();
-        for (i, y) in y.chunks(len, m * stride).enumerate() {
-            let batch = start / (m * stride) + i;
-            match m {
-                1 => one_matrix::<1>(p, batch, [a, b], fused, y),
-                _ => one_matrix::<ROWS_AT_ONCE>(p, batch, [a, b], fused, y),
+        for (batch, y) in (start / (m * stride)..).zip(y.chunks(len, m * stride)) {
+            let plain = widened(p, batch, a, fused.norm);
+            let from = |column: usize| b_offset + batch * b_batch + column * b_row;
+            let run = |products: Products| one_matrix(p, batch, products, fused, y);
+            if let Some(coded) = coded {
+                let rows = CodedRows::new(coded, plain);
+                run(&|columns, sums| rows.products(columns, sums));
+            } else if m == 1 {
+                let rows = Rows::<1>::new(b, plain);
+                run(&|columns, sums| rows.products(b, from(columns.start), [b_row, b_depth], sums));
+            } else {
+                let rows = Rows::<ROWS_AT_ONCE>::new(b, plain);
+                run(&|columns, sums| rows.products(b, from(columns.start), [b_row, b_depth], sums));
             }
         }
     });
 }
 
-fn one_matrix<const ROWS: usize>(p: &Matmul, batch: usize, [a, b]: [Input; 2], fused: Fused, mut y: Output) {
-    let [m, n, k, offset, stride, rank] = [p.m, p.n, p.k, p.y_offset, p.y_stride, p.rank].map(|n| n as usize);
-    let [a_offset, a_batch, a_row, a_depth] = p.a.map(|n| n as usize);
-    let [b_offset, b_batch, b_row, b_depth] = p.b.map(|n| n as usize);
-    let norm = fused.norm.map(|norm| norm.to_vec(0, k));
-    let mut plain = vec![vec![0.0; k]; m];
+/// The rows of one matrix of `a`, after the norm.
+fn widened(p: &Matmul, batch: usize, a: Input, norm: Option<Input>) -> Vec<Vec<f32>> {
+    let [offset, batch_stride, row_stride, depth] = p.a.map(|n| n as usize);
+    let norm = norm.map(|norm| norm.to_vec(0, p.k as usize));
+    let mut plain = vec![vec![0.0; p.k as usize]; p.m as usize];
     for (row, values) in plain.iter_mut().enumerate() {
-        a.load_strided(a_offset + batch * a_batch + row * a_row, a_depth, values);
+        a.load_strided(offset + batch * batch_stride + row * row_stride, depth, values);
         if let Some(weight) = &norm {
             normalize(a.level, values, weight, p.eps);
         }
     }
-    let mut groups = Vec::new();
-    dispatch!(a.level, simd => for rows in plain.chunks(ROWS) {
-        groups.push(Vectors::<ROWS>::new(simd, rows, b.dtype));
-    });
-    let rows = Rows { plain, groups };
+    plain
+}
 
+/// Fills sums [m, count] with the products of every row of `a` with a range of the rows of `b`.
+type Products<'a> = &'a (dyn Fn(Range<usize>, &mut [f32]) + Sync);
+
+fn one_matrix(p: &Matmul, batch: usize, products: Products, fused: Fused, mut y: Output) {
+    let [m, n, k, offset, stride, rank] = [p.m, p.n, p.k, p.y_offset, p.y_stride, p.rank].map(|n| n as usize);
+    let level = y.level;
     // The results [m, count] before the gate, from a row of `b` on.
     let project = |column: usize, count: usize| {
         let mut sums = vec![0.0; m * count];
-        rows.products(b, b_offset + batch * b_batch + column * b_row, [b_row, b_depth], &mut sums);
+        products(column..column + count, &mut sums);
         for (row, sums) in sums.chunks_mut(count).enumerate() {
             if let Some((low, up)) = fused.update {
                 let up = &cast_slice(up.bytes)[(offset + column) * rank..];
-                add_update(a.level, &cast_slice(low.bytes)[row * rank..][..rank], up, sums);
+                add_update(level, &cast_slice(low.bytes)[row * rank..][..rank], up, sums);
             }
             add_from(fused.bias, offset + column, sums);
         }
@@ -147,28 +170,21 @@ fn one_matrix<const ROWS: usize>(p: &Matmul, batch: usize, [a, b]: [Input; 2], f
     };
 
     // A few jobs a core, so that streams are long. Across the rows of `b`, a job must use whole cache lines.
-    let shared_out = n.div_ceil(4 * threads::count()).max(grain(k)).next_multiple_of(STREAMS);
-    let width = if b_depth == 1 { shared_out.min(BLOCK) } else { BLOCK / 4 };
-    // A job has its piece of every row of the result.
-    let mut jobs: Vec<Vec<Output>> = (0..n.div_ceil(width)).map(|_| Vec::with_capacity(m)).collect();
-    for row in y.chunks(m * stride, stride) {
-        for (job, piece) in jobs.iter_mut().zip(row.into_chunks(offset..offset + n, width)) {
-            job.push(piece);
-        }
-    }
-    threads::for_chunks(&mut jobs, 1, &|index, job| {
-        let column = index * width;
-        let count = job[0][0].len();
+    let unit = if p.code.is_some() { STREAMS * TILE_ROWS } else { STREAMS };
+    let shared_out = n.div_ceil(4 * threads::count()).max(grain(k)).next_multiple_of(unit);
+    let width = if p.b[3] == 1 { shared_out.min(BLOCK) } else { BLOCK / 4 };
+    y.for_strips(stride, offset..offset + n, width, &|column, mut y| {
+        let count = y.width();
         let mut sums = project(column, count);
         if p.gated != 0 {
             let ups = project(n + column, count);
-            dispatch!(a.level, _ => for (gate, up) in sums.iter_mut().zip(&ups) {
+            dispatch!(level, _ => for (gate, up) in sums.iter_mut().zip(&ups) {
                 *gate = silu(*gate) * up;
             });
         }
-        for (row, (sums, y)) in sums.chunks_mut(count).zip(&mut job[0]).enumerate() {
+        for (row, sums) in sums.chunks_mut(count).enumerate() {
             add_from(fused.residual, (batch * m + row) * stride + offset + column, sums);
-            y.store(0, sums);
+            y.row(row).store(0, sums);
         }
     });
 }

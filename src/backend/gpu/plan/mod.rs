@@ -75,6 +75,10 @@ pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants, choices: Option<
         Kernel::Unfold(p) => Plan::new(launch, p)
             .aligned(&["y"])
             .invocations(quads(p.planes * p.kernel[0] * p.kernel[1] * p.out[0] * p.out[1]), 1),
+        Kernel::Unpack(p) => Plan::new(launch, p)
+            .code(p.code)
+            .aligned(&["x", "earlier", "y"])
+            .invocations(quads(p.count * p.inner), 6),
     }
 }
 
@@ -210,6 +214,15 @@ impl<'a> Plan<'a> {
     fn op(mut self, op: u32, names: &'static [&'static str]) -> Self {
         self.shader.declarations.ops = names;
         self.with("OP", op)
+    }
+
+    /// What `lib/coded.wgsl` needs.
+    fn code(self, code: Code) -> Self {
+        self.with("LOSSLESS", code.is_lossless())
+            .with("OCTET_LINES", code.bits / 4)
+            .with("SCALE_LINES", code.scale_lines() as u32)
+            .with("SCALE_TYPE", code.scales)
+            .with("GROUP", if code.is_lossless() { 0 } else { code.group })
     }
 
     /// Marks these slots, where bound, for vector loads and stores.

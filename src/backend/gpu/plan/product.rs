@@ -21,11 +21,18 @@ pub(super) fn product<'a>(
     let matvec = untuned.is_matvec();
     let mut plan = loads(launch, p, matvec);
     let along_rows = plan.shader.constants.contains(&("b_ALONG_ROWS", 1));
-    plan.class = choices.map(|_| Class::new(launch, p, along_rows));
+    let is_coded = p.code.is_some();
+    plan.class = choices.filter(|_| !is_coded).map(|_| Class::new(launch, p, along_rows));
+    // Neighbouring words of a tile belong to different teams, which a subgroup would not load together.
+    let untuned = if is_coded && untuned == MatvecSubgroup && !variants.forces_products() {
+        MatvecWorkgroup
+    } else {
+        untuned
+    };
     let winner = choices.zip(plan.class).and_then(|(choices, class)| choices.winner(class));
     let chosen = variants.forced_tile.filter(|tile| tile.variant.is_matvec() == matvec).or(winner);
     let tile = (chosen.filter(|tile| variants.traits.offers(tile.variant)))
-        .unwrap_or_else(|| Tile::untuned(untuned, &variants.traits, p, along_rows));
+        .unwrap_or_else(|| Tile::untuned(untuned, &variants.traits, p, along_rows && !is_coded));
     plan.tile = Some(tile);
     plan.variant = Some(tile.variant);
 
@@ -51,7 +58,7 @@ pub(super) fn product<'a>(
                 .with("STEPS", depth / units.side)
         }
         _ => {
-            let paired = tile.variant == MatvecRows && along_rows;
+            let paired = tile.variant == MatvecRows && along_rows && !is_coded;
             rows = p.m.next_power_of_two().min(MATVEC_ROWS as u32);
             columns <<= u32::from(paired);
             teams(plan, p, tile)
@@ -78,7 +85,7 @@ fn teams<'a>(plan: Plan<'a>, p: &Matmul, tile: Tile) -> Plan<'a> {
         depth == 1 && [offset, batch, row, p.k].iter().all(|value| value.is_multiple_of(8))
     };
     // Software adapters load lane by lane, and gain nothing.
-    let octets = tile.variant != MatvecRows && on_octets(p.a) && on_octets(p.b);
+    let octets = p.code.is_some() || (tile.variant != MatvecRows && on_octets(p.a) && on_octets(p.b));
     plan.with("TEAMS", tile.columns / 4)
         .with("OCTETS", octets)
         .with("QUADS", 1 + u32::from(octets))
@@ -92,9 +99,16 @@ fn teams<'a>(plan: Plan<'a>, p: &Matmul, tile: Tile) -> Plan<'a> {
 /// Finds the widest loads that each operand's strides allow.
 fn loads<'a>(launch: &'a Launch, p: &'a Matmul, matvec: bool) -> Plan<'a> {
     // Each index follows from `p`, and is clamped or tested where a tile passes an edge. No product is empty.
-    let mut plan = Plan::new(launch, p).unchecked();
+    let is_coded = p.code.is_some();
+    let mut plan = Plan::new(launch, p).unchecked().with("CODED", is_coded);
+    if is_coded {
+        plan = plan.code(p.code).with("b_ALONG_ROWS", true).aligned(&["b"]);
+        plan = plan.with("NORMED", launch.slot("norm").is_some());
+    }
     let operands = [("a", "a_ALONG_ROWS", p.a, p.m, !matvec), ("b", "b_ALONG_ROWS", p.b, p.n, p.gated == 0)];
-    for (slot, name, [offset, batch, row, depth], rows, by_rows) in operands {
+    for (slot, name, [offset, batch, row, depth], rows, by_rows) in
+        operands.into_iter().take(2 - usize::from(is_coded))
+    {
         let on_quads =
             |others: [u32; 2]| [offset, batch].iter().chain(&others).all(|value| value.is_multiple_of(4));
         let along_depth = depth == 1 && on_quads([row, p.k]);

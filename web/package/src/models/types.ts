@@ -37,10 +37,18 @@ export type Progress =
       total: number;
     };
 
+/**
+ * `"lossless"` keeps every bit of bf16 weights in three quarters of the memory. `"q8"` and `"q4"` round them to 8 or 4
+ * bits, with a scale and a bias for each 64.
+ */
+export type Compress = "lossless" | "q8" | "q4";
+
 /** How to load a model. A callback that throws ends the load with what it threw. */
 export interface LoadOptions extends DeviceOptions {
   /** How values between kernels are stored. The default is `"f32"`. */
   activations?: FloatType;
+  /** Holds the matrices in less memory. A checkpoint that MLX has quantised needs no setting. */
+  compress?: Compress;
   /** The most tokens in a prompt and its answer together. The default, and the most, is the model's own. */
   context?: number;
   /** Reads only `config.json`, and makes the weights up. For benchmarks. */

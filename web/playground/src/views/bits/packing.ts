@@ -1,21 +1,25 @@
 // Two bf16 values in one u32, and the WGSL that takes them out.
 
 import { BF16, fieldOf } from "../../formats";
-import { fill, h } from "../../ui/dom";
+import { type Child, fill, h } from "../../ui/dom";
 import { card, scroller } from "../../ui/layout";
 import { decode, encode, hex } from "./encoding";
 import { exactly, type Value } from "./value";
 
-function half(name: string, bits: number): HTMLElement {
-  const cell = (digit: string, place: number) =>
-    h("span", `bit ${fieldOf(BF16, place)} ${digit === "1" ? "on" : ""}`, digit);
-  const digits = bits.toString(2).padStart(16, "0");
+/** A line of bits under a caption. `fieldAt` names the field of each place. */
+export function bitLine(caption: Child, digits: string, fieldAt: (place: number) => string): HTMLElement {
+  const cell = (digit: string, place: number) => h("span", `bit ${fieldAt(place)} ${digit === "1" ? "on" : ""}`, digit);
   return h(
     "div",
     "half",
-    h("p", "row hint", h("code", "", hex(bits, 16)), name),
+    h("p", "row hint", caption),
     h("div", { class: "bits", role: "img", "aria-label": digits }, Array.from(digits, cell)),
   );
+}
+
+export function half(name: string, bits: number): HTMLElement {
+  const digits = bits.toString(2).padStart(16, "0");
+  return bitLine([h("code", "", hex(bits, 16)), name], digits, (place) => fieldOf(BF16, place));
 }
 
 /** `input` is the field of the second number. */

@@ -4,6 +4,7 @@ import { button, field } from "../../ui/controls";
 import { fill, h, newId } from "../../ui/dom";
 import { legend, page, type View } from "../../ui/layout";
 import { messageOf } from "../../ui/notice";
+import { lossless } from "./lossless";
 import { packing } from "./packing";
 import { ranges } from "./ranges";
 import { formatRow } from "./row";
@@ -49,12 +50,13 @@ export function bitsView(): View {
   const first = numberField("Your number", text("number", "0.1"), update);
   const second = numberField("Second number", text("second", "-2.5"), update);
   const rows = FORMATS.map((format) => formatRow(format, first.set));
-  const [reach, packed] = [ranges(), packing(second.element)];
+  const [reach, packed, coded] = [ranges(), packing(second.element), lossless()];
   const results = h(
     "div",
     "stack",
     rows.map(({ element }) => element),
     h("div", "halves bits-more", reach.element, packed.element),
+    coded.element,
   );
 
   let other: Value | undefined;
@@ -66,7 +68,9 @@ export function bitsView(): View {
     results.hidden = false;
     for (const row of rows) row.show(value);
     reach.show(approximately(value));
-    if (other) packed.show(value, other);
+    if (!other) return;
+    packed.show(value, other);
+    coded.show(value, other);
   }
   results.hidden = true;
   update();

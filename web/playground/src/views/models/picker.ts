@@ -3,13 +3,13 @@
 import { modelSize } from "brainfloat/models";
 import { wasStopped } from "../../jobs/runner";
 import { linkedModel, model as setting, withoutSecrets } from "../../settings";
-import { button, field, filePicker } from "../../ui/controls";
+import { button, field, filePicker, segmented } from "../../ui/controls";
 import { fill, h, newId } from "../../ui/dom";
 import { bytes } from "../../ui/figures";
 import { card, progress } from "../../ui/layout";
 import { failure, notice } from "../../ui/notice";
 import { presetOf, PRESETS } from "./presets";
-import { load, type Source, state, unload, watch } from "./session";
+import { compress, load, reload, type Source, state, unload, watch } from "./session";
 import { modelStatus } from "./status";
 
 /** A browser tells its memory roughly or not at all, and wasm's stops at 4 GiB. */
@@ -112,6 +112,7 @@ export function modelPicker() {
       h("span", "hint", "Or drop a model's folder here"),
       filePicker("Browse…", { webkitdirectory: true }, take),
     ),
+    segmented("Compression", compress, { off: "None", lossless: "Lossless", q8: "8 bits", q4: "4 bits" }, reload),
     offer,
     modelStatus(),
   );

@@ -18,6 +18,7 @@ export type State =
 
 /** How weights, the KV cache and activations are all stored: a fair comparison sets them alike. */
 export const format = choice("format", ["bf16", "f16", "f32"], "bf16");
+export const compress = choice("compress", ["off", "lossless", "q8", "q4"], "off");
 /** The most megabytes that a model may take. */
 export const memory = text("memory", "");
 
@@ -66,6 +67,7 @@ export async function load(source: Source, adapter?: File[]): Promise<void> {
       backend: backend.value,
       dtype: format.value,
       activations: format.value,
+      ...(compress.value !== "off" && { compress: compress.value }),
       ...(Number(memory.value) > 0 && { memoryLimit: Math.round(Number(memory.value) * 1e6) }),
       ...(adapter && { lora: adapter }),
       signal,

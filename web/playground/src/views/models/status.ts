@@ -7,7 +7,7 @@ import { fill, h } from "../../ui/dom";
 import { bytes } from "../../ui/figures";
 import { facts, progress, tag } from "../../ui/layout";
 import { failure, notice, sentence } from "../../ui/notice";
-import { load, memory, reload, setAdapter, state, unload, watch } from "./session";
+import { compress, load, memory, reload, setAdapter, state, unload, watch } from "./session";
 
 function progressOf(step: Progress | undefined): HTMLElement {
   if (!step) return progress("Starting the model runtime…");
@@ -45,7 +45,7 @@ export function modelStatus(): HTMLElement {
       element,
       facts("list", {
         Model: source.name,
-        Weights: [bytes(model.weightBytes), " in ", tag(model.device.dtype)],
+        Weights: [bytes(model.weightBytes), " in ", tag(model.device.dtype), compress.value !== "off" && `, ${compress.value}`],
         "Runs on": backendName(model.device),
         ...(adapter && {
           Adapter: [
@@ -54,7 +54,7 @@ export function modelStatus(): HTMLElement {
           ],
         }),
       }),
-      warning && notice("warning", "Not cached.", sentence(warning)),
+      warning && notice("warning", /cached/.test(warning) ? "Not cached." : "Note.", sentence(warning)),
       button("Unload", unload),
     );
   });
