@@ -2,6 +2,20 @@
 
 use fearless_simd::prelude::*;
 
+/// Turns the words of sixteen rows, which start `pitch` apart, into lines with one word of each.
+#[inline(always)]
+pub(crate) fn to_lines<S: Simd>(simd: S, rows: &[u32], pitch: usize, lines: &mut [[u32; 16]]) {
+    for lane in (0..16).step_by(S::u32s::LEN) {
+        for_columns(
+            simd,
+            lines.len(),
+            |i| &rows[(lane + i) * pitch..],
+            #[inline(always)]
+            |column, words| words.store_slice(&mut lines[column][lane..][..S::u32s::LEN]),
+        );
+    }
+}
+
 /// Calls `put` with each of the first `len` columns' numbers, and its words in as many rows as a vector has lanes.
 /// `row` gives each of those rows.
 #[inline(always)]

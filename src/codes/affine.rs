@@ -4,7 +4,7 @@ use bytemuck::cast_slice;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x16, u32x16};
 
-use super::transpose;
+use crate::base::transpose::to_lines;
 use crate::kernels::{Code, Line, TILE_ROWS};
 
 const MAX_GROUP: usize = 128;
@@ -33,7 +33,7 @@ pub(crate) fn arrange(code: Code, [words, scales, biases]: [&[u32]; 3], tile: &m
     dispatch!(Level::new(), simd => for (group, lines) in tile.chunks_mut(code.group_lines()).enumerate() {
         let column = |all: &[u32]| std::array::from_fn(|row| all[row * groups + group]);
         let lines = write_scales(code, column(scales), column(biases), lines);
-        transpose(simd, &words[group * lines.len()..], pitch, lines);
+        to_lines(simd, &words[group * lines.len()..], pitch, lines);
     });
 }
 
@@ -77,7 +77,7 @@ pub(crate) fn quantise(code: Code, rows: &[f32], tile: &mut [Line]) -> Result<()
     let size = code.group as usize;
     let mut columns = [[0; TILE_ROWS]; MAX_GROUP];
     dispatch!(Level::new(), simd => for (group, lines) in tile.chunks_mut(code.group_lines()).enumerate() {
-        transpose(simd, cast_slice(&rows[group * size..]), code.width as usize, &mut columns[..size]);
+        to_lines(simd, cast_slice(&rows[group * size..]), code.width as usize, &mut columns[..size]);
         quantise_group(simd, code, cast_slice(&columns[..size]), lines);
     });
     Ok(())

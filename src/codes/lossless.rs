@@ -5,7 +5,7 @@ use bytemuck::cast_slice;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u16x32, u32x16};
 
-use super::transpose;
+use crate::base::transpose::to_lines;
 use crate::kernels::{Line, MAX_EXCEPTIONS_IN_FOUR_ROWS, SPARE_BITS, TILE_ROWS};
 
 /// A code's exponents. The sixteenth is for zero.
@@ -61,7 +61,7 @@ fn pack_above<S: Simd>(simd: S, pairs: &[u32], bases: [u16; TILE_ROWS], tile: &m
     let mut transposed = [[0; TILE_ROWS]; RUN];
     for (first, lines) in (0..).step_by(RUN).zip(tile[1..].chunks_mut(RUN / 4 * 3)) {
         let transposed = &mut transposed[..lines.len() / 3 * 4];
-        transpose(simd, &pairs[first..], pitch, transposed);
+        to_lines(simd, &pairs[first..], pitch, transposed);
         for (pair, line) in (first as u32..).zip(transposed.iter_mut()) {
             let bits: u16x32<S> = u32x16::load_array_ref(simd, line).bitcast();
             let size = bits & 0x7fff;

@@ -7,7 +7,7 @@ use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 
 use super::operands::{Group, Operands, masked};
-use super::panel::{Column, GROUP, PANEL, multiply};
+use super::panel::{Column, GROUP, PANEL, columns, multiply};
 use super::{JOBS_AT_ONCE, KEYS as TILE, USUAL_HEAD_DIM, USUAL_PITCH, WIDE_PITCH};
 use crate::backend::cpu::math::exp;
 use crate::backend::cpu::threads;
@@ -71,15 +71,6 @@ impl<const PITCH: usize> Sides<PITCH> {
                 Stats { first_seen: seen.start as u32, count_seen: seen.len() as u32, peak, share, center };
         }
     }
-
-    /// The first `dim` values of each of the first `count` of `rows`, with a row in each lane.
-    fn columns(rows: &[f32], count: usize, dim: usize) -> Vec<Column> {
-        let mut columns = vec![Column::default(); dim];
-        for (lane, row) in rows.chunks(PITCH).take(count).enumerate() {
-            columns.iter_mut().zip(row).for_each(|(column, &value)| column.0[lane] = value);
-        }
-        columns
-    }
 }
 
 struct Job<'a> {
@@ -130,8 +121,8 @@ impl<'a> Job<'a> {
         let by_key = self.of == GradientOf::Keys;
         let mut sides = Sides::<PITCH>::new();
         sides.load(simd, self, by_key, self.owners.clone());
-        let fronts = Sides::<PITCH>::columns(&sides.fronts, self.owners.len(), p.head_dim as usize);
-        let backs = Sides::<PITCH>::columns(&sides.backs, self.owners.len(), p.value_dim as usize);
+        let fronts = columns(simd, &sides.fronts, PITCH, p.head_dim as usize);
+        let backs = columns(simd, &sides.backs, PITCH, p.value_dim as usize);
         let owners_stats = sides.stats;
 
         for first in self.others.clone().step_by(TILE) {

@@ -3,18 +3,21 @@
 //! A job takes up to a panel of the rows that share a KV head. A full panel has a row
 //! in each lane; a few rows use dot products.
 
+mod few;
 mod gradient;
 mod operands;
 mod panel;
 
 use std::ops::Range;
 
+use bytemuck::cast_slice_mut;
 use fearless_simd::prelude::*;
-use fearless_simd::{dispatch, f32x8};
+use fearless_simd::{dispatch, f32x16, u32x16};
+use few::{RUN, add_weighted, dots};
 pub(super) use gradient::attention_grad;
 pub(super) use operands::Operands;
 use operands::{Group, Row, load_span, masked};
-use panel::{Column, GROUP, PANEL, multiply};
+use panel::{Column, GROUP, PANEL, columns, multiply, to_rows};
 
 use super::math::{dot, exp};
 use super::rope::rope;
@@ -25,29 +28,23 @@ use crate::kernels::{Attention, MAX_HEAD_DIM, Rope, SPAN_WORDS};
 
 /// Keys widened at a time.
 const KEYS: usize = 4 * GROUP;
-/// The distances between widened keys, for usual heads and for all. They are whole numbers of groups, and
+/// The distances between widened keys, for usual heads and for all. They are whole numbers of groups and of vectors, and
 /// constants because the inner loop has no registers to spare for them.
 const USUAL_HEAD_DIM: usize = 128;
-const USUAL_PITCH: usize = USUAL_HEAD_DIM.next_multiple_of(GROUP);
-const WIDE_PITCH: usize = MAX_HEAD_DIM.next_multiple_of(GROUP);
+const USUAL_PITCH: usize = USUAL_HEAD_DIM.next_multiple_of(4 * GROUP);
+const WIDE_PITCH: usize = MAX_HEAD_DIM.next_multiple_of(4 * GROUP);
 
 /// Up to this many rows use dot products.
 const FEW_ROWS: usize = 4;
-/// They take a head in runs of this length, padded with zeros.
-const RUN: usize = 32;
 
-/// The `i`th eight values of a run.
-#[inline(always)]
-fn eight<S: Simd>(simd: S, run: &[f32; RUN], i: usize) -> f32x8<S> {
-    f32x8::load_array_ref(simd, &run.as_chunks().0[i])
-}
+/// A tile of keys or values, widened. Each starts on a cache line.
+#[repr(align(64))]
+struct Staged<const PITCH: usize>([[f32; PITCH]; KEYS]);
 
 /// The softmax of one row, so far.
 struct Softmax {
     row: Row,
     seen: Range<usize>,
-    query: Vec<f32>,
-    weighted: Vec<f32>,
     /// It starts at the lowest f32: the difference of minus infinity with itself would be NaN.
     peak: f32,
     total: f32,
@@ -59,6 +56,8 @@ struct Job<'a> {
     /// The span's number in this launch.
     number: usize,
     rows: Vec<Softmax>,
+    /// Each row's values times their weights, in whole runs. In the end they are its result.
+    weighted: Vec<f32>,
 }
 
 impl<'a> Job<'a> {
@@ -68,23 +67,17 @@ impl<'a> Job<'a> {
         let groups = (p.spans * p.kv_heads) as usize;
         let group = Group::new(operands, index / tiles % groups);
         let first = index % tiles * PANEL;
-        let mut rows = Vec::new();
-        for i in first..group.row_count().min(first + PANEL) {
-            let row = group.row(i);
-            let mut query = vec![0.0; (p.head_dim as usize).next_multiple_of(RUN)];
-            group.load_query(row, &mut query);
-            let weighted = vec![0.0; (p.value_dim as usize).next_multiple_of(RUN)];
-            rows.push(Softmax {
-                row,
-                seen: group.keys_seen(row.query),
-                query,
-                weighted,
-                peak: f32::MIN,
-                total: 0.0,
-            });
-        }
+        let softmax =
+            |row: Row| Softmax { row, seen: group.keys_seen(row.query), peak: f32::MIN, total: 0.0 };
+        let rows: Vec<_> =
+            (first..group.row_count().min(first + PANEL)).map(|i| softmax(group.row(i))).collect();
+        let weighted = vec![0.0; rows.len() * (p.value_dim as usize).next_multiple_of(RUN)];
         let number = index / tiles % groups / p.kv_heads as usize;
-        (!rows.is_empty()).then_some(Self { group, split: index / tiles / groups, number, rows })
+        (!rows.is_empty()).then_some(Self { group, split: index / tiles / groups, number, rows, weighted })
+    }
+
+    fn pitch(&self) -> usize {
+        self.weighted.len() / self.rows.len()
     }
 
     /// The ranges of keys to take in turn.
@@ -96,71 +89,64 @@ impl<'a> Job<'a> {
     }
 
     fn run<const PITCH: usize>(&mut self) {
-        let mut staged = [[0.0; PITCH]; KEYS];
-        dispatch!(self.group.operands.q.level, simd => match self.rows.len() {
-            ..=FEW_ROWS => self.by_rows(simd, &mut staged),
-            _ => self.by_lanes(simd, &mut staged),
-        });
-        // A row that saw no key has a total of zero.
-        for row in self.rows.iter_mut().filter(|row| row.total != 0.0) {
-            row.weighted.iter_mut().for_each(|sum| *sum /= row.total);
+        let mut staged = Staged([[0.0; PITCH]; KEYS]);
+        let level = self.group.operands.q.level;
+        match self.rows.len() {
+            ..=FEW_ROWS => dispatch!(level, simd => self.by_rows(simd, &mut staged.0)),
+            _ => dispatch!(level, simd => self.by_lanes(simd, &mut staged.0)),
         }
+        let pitch = self.pitch();
+        // A row that saw no key has a total of zero.
+        dispatch!(level, _ => for (row, sums) in self.rows.iter().zip(self.weighted.chunks_mut(pitch)) {
+            if row.total != 0.0 {
+                sums.iter_mut().for_each(|sum| *sum /= row.total);
+            }
+        });
     }
 
     #[inline(always)]
-    #[allow(clippy::needless_range_loop, reason = "the index also picks registers' worth of other arrays")]
     fn by_rows<S: Simd, const PITCH: usize>(&mut self, simd: S, staged: &mut [[f32; PITCH]; KEYS]) {
         let group = self.group;
         let Operands { p, mask, .. } = *group.operands;
+        let [query_pitch, pitch] = [(p.head_dim as usize).next_multiple_of(RUN), self.pitch()];
+        let mut queries = vec![0.0; self.rows.len() * query_pitch];
+        for (row, query) in self.rows.iter().zip(queries.chunks_mut(query_pitch)) {
+            group.load_query(row.row, query);
+        }
         let mut weights = [[0.0; KEYS]; FEW_ROWS];
+        let mut fades = [0.0; FEW_ROWS];
         for tile in self.tiles() {
             if p.value_dim > p.head_dim {
                 // Values of the last tile lie where the keys are padded.
                 staged.as_flattened_mut().fill(0.0);
             }
             group.stage_keys(simd, tile.clone(), staged.as_flattened_mut(), PITCH);
-            for (row, weights) in self.rows.iter_mut().zip(&mut weights) {
-                weights.fill(f32::NEG_INFINITY);
-                let query = row.query.as_chunks::<RUN>().0;
-                for key in tile.start.max(row.seen.start)..tile.end.min(row.seen.end) {
-                    let mut sums = [f32x8::splat(simd, 0.0); RUN / 8];
-                    for (query, key) in query.iter().zip(staged[key - tile.start].as_chunks::<RUN>().0) {
-                        for i in 0..RUN / 8 {
-                            sums[i] = eight(simd, query, i).mul_add(eight(simd, key, i), sums[i]);
-                        }
-                    }
-                    weights[key - tile.start] = ((sums[0] + sums[1]) + (sums[2] + sums[3])).reduce_sum();
-                }
+            for (i, (row, query)) in self.rows.iter_mut().zip(queries.chunks(query_pitch)).enumerate() {
+                let weights = &mut weights[i];
+                dots(simd, query, &staged[..tile.len().next_multiple_of(16)], weights);
                 if let Some(mask) = mask {
                     let mut biases = [0.0; KEYS];
                     group.load_mask(mask, row.row, tile.start, &mut biases[..tile.len()]);
-                    for key in tile.start.max(row.seen.start)..tile.end.min(row.seen.end) {
-                        weights[key - tile.start] =
-                            masked(weights[key - tile.start], biases[key - tile.start]);
-                    }
+                    weights.iter_mut().zip(biases).for_each(|(score, bias)| *score = masked(*score, bias));
                 }
-                let peak =
-                    weights.iter().fold(row.peak, |peak, &score| if score > peak { score } else { peak });
-                for weight in weights.iter_mut() {
-                    *weight = exp(*weight - peak);
+                let [first, end] =
+                    [row.seen.start, row.seen.end].map(|key| key.clamp(tile.start, tile.end) - tile.start);
+                weights[..first].fill(f32::NEG_INFINITY);
+                weights[end.max(first)..].fill(f32::NEG_INFINITY);
+                let mut peaks = f32x16::splat(simd, row.peak);
+                for scores in weights.as_chunks().0 {
+                    let scores = f32x16::load_array_ref(simd, scores);
+                    peaks = scores.simd_gt(peaks).select(scores, peaks);
                 }
-                let fade = exp(row.peak - peak);
+                let peak = peaks.reduce_max();
+                weights.iter_mut().for_each(|weight| *weight = exp(*weight - peak));
+                fades[i] = exp(row.peak - peak);
                 row.peak = peak;
-                row.total = row.total * fade + dot(simd, weights, &[1.0; KEYS]);
-                row.weighted.iter_mut().for_each(|sum| *sum *= fade);
+                row.total = row.total * fades[i] + dot(simd, weights, &[1.0; KEYS]);
             }
             group.stage_values(simd, tile.clone(), staged.as_flattened_mut(), PITCH);
-            for (row, weights) in self.rows.iter_mut().zip(&weights) {
-                for (run, weighted) in row.weighted.as_chunks_mut::<RUN>().0.iter_mut().enumerate() {
-                    let mut sums = [0, 1, 2, 3].map(|i| eight(simd, weighted, i));
-                    for (&weight, values) in weights[..tile.len()].iter().zip(staged.iter()) {
-                        let values = &values.as_chunks::<RUN>().0[run];
-                        for i in 0..RUN / 8 {
-                            sums[i] = eight(simd, values, i).mul_add(f32x8::splat(simd, weight), sums[i]);
-                        }
-                    }
-                    sums.iter().zip(weighted.as_chunks_mut().0).for_each(|(sum, to)| sum.store_array(to));
-                }
+            for ((weighted, weights), fade) in self.weighted.chunks_mut(pitch).zip(&weights).zip(fades) {
+                add_weighted(simd, &weights[..tile.len()], staged, fade, weighted);
             }
         }
     }
@@ -169,16 +155,18 @@ impl<'a> Job<'a> {
     fn by_lanes<S: Simd, const PITCH: usize>(&mut self, simd: S, staged: &mut [[f32; PITCH]; KEYS]) {
         let group = self.group;
         let Operands { p, mask, .. } = *group.operands;
-        let staged = staged.as_flattened_mut();
-        let mut queries = vec![Column::default(); p.head_dim as usize];
-        let mut weighted = vec![Column::default(); (p.value_dim as usize).next_multiple_of(GROUP)];
+        let pitch = self.pitch();
         let mut first_seen = [0; PANEL];
         let mut count_seen = [0; PANEL];
         for (lane, row) in self.rows.iter().enumerate() {
             first_seen[lane] = row.seen.start as u32;
             count_seen[lane] = row.seen.len() as u32;
-            queries.iter_mut().zip(&row.query).for_each(|(column, &value)| column.0[lane] = value);
+            group.load_query(row.row, &mut staged[lane]);
         }
+        let staged = staged.as_flattened_mut();
+        let queries = columns(simd, staged, PITCH, p.head_dim as usize);
+        let summed = (p.value_dim as usize).next_multiple_of(GROUP);
+        let mut weighted = vec![Column::default(); summed.max(pitch)];
         let mut peaks = [f32::MIN; PANEL];
         let mut totals = [0.0; PANEL];
         for tile in self.tiles() {
@@ -196,37 +184,41 @@ impl<'a> Job<'a> {
                 }
             }
             let old_peaks = peaks;
-            for (key, scores) in (tile.start as u32..).zip(scores.iter_mut()) {
-                for lane in 0..PANEL {
-                    // For an earlier key, the difference wraps around to a large number.
-                    let seen = key.wrapping_sub(first_seen[lane]) < count_seen[lane];
-                    let score = if seen { scores.0[lane] } else { f32::NEG_INFINITY };
-                    scores.0[lane] = score;
-                    peaks[lane] = if score > peaks[lane] { score } else { peaks[lane] };
-                }
+            let [first_seen, count_seen] = [first_seen, count_seen].map(|all| u32x16::load_array(simd, all));
+            let mut highest = f32x16::load_array(simd, peaks);
+            for (key, Column(scores)) in (tile.start as u32..).zip(scores.iter_mut()) {
+                // For an earlier key, the difference wraps around to a large number.
+                let seen = (u32x16::splat(simd, key) - first_seen).simd_lt(count_seen);
+                let score =
+                    seen.select(f32x16::load_array_ref(simd, scores), f32x16::splat(simd, f32::NEG_INFINITY));
+                score.store_array(scores);
+                highest = score.simd_gt(highest).select(score, highest);
             }
+            peaks = highest.to_array();
             let mut fades = [0.0; PANEL];
             for lane in 0..PANEL {
                 fades[lane] = exp(old_peaks[lane] - peaks[lane]);
-                totals[lane] *= fades[lane];
             }
-            for scores in scores.iter_mut() {
-                for lane in 0..PANEL {
-                    scores.0[lane] = exp(scores.0[lane] - peaks[lane]);
-                    totals[lane] += scores.0[lane];
-                }
-            }
-            for sums in &mut weighted {
-                sums.0.iter_mut().zip(fades).for_each(|(sum, fade)| *sum *= fade);
+            let fades = f32x16::load_array(simd, fades);
+            let mut total = f32x16::load_array(simd, totals) * fades;
+            scores.iter_mut().for_each(|Column(scores)| {
+                (f32x16::load_array_ref(simd, scores) - highest).store_array(scores)
+            });
+            // One flat loop, which the compiler turns into vectors.
+            cast_slice_mut(scores).iter_mut().for_each(|score: &mut f32| *score = exp(*score));
+            scores.iter().for_each(|Column(weights)| total += f32x16::load_array_ref(simd, weights));
+            totals = total.to_array();
+            for Column(sums) in &mut weighted[..summed] {
+                (f32x16::load_array_ref(simd, sums) * fades).store_array(sums);
             }
             group.stage_values(simd, tile, staged, PITCH);
-            multiply(simd, scores, staged, [1, PITCH], &mut weighted);
+            multiply(simd, scores, staged, [1, PITCH], &mut weighted[..summed]);
         }
         for (lane, row) in self.rows.iter_mut().enumerate() {
             row.peak = peaks[lane];
             row.total = totals[lane];
-            row.weighted.iter_mut().zip(&weighted).for_each(|(sum, column)| *sum = column.0[lane]);
         }
+        to_rows(simd, &weighted[..pitch], &mut self.weighted);
     }
 
     /// Where a row's result goes: among the partial ones if the keys are split.
@@ -260,9 +252,9 @@ pub(super) fn attention(operands: &Operands, mut y: Output, mut stats: Option<Ou
             }
         });
         for job in jobs.iter().flatten() {
-            for row in &job.rows {
+            for (row, result) in job.rows.iter().zip(job.weighted.chunks(job.pitch())) {
                 let index = job.index(row.row);
-                y.store(index * value_dim, &row.weighted[..value_dim]);
+                y.store(index * value_dim, &result[..value_dim]);
                 if let Some(stats) = &mut stats {
                     stats.store(index * 2, &[row.peak, row.total]);
                 }

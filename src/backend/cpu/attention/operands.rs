@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::prelude::*;
+use fearless_simd::u16x32;
 
 use crate::backend::cpu::f16;
-use crate::backend::cpu::memory::prefetch;
+use crate::backend::cpu::memory::prefetch_later;
 use crate::backend::cpu::view::{Direct, Input};
 use crate::base::DType;
 use crate::kernels::{Attention, PAGE_TOKENS, Span};
@@ -125,28 +127,33 @@ impl<'a> Group<'a> {
     ) {
         let size = source.dtype.size();
         let last = self.span.keys as usize - 1;
-        let (mut at, mut ahead) = (0, 0);
-        for (key, into) in keys.clone().zip(into.chunks_mut(pitch)) {
-            if key == keys.start || key % PAGE_TOKENS == 0 {
-                at = self.key_place(strides, key);
-                ahead = self.key_place(strides, last.min(key + PAGE_TOKENS));
-            } else {
-                at += strides[3] as usize;
-                ahead += strides[3] as usize;
+        let step = strides[3] as usize;
+        let mut rows = into.chunks_mut(pitch);
+        let mut key = keys.start;
+        while key < keys.end {
+            let count = (PAGE_TOKENS - key % PAGE_TOKENS).min(keys.end - key);
+            let first = self.key_place(strides, key);
+            // The next tile's pages may lie anywhere, which the processor cannot foresee.
+            let ahead = source
+                .bytes
+                .as_ptr()
+                .wrapping_add(self.key_place(strides, last.min(key + super::KEYS)) * size);
+            for (i, into) in (0..count).zip(&mut rows) {
+                let at = first + i * step;
+                let ahead = ahead.wrapping_add(i * step * size);
+                // Inline for the 16-bit types: a call for each key would cost as much as its arithmetic.
+                if source.dtype == DType::BF16 {
+                    widen_bf16(simd, &cast_slice(source.bytes)[at..][..dim], ahead, &mut into[..dim]);
+                    continue;
+                }
+                (0..dim * size).step_by(64).for_each(|byte| prefetch_later(ahead.wrapping_add(byte)));
+                if source.dtype == DType::F16 {
+                    f16::widen(simd, &cast_slice(source.bytes)[at..][..dim], &mut into[..dim]);
+                } else {
+                    source.load(at, &mut into[..dim]);
+                }
             }
-            // The next page may lie anywhere, which the processor cannot foresee.
-            for byte in (0..dim * size).step_by(64) {
-                prefetch(source.bytes.as_ptr().wrapping_add(ahead.wrapping_mul(size)).wrapping_add(byte));
-            }
-            // Inline for the 16-bit types: a call for each key would cost as much as its arithmetic.
-            if source.dtype == DType::BF16 {
-                let stored = &source.bytes.as_chunks().0[at..][..dim];
-                into.iter_mut().zip(stored).for_each(|(to, &bits)| *to = u16::from_le_bytes(bits).widen());
-            } else if source.dtype == DType::F16 {
-                f16::widen(simd, &bytemuck::cast_slice(source.bytes)[at..][..dim], &mut into[..dim]);
-            } else {
-                source.load(at, &mut into[..dim]);
-            }
+            key += count;
         }
     }
 
@@ -171,6 +178,22 @@ impl<'a> Group<'a> {
                 *value = if *value == 0.0 { f32::NEG_INFINITY } else { 0.0 };
             }
         }
+    }
+}
+
+/// It asks for as many bytes from `ahead` on meanwhile.
+#[inline(always)]
+fn widen_bf16<S: Simd>(simd: S, stored: &[u16], ahead: *const u8, into: &mut [f32]) {
+    let (lines, rest) = stored.as_chunks::<32>();
+    let (runs, ends) = into.as_chunks_mut::<32>();
+    for (i, (line, run)) in lines.iter().zip(runs).enumerate() {
+        prefetch_later(ahead.wrapping_add(64 * i));
+        let (low, high) = u16x32::load_array_ref(simd, line).widen();
+        (low << 16).store_slice(cast_slice_mut(&mut run[..16]));
+        (high << 16).store_slice(cast_slice_mut(&mut run[16..]));
+    }
+    if !rest.is_empty() {
+        ends.iter_mut().zip(rest).for_each(|(to, &bits)| *to = Direct::widen(bits));
     }
 }
 

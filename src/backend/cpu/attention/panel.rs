@@ -1,7 +1,10 @@
 //! Attention's products. Vectors run along sixteen rows, and each value of a key is broadcast.
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
+
+use crate::base::transpose::{for_columns, to_lines};
 
 /// Rows in a panel.
 pub(super) const PANEL: usize = 16;
@@ -9,9 +12,38 @@ pub(super) const PANEL: usize = 16;
 pub(super) const GROUP: usize = 12;
 
 /// One value for each row of a panel.
-#[derive(Clone, Copy, Default)]
-#[repr(align(64))]
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, align(64))]
 pub(super) struct Column(pub [f32; PANEL]);
+
+/// The first `dim` values of a panel's `rows`, which start `pitch` apart, with a row in each lane.
+#[inline(always)]
+pub(super) fn columns<S: Simd>(simd: S, rows: &[f32], pitch: usize, dim: usize) -> Vec<Column> {
+    let mut columns = vec![Column::default(); dim];
+    to_lines(simd, cast_slice(rows), pitch, cast_slice_mut(&mut columns));
+    columns
+}
+
+/// The reverse, for as many rows as fit. The columns are a multiple of sixteen.
+#[inline(always)]
+pub(super) fn to_rows<S: Simd>(simd: S, columns: &[Column], rows: &mut [f32]) {
+    let lanes = S::f32s::LEN;
+    for first in (0..columns.len()).step_by(lanes) {
+        for_columns(
+            simd,
+            PANEL,
+            |i| cast_slice(&columns[first + i].0),
+            #[inline(always)]
+            |row, words| {
+                if let Some(place) =
+                    rows.get_mut(row * columns.len() + first..).and_then(|rest| rest.get_mut(..lanes))
+                {
+                    words.store_slice(cast_slice_mut(place));
+                }
+            },
+        );
+    }
+}
 
 /// sums[j] += Σₖ b[j · row + k · depth] · panel[k], for a group of `j`, where `steps` is [row, depth].
 #[inline(always)]

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use bytemuck::cast_slice;
 use fearless_simd::prelude::*;
-use fearless_simd::{Avx512, Level, f32x16};
+use fearless_simd::{Avx512, Level};
 
 use super::stage::{Matrix, Right};
 use super::{COLUMNS, GROUP, Panel, Run, STEPS, Sums};
@@ -61,7 +61,7 @@ impl Pairs {
             for (a, sums) in runs.as_chunks().0.iter().zip(sums.as_chunks_mut().0) {
                 ahead.fetch_some();
                 // SAFETY: `pack` has found both features.
-                unsafe { multiply(self.simd, panel, a, sums) };
+                unsafe { multiply(panel, a, sums) };
             }
         }
         true
@@ -134,7 +134,7 @@ fn stage(simd: Avx512, b: &Right, columns: Range<usize>, depths: Range<usize>, p
 
 #[target_feature(enable = "avx512f,avx512bf16")]
 #[allow(clippy::needless_range_loop, reason = "the indices pick registers")]
-fn multiply(simd: Avx512, panel: &[[u32; COLUMNS]], a: &[Run; GROUP], sums: &mut [Sums; GROUP]) {
+fn multiply(panel: &[[u32; COLUMNS]], a: &[Run; GROUP], sums: &mut [Sums; GROUP]) {
     // SAFETY: both are 64 bytes, of which any bits are valid.
     let as_pairs = |words: [u32; 16]| unsafe { std::mem::transmute::<[u32; 16], __m512bh>(words) };
     let mut running = [[_mm512_setzero_ps(); 3]; GROUP];
@@ -148,8 +148,11 @@ fn multiply(simd: Avx512, panel: &[[u32; COLUMNS]], a: &[Run; GROUP], sums: &mut
         }
     }
     for row in 0..GROUP {
-        for (sums, running) in sums[row].as_chunks_mut().0.iter_mut().zip(running[row]) {
-            (f32x16::load_array_ref(simd, sums) + f32x16::simd_from(simd, running)).store_array(sums);
+        for (sums, running) in sums[row].as_chunks_mut::<16>().0.iter_mut().zip(running[row]) {
+            // SAFETY: `sums` has the sixteen values that are read and written.
+            unsafe {
+                _mm512_storeu_ps(sums.as_mut_ptr(), _mm512_add_ps(_mm512_loadu_ps(sums.as_ptr()), running))
+            };
         }
     }
 }
