@@ -113,6 +113,7 @@ impl<'a> Job<'a> {
         for (row, query) in self.rows.iter().zip(queries.chunks_mut(query_pitch)) {
             group.load_query(row.row, query);
         }
+        self.tiles().take(1).for_each(|tile| group.fetch(tile, true));
         let mut weights = [[0.0; KEYS]; FEW_ROWS];
         let mut fades = [0.0; FEW_ROWS];
         for tile in self.tiles() {
@@ -120,10 +121,16 @@ impl<'a> Job<'a> {
                 // Values of the last tile lie where the keys are padded.
                 staged.as_flattened_mut().fill(0.0);
             }
+            // The next tile arrives in small parts between the steps of this one, so that memory is never idle.
+            let share = KEYS.div_ceil(2 * self.rows.len() + 1);
+            let part = |i: usize| tile.end + KEYS.min(i * share)..tile.end + KEYS.min((i + 1) * share);
+            group.fetch(part(0), false);
             group.stage_keys(simd, tile.clone(), staged.as_flattened_mut(), PITCH);
             for (i, (row, query)) in self.rows.iter_mut().zip(queries.chunks(query_pitch)).enumerate() {
                 let weights = &mut weights[i];
+                group.fetch(part(2 * i + 1), false);
                 dots(simd, query, &staged[..tile.len().next_multiple_of(16)], weights);
+                group.fetch(part(2 * i + 2), false);
                 if let Some(mask) = mask {
                     let mut biases = [0.0; KEYS];
                     group.load_mask(mask, row.row, tile.start, &mut biases[..tile.len()]);
@@ -144,9 +151,11 @@ impl<'a> Job<'a> {
                 row.peak = peak;
                 row.total = row.total * fades[i] + dot(simd, weights, &[1.0; KEYS]);
             }
+            group.fetch(part(0), true);
             group.stage_values(simd, tile.clone(), staged.as_flattened_mut(), PITCH);
-            for ((weighted, weights), fade) in self.weighted.chunks_mut(pitch).zip(&weights).zip(fades) {
-                add_weighted(simd, &weights[..tile.len()], staged, fade, weighted);
+            for (i, weighted) in self.weighted.chunks_mut(pitch).enumerate() {
+                group.fetch(part(2 * i + 1).start..part(2 * i + 2).end, true);
+                add_weighted(simd, &weights[i][..tile.len()], staged, fades[i], weighted);
             }
         }
     }
@@ -172,6 +181,7 @@ impl<'a> Job<'a> {
         for tile in self.tiles() {
             let mut scores = [Column::default(); KEYS];
             group.stage_keys(simd, tile.clone(), staged, PITCH);
+            group.fetch(tile.end..tile.end + KEYS, false);
             multiply(simd, &queries, staged, [PITCH, 1], &mut scores[..tile.len().next_multiple_of(GROUP)]);
             let scores = &mut scores[..tile.len()];
             if let Some(mask) = mask {
@@ -211,7 +221,8 @@ impl<'a> Job<'a> {
             for Column(sums) in &mut weighted[..summed] {
                 (f32x16::load_array_ref(simd, sums) * fades).store_array(sums);
             }
-            group.stage_values(simd, tile, staged, PITCH);
+            group.stage_values(simd, tile.clone(), staged, PITCH);
+            group.fetch(tile.end..tile.end + KEYS, true);
             multiply(simd, scores, staged, [1, PITCH], &mut weighted[..summed]);
         }
         for (lane, row) in self.rows.iter_mut().enumerate() {

@@ -125,35 +125,42 @@ impl<'a> Group<'a> {
         into: &mut [f32],
         pitch: usize,
     ) {
-        let size = source.dtype.size();
-        let last = self.span.keys as usize - 1;
         let step = strides[3] as usize;
         let mut rows = into.chunks_mut(pitch);
         let mut key = keys.start;
         while key < keys.end {
             let count = (PAGE_TOKENS - key % PAGE_TOKENS).min(keys.end - key);
             let first = self.key_place(strides, key);
-            // The next tile's pages may lie anywhere, which the processor cannot foresee.
-            let ahead = source
-                .bytes
-                .as_ptr()
-                .wrapping_add(self.key_place(strides, last.min(key + super::KEYS)) * size);
             for (i, into) in (0..count).zip(&mut rows) {
                 let at = first + i * step;
-                let ahead = ahead.wrapping_add(i * step * size);
                 // Inline for the 16-bit types: a call for each key would cost as much as its arithmetic.
-                if source.dtype == DType::BF16 {
-                    widen_bf16(simd, &cast_slice(source.bytes)[at..][..dim], ahead, &mut into[..dim]);
-                    continue;
-                }
-                (0..dim * size).step_by(64).for_each(|byte| prefetch_later(ahead.wrapping_add(byte)));
-                if source.dtype == DType::F16 {
-                    f16::widen(simd, &cast_slice(source.bytes)[at..][..dim], &mut into[..dim]);
-                } else {
-                    source.load(at, &mut into[..dim]);
+                match source.dtype {
+                    DType::BF16 => widen_bf16(simd, &cast_slice(source.bytes)[at..][..dim], &mut into[..dim]),
+                    DType::F16 => f16::widen(simd, &cast_slice(source.bytes)[at..][..dim], &mut into[..dim]),
+                    _ => source.load(at, &mut into[..dim]),
                 }
             }
             key += count;
+        }
+    }
+
+    /// Asks for some `keys`, which need not exist, or else for their values. Their pages may lie anywhere, which the
+    /// processor cannot foresee.
+    #[inline(always)]
+    pub fn fetch(&self, keys: Range<usize>, are_values: bool) {
+        let Operands { p, keys: of_keys, values, .. } = *self.operands;
+        let (source, strides, dim) =
+            if are_values { (values, p.v, p.value_dim) } else { (of_keys, p.k, p.head_dim) };
+        let size = source.dtype.size();
+        let mut at = 0;
+        for key in keys.start..keys.end.min(self.span.keys as usize) {
+            at = if key == keys.start || key % PAGE_TOKENS == 0 {
+                self.key_place(strides, key)
+            } else {
+                at + strides[3] as usize
+            };
+            let start = source.bytes.as_ptr().wrapping_add(at * size);
+            (0..dim as usize * size).step_by(64).for_each(|byte| prefetch_later(start.wrapping_add(byte)));
         }
     }
 
@@ -181,13 +188,11 @@ impl<'a> Group<'a> {
     }
 }
 
-/// It asks for as many bytes from `ahead` on meanwhile.
 #[inline(always)]
-fn widen_bf16<S: Simd>(simd: S, stored: &[u16], ahead: *const u8, into: &mut [f32]) {
+fn widen_bf16<S: Simd>(simd: S, stored: &[u16], into: &mut [f32]) {
     let (lines, rest) = stored.as_chunks::<32>();
     let (runs, ends) = into.as_chunks_mut::<32>();
-    for (i, (line, run)) in lines.iter().zip(runs).enumerate() {
-        prefetch_later(ahead.wrapping_add(64 * i));
+    for (line, run) in lines.iter().zip(runs) {
         let (low, high) = u16x32::load_array_ref(simd, line).widen();
         (low << 16).store_slice(cast_slice_mut(&mut run[..16]));
         (high << 16).store_slice(cast_slice_mut(&mut run[16..]));
