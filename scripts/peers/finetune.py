@@ -63,7 +63,9 @@ def beside_peft(ours: Ours, data: Path, batch: int, rounds: int) -> list[Row]:
     )
     return [
         Row(f"batch {batch}, tokens/s", speed[0], "PEFT fp32", speed[1], ("≥", faster)),
-        Row(f"batch {batch}, peak resident memory, MB", peak[0], "PEFT fp32", peak[1], ("≤", share)),
+        Row(
+            f"batch {batch}, peak resident memory, MB", peak[0], "PEFT fp32", peak[1], ("≤", share)
+        ),
     ]
 
 

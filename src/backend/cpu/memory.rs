@@ -5,7 +5,7 @@ use crate::base::{Error, Result};
 /// One core reads memory about a fifth faster from this many places at once than from one.
 pub(super) const STREAMS: usize = 4;
 /// How many bytes ahead each of them is asked for.
-pub(super) const LOOKAHEAD: usize = 768;
+pub(super) const LOOKAHEAD: usize = 1536;
 
 /// Asks for the cache line at `address`, which may be any. It keeps memory busy while a loop computes.
 #[inline(always)]

@@ -5,6 +5,8 @@
 
 mod attention;
 mod coded;
+#[cfg(not(target_arch = "wasm32"))]
+mod crew;
 mod f16;
 mod faults;
 mod fill;

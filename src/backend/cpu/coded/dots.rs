@@ -95,6 +95,9 @@ impl<'a> CodedRows<'a> {
 
     /// Fills `sums` [rows, count] with the products with the matrix's `rows`, which start a tile.
     pub fn products(&self, rows: Range<usize>, sums: &mut [f32]) {
+        if let Some(table) = self.b.exceptions {
+            prefetch(table.as_ptr().wrapping_add(table[rows.start / 4] as usize));
+        }
         match self.plain.len() {
             1 => dispatch!(self.b.level, simd => self.in_streams::<_, 1>(simd, rows.clone(), sums)),
             _ => {
@@ -123,6 +126,10 @@ impl<'a> CodedRows<'a> {
                 let tile = (i / parts * share + turn).min(tiles - 1);
                 streams[i] = (self.b.tile(rows.start / TILE_ROWS + tile), i % parts * lanes);
                 starts[i] = (tile * TILE_ROWS + i % parts * lanes).min(rows.len());
+            }
+            // The loops fetch from further on, and so never the start of a stream.
+            for line in (0..LOOKAHEAD / size_of::<Line>()).take_while(|_| turn == 0) {
+                streams.iter().for_each(|(tile, _)| prefetch(tile.as_ptr().wrapping_add(line)));
             }
             for (ready, sums) in self.ready.chunks(ROWS).zip(sums.chunks_mut(ROWS * rows.len())) {
                 let ready: [_; ROWS] = std::array::from_fn(|row| &ready[row.min(ready.len() - 1)]);

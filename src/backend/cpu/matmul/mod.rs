@@ -205,11 +205,19 @@ pub(super) fn matmul(
             }
         });
     };
+    // Where a block has jobs enough for every thread, the blocks take turns and share the cache.
+    let job_rows = if n / (strips * COLUMNS) >= 2 * threads::count() { m } else { block_rows };
     let matrices = grain(m.saturating_mul(n).saturating_mul(k) / 16);
     y.for_chunks(p.batch as usize * m * stride, matrices * m * stride, |start, mut y| {
         let len = y.len();
         for (batch, mut y) in (start / (m * stride)..).zip(y.chunks(len, m * stride)) {
-            y.for_chunks(m * stride, block_rows * stride, |at, y| block(batch, at / stride, y));
+            y.for_chunks(m * stride, job_rows * stride, |at, mut y| {
+                let len = y.len();
+                for (first, y) in (at / stride..).step_by(block_rows).zip(y.chunks(len, block_rows * stride))
+                {
+                    block(batch, first, y);
+                }
+            });
         }
     });
 }

@@ -170,8 +170,11 @@ fn one_matrix(p: &Matmul, batch: usize, products: Products, fused: Fused, mut y:
     };
 
     // A few jobs a core, so that streams are long. Across the rows of `b`, a job must use whole cache lines.
-    let unit = if p.code.is_some() { STREAMS * TILE_ROWS } else { STREAMS };
-    let shared_out = n.div_ceil(4 * threads::count()).max(grain(k)).next_multiple_of(unit);
+    let shared_out = match p.code.is_some() {
+        // A turn takes up to four tiles, so these jobs are coarser, and it takes more of them to share the work evenly.
+        true => (n / (4 * threads::count()) / (STREAMS * TILE_ROWS)).max(1) * STREAMS * TILE_ROWS,
+        false => n.div_ceil(2 * threads::count()).max(grain(k)).next_multiple_of(STREAMS),
+    };
     let width = if p.b[3] == 1 { shared_out.min(BLOCK) } else { BLOCK / 4 };
     y.for_strips(stride, offset..offset + n, width, &|column, mut y| {
         let count = y.width();

@@ -31,7 +31,16 @@ export async function loadModel(source: ModelSource, options: LoadOptions = {}):
     onWarning = console.warn,
     ...settings
   } = optionsOf(op, options);
-  const { wasmUrl, workerUrl, cache = true, activations, compress, context, randomWeights, ...device } = settings;
+  const {
+    wasmUrl,
+    workerUrl,
+    cache = true,
+    activations,
+    compress,
+    context,
+    randomWeights,
+    ...device
+  } = settings;
   checkSignal(op, signal);
   if (typeof cache !== "boolean") throw refuse(op, "true or false as `cache`", cache);
   for (const [name, callback] of Object.entries<unknown>({ onDevice, onProgress, onWarning })) {

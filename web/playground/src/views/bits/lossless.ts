@@ -27,7 +27,11 @@ export function lossless() {
       const hasCode = above >= 1 && above <= WINDOW;
       const code = Number(negative) * 0x800 + (hasCode ? above * 0x80 + fraction : 0);
       const fieldAt = (place: number) => (place === 0 ? "sign" : place <= 4 ? "exponent" : "fraction");
-      fill(word, half("Your number in bf16", bits), bitLine("Its code", code.toString(2).padStart(12, "0"), fieldAt));
+      fill(
+        word,
+        half("Your number in bf16", bits),
+        bitLine("Its code", code.toString(2).padStart(12, "0"), fieldAt),
+      );
       fill(
         outcome,
         hasCode

@@ -8,7 +8,8 @@ import { exactly, type Value } from "./value";
 
 /** A line of bits under a caption. `fieldAt` names the field of each place. */
 export function bitLine(caption: Child, digits: string, fieldAt: (place: number) => string): HTMLElement {
-  const cell = (digit: string, place: number) => h("span", `bit ${fieldAt(place)} ${digit === "1" ? "on" : ""}`, digit);
+  const cell = (digit: string, place: number) =>
+    h("span", `bit ${fieldAt(place)} ${digit === "1" ? "on" : ""}`, digit);
   return h(
     "div",
     "half",

@@ -112,7 +112,12 @@ export function modelPicker() {
       h("span", "hint", "Or drop a model's folder here"),
       filePicker("Browse…", { webkitdirectory: true }, take),
     ),
-    segmented("Compression", compress, { off: "None", lossless: "Lossless", q8: "8 bits", q4: "4 bits" }, reload),
+    segmented(
+      "Compression",
+      compress,
+      { off: "None", lossless: "Lossless", q8: "8 bits", q4: "4 bits" },
+      reload,
+    ),
     offer,
     modelStatus(),
   );

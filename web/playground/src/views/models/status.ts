@@ -45,7 +45,12 @@ export function modelStatus(): HTMLElement {
       element,
       facts("list", {
         Model: source.name,
-        Weights: [bytes(model.weightBytes), " in ", tag(model.device.dtype), compress.value !== "off" && `, ${compress.value}`],
+        Weights: [
+          bytes(model.weightBytes),
+          " in ",
+          tag(model.device.dtype),
+          compress.value !== "off" && `, ${compress.value}`,
+        ],
         "Runs on": backendName(model.device),
         ...(adapter && {
           Adapter: [
