@@ -55,6 +55,12 @@ def test_every_kind_of_prompt_gives_the_same_answer(model):
     assert model.decode(model.encode("Ahoy, wörld")) == "Ahoy, wörld"
 
 
+def test_a_lossless_model_is_smaller_and_gives_the_same_answer(model):
+    packed = brainfloat.load_model(TINY, compress="lossless")
+    assert packed.weight_bytes < 0.9 * model.weight_bytes
+    assert packed.generate(CHAT["prompt"], **GREEDY).finish() == CHAT["text"]
+
+
 def test_a_chat_keeps_its_cache_and_survives_a_dropped_answer(model):
     chat = model.chat(**GREEDY)
     assert chat.send(CHAT["prompt"]).finish() == CHAT["text"]

@@ -85,7 +85,7 @@ def of_mlx(ours: Ours, bits: str) -> torch.Tensor:
     with tempfile.TemporaryDirectory() as folder:
         path, ids = Path(folder) / "logits.safetensors", ",".join(map(str, TEXT_IDS))
         script = [ROOT / "scripts/mlx-python", ROOT / "tests/models/with_mlx.py"]
-        words = [str(word) for word in [*script, ours.model, ids, path, "f32", bits]]
+        words = [str(word) for word in [*script, ours.model, ids, path, bits]]
         subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
         return load_file(path)["logits"].clone()
 

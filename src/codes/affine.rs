@@ -126,19 +126,39 @@ fn quantise_group<S: Simd>(simd: S, code: Code, columns: &[Column], lines: &mut 
     }
 }
 
-/// Tries grids near `full`, fits each by least squares to the codes that it gives, and keeps the best of each row.
+/// How much each column's error counts, without any text to try it on.
+///
+/// Training leaves small weights where the inputs are large, so an error in a quiet column does the most harm. A loud
+/// column, as an embedding has for what all tokens share, comes next. `size` is the largest magnitude.
+#[inline(always)]
+fn importance(columns: &[Column], size: f32) -> [f32; MAX_GROUP] {
+    let per_size = 1.0 / size.max(f32::MIN_POSITIVE);
+    let mut all = [0.0; MAX_GROUP];
+    for (power, column) in all.iter_mut().zip(columns) {
+        let squares = column.map(|value| (value * per_size) * (value * per_size));
+        let [a, b, c, d]: [f32; 4] =
+            std::array::from_fn(|i| squares[i] + squares[i + 4] + squares[i + 8] + squares[i + 12]);
+        *power = a + b + c + d;
+    }
+    let mean = all.iter().sum::<f32>() / columns.len() as f32;
+    all.map(|power| 1.0 / (power / mean + 0.01) + power / mean / 2.0)
+}
+
+/// Tries grids near `full`, fits each by weighted least squares to the codes that it gives, and keeps the best of each row.
 #[inline(always)]
 fn fitted<S: Simd>(simd: S, columns: &[Column], full: Grid<S>, top: f32) -> Grid<S> {
-    let count = columns.len() as f32;
+    let size = full.bias.abs().max((full.bias + full.scale * top).abs()).reduce_max();
+    let weights = &importance(columns, size)[..columns.len()];
+    let count: f32 = weights.iter().sum();
     let zero = f32x16::splat(simd, 0.0);
     // In steps of the full grid, so that no square overflows.
     let per_step = reciprocal(full.scale);
     let mut steps = [[0.0; TILE_ROWS]; MAX_GROUP];
     let mut total = zero;
-    for (column, step) in columns.iter().zip(&mut steps) {
+    for ((column, step), &weight) in columns.iter().zip(&mut steps).zip(weights) {
         let x = (f32x16::load_array_ref(simd, column) - full.bias) * per_step;
         x.store_array(step);
-        total += x;
+        total += x * weight;
     }
     let mut best = Grid { scale: zero + 1.0, bias: zero };
     let mut most_explained = zero;
@@ -146,12 +166,13 @@ fn fitted<S: Simd>(simd: S, columns: &[Column], full: Grid<S>, top: f32) -> Grid
         for high in INSETS {
             let stretch = top / (top - low - high);
             let [mut codes, mut squares, mut products] = [zero; 3];
-            for step in &steps[..columns.len()] {
+            for (step, &weight) in steps.iter().zip(weights) {
                 let x = f32x16::load_array_ref(simd, step);
                 let code = nearest((x - low) * stretch, top);
-                codes += code;
-                squares += code * code;
-                products += code * x;
+                let weighted = code * weight;
+                codes += weighted;
+                squares += weighted * code;
+                products += weighted * x;
             }
             let covariance = products - codes * total / count;
             let scale = covariance / (squares - codes * codes / count);

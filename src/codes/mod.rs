@@ -1,6 +1,6 @@
 //! Compresses matrices, a tile at a time, into the layout that `kernels/code.rs` describes.
 //!
-//! Every processor gives the same words: nothing here is summed across lanes, or fused.
+//! Every processor gives the same words: every sum has one order, and no multiply-add is fused.
 
 mod affine;
 mod lossless;

@@ -74,6 +74,7 @@ fn made_up(code: Code, rows: usize) -> [Vec<u32>; 2] {
             quantise(code, &values, tile).expect("they are small");
         }
     }
+    exceptions.retain(|exception| (exception.row as usize) < rows);
     [lines.into_flattened(), exception_table(exceptions, rows).expect("they are few")]
 }
 

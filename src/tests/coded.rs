@@ -160,6 +160,21 @@ fn quantising_errs_less_than_a_plain_grid_does_at_any_size() {
 }
 
 #[test]
+fn a_quiet_column_is_quantised_more_finely() {
+    let is_quiet = |i: usize| i % 64 == 9;
+    let mut weights = values(64 * 256, 1);
+    weights.iter_mut().enumerate().filter(|(i, _)| is_quiet(*i)).for_each(|(_, weight)| *weight /= 32.0);
+    let code = Code::affine(4, 64, DType::BF16, 256);
+    let held = dequantised(code, &quantised(code, &weights), 64);
+    let mean_square = |quiet: bool| {
+        let errors: Vec<_> =
+            (0..held.len()).filter(|&i| is_quiet(i) == quiet).map(|i| held[i] - weights[i]).collect();
+        dot(&errors, &errors) / errors.len() as f64
+    };
+    assert!(mean_square(true) < mean_square(false) / 4.0, "{} and {}", mean_square(true), mean_square(false));
+}
+
+#[test]
 fn every_code_matches_f64() {
     let sets = ["software", "hardware"].map(|set| open(&gpu_options().kernel(set.to_owned())));
     let cases = [(Code::lossless(136), 1), (Code::affine(4, 32, DType::BF16, 160), 19)];

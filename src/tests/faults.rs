@@ -36,7 +36,7 @@ fn wrong_packed_kernels_fall_back_to_f32() {
 #[test]
 fn a_gpu_that_is_wrong_in_f32_too_is_refused() {
     // In every variant of matmul.
-    let error = open_with("finish(batch, row + j, column, with_bias(sums[j], column));", "").unwrap_err();
+    let error = open_with("j < 4u; j++) {\nfinish(", "j < 0u; j++) {\nfinish(").unwrap_err();
     assert!(matches!(&error, Error::Gpu { message } if message.contains("the f32 matmul gave")), "{error}");
 }
 

@@ -229,7 +229,7 @@ fn mlx_lm_loads_what_quantize_writes() {
         mlx.arg(root.join("tests/models/with_mlx.py"))
             .arg(out.path())
             .arg(IDS.map(|id| id.to_string()).join(","));
-        assert!(mlx.arg(&saved).arg("f32").status().unwrap().success());
+        assert!(mlx.arg(&saved).status().unwrap().success());
         let expected = block_on(tensors(saved)[0].1.to_vec()).unwrap();
         assert!(largest_difference(&expected, &logits(&load(&wide(&devices()[1]), out.path()), &IDS)) < 1e-3);
     }

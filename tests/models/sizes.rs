@@ -60,7 +60,12 @@ fn a_model_that_cannot_fit_costs_no_download() {
     let wide = model(DType::F32, "float32");
     let shards = sharded(model(DType::F32, "float32"));
     for (model, flags, sizes, way_out) in [
-        (&narrow, "--memory-limit 2", "2.35 MB, and 2.00 MB", "use a smaller model"),
+        (
+            &narrow,
+            "--memory-limit 2",
+            "2.35 MB, and 2.00 MB",
+            "use --compress lossless (1.84 MB), a smaller model",
+        ),
         (&narrow, "--memory-limit 4 --dtype f32", "4.71 MB, and 4.00 MB", "use the type bf16"),
         (&wide, "--memory-limit 4", "4.71 MB, and 4.00 MB", "use the type bf16"),
         (&shards, "--memory-limit 4", "4.71 MB, and 4.00 MB", "use the type bf16"),

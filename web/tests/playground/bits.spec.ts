@@ -130,3 +130,17 @@ test("the WGSL that is shown unpacks both numbers", { tag: "@webgpu" }, async ({
   expect(unpacked).toEqual([0.10009765625, -2.5]);
   await expect(shown.locator(".comment")).toHaveText(unpacked.map((value) => `// ${value}`));
 });
+
+test(
+  "a number has a code of 12 bits, unless it is far below its row",
+  { tag: "@once" },
+  async ({ site, page }) => {
+    await site.open({ view: "bits" });
+    // 0.1 is 0 01111011 1001101, and the exponent of −2.5 is 128.
+    await expect(page.getByRole("img", { name: "010101001101", exact: true })).toBeVisible();
+    await expect(page.getByText("the base 113 once, and the code adds 10")).toBeVisible();
+    await page.getByLabel("Your number", { exact: true }).fill("1e-10");
+    await expect(page.getByText("a short list of exceptions")).toBeVisible();
+    await site.expectUsable();
+  },
+);

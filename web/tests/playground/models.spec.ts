@@ -214,3 +214,22 @@ test.describe("choosing a model", { tag: "@no-webgpu" }, () => {
     await expect(page.locator("#injected")).toHaveCount(0);
   });
 });
+
+test(
+  "compression loads the model again in less memory, and keeps its answer",
+  { tag: "@once" },
+  async ({ site, page }) => {
+    await site.open({ view: "models", model: TINY, tokens: 12 });
+    await site.button("Download 102 kB").click();
+    await expect(fact(page, "Weights")).toHaveText(/kB in bf16$/);
+    const plain = await numberIn(fact(page, "Weights"));
+    const answer = await (await site.ask(chat.prompt)).locator(".bubble").textContent();
+
+    await page.getByRole("radio", { name: "Lossless" }).check();
+    await expect(page.locator(".answer .hint").nth(1)).toHaveText(/12 tokens/);
+    expect(await page.locator(".answer .bubble").nth(1).textContent()).toBe(answer);
+    expect(await numberIn(fact(page, "Weights"))).toBeLessThan(0.9 * plain);
+    await expect(page).toHaveURL(/compress=lossless/);
+    await site.expectUsable();
+  },
+);
