@@ -12,12 +12,22 @@ fn main() -> io::Result<()> {
         let table = if folder.ends_with("lib") { &mut library } else { &mut kernels };
         for file in sorted_entries(folder)?.iter().filter(|file| file.extension() == Some("wgsl".as_ref())) {
             let name = file.file_stem().unwrap_or_default().to_string_lossy();
-            _ = writeln!(table, "({name:?}, {:?}),", without_comments(&fs::read_to_string(file)?));
+            if is_left_out(&name) {
+                continue;
+            }
+            _ = writeln!(table, "({name:?}, {:?}),", shortened(&fs::read_to_string(file)?));
         }
     }
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     fs::write(out.join("kernels.rs"), format!("&[{kernels}]"))?;
     fs::write(out.join("library.rs"), format!("&[{library}]"))
+}
+
+/// The npm package is held to a size, so it goes without the files that it can never use.
+fn is_left_out(name: &str) -> bool {
+    is_wasm()
+        && (name == "matmul_cooperative"
+            || !has_models() && ["coded", "pick", "rope", "unpack"].contains(&name))
 }
 
 fn sorted_entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -26,8 +36,49 @@ fn sorted_entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(entries)
 }
 
-/// Every line keeps its number, for the preprocessor's errors.
-fn without_comments(text: &str) -> String {
-    let code = text.lines().map(|line| line.split_once("//").map_or(line, |(code, _)| code).trim());
-    code.collect::<Vec<_>>().join("\n")
+fn has_models() -> bool {
+    env::var_os("CARGO_FEATURE_MODELS").is_some()
+}
+
+fn is_wasm() -> bool {
+    env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch == "wasm32")
+}
+
+/// Without comments, and for wasm without the spaces that no token needs. Every line keeps its number, for the
+/// preprocessor's errors.
+fn shortened(text: &str) -> String {
+    let lines = text.lines().map(|line| line.split_once("//").map_or(line, |(code, _)| code).trim());
+    let mut lines: Vec<_> = lines.collect();
+    if is_wasm() && !has_models() {
+        empty_model_blocks(&mut lines);
+    }
+    let mut code = lines.join("\n");
+    let marks = [", ", ": ", "; ", " {", " = ", " + ", " * ", " % ", " += ", " == ", " -> ", " | "];
+    for spaced in marks.into_iter().filter(|_| is_wasm()) {
+        code = code.replace(spaced, spaced.trim());
+    }
+    code
+}
+
+/// Empties the first branch of each `#if` that only a model makes true.
+fn empty_model_blocks(lines: &mut [&str]) {
+    let switches = ["CODED", "exceptions", "GATED", "norm", "ROTATES", "up"];
+    // How many blocks are open, counting from such a branch.
+    let mut depth = 0;
+    for line in lines {
+        match line.split_once(' ').unwrap_or((line, "")) {
+            ("#if", name) if depth == 0 && switches.contains(&name) => {
+                depth = 1;
+                continue;
+            }
+            _ if depth == 0 => continue,
+            ("#if" | "#unroll" | "#repeat", _) => depth += 1,
+            ("#else", _) if depth == 1 => depth = 0,
+            ("#end", _) => depth -= 1,
+            _ => {}
+        }
+        if depth > 0 {
+            *line = "";
+        }
+    }
 }

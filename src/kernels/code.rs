@@ -33,6 +33,12 @@ pub(crate) const SPARE_BITS: [(u32, u32); 3] = [(4, 0x0780_0780), (8, 0x0078_007
 pub(crate) const MAX_CODED_WIDTH: usize = 1 << 16;
 pub(crate) const MAX_EXCEPTIONS_IN_FOUR_ROWS: usize = 1024;
 
+/// A field of this type makes a build without models drop all code that could reach its struct.
+#[cfg(feature = "models")]
+pub(crate) type OnlyModels = ();
+#[cfg(not(feature = "models"))]
+pub(crate) type OnlyModels = std::convert::Infallible;
+
 /// The default stands for a matrix that is not compressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
@@ -58,6 +64,14 @@ impl Code {
     /// Only models have compressed matrices, so a build without them drops all that this guards.
     pub fn is_some(self) -> bool {
         cfg!(feature = "models") && self.bits != 0
+    }
+
+    /// As `is_some`, for making a struct that has such a field.
+    pub fn witness(self) -> Option<OnlyModels> {
+        #[cfg(feature = "models")]
+        return self.is_some().then_some(());
+        #[cfg(not(feature = "models"))]
+        None
     }
 
     pub fn is_lossless(self) -> bool {

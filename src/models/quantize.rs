@@ -8,7 +8,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use rayon::prelude::*;
 use safetensors::Dtype;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::compress::{BITS, GROUP, GROUPS, Packing, Quantised};
 use super::export::{CONFIG, Export, set_dtype};
@@ -109,6 +109,7 @@ pub async fn quantize(
         done += tensor.from.0.bytes;
         on_progress(Progress::Load { done, total });
     }
+    spell_rope_for_mlx(&mut config.values);
     dtype.into_iter().for_each(|dtype| set_dtype(&mut config.values, dtype));
     for key in ["quantization", "quantization_config"] {
         config.values.insert(key.into(), json!({ "group_size": group, "bits": bits, "mode": "affine" }));
@@ -120,6 +121,34 @@ pub async fn quantize(
         declared.iter().map(|(_, dtype, shape)| count(shape) * dtype.bitsize() as u64 / 8).sum();
     let weights: u64 = tensors.iter().map(|tensor| count(&tensor.from.0.shape)).sum();
     Ok(Quantization { quantized, weight_bytes, bits_per_weight: 8.0 * weight_bytes as f64 / weights as f64 })
+}
+
+/// Most of mlx-lm's models pass over `rope_parameters`, and would turn by other angles. They read the older keys.
+fn spell_rope_for_mlx(config: &mut Map<String, Value>) {
+    if let Some(Value::Object(nested)) = config.get_mut("text_config") {
+        spell_rope_for_mlx(nested);
+    }
+    let Some(all) = config.get("rope_parameters").cloned() else { return };
+    let own = all.get("full_attention").unwrap_or(&all);
+    let is_scaled = own.get("rope_type").or(own.get("type")).is_some_and(|kind| kind != "default");
+    let older = [
+        ("rope_theta", &own["rope_theta"]),
+        (
+            "rope_scaling",
+            if is_scaled && config.get("rope_scaling").is_none_or(Value::is_null) {
+                own
+            } else {
+                &Value::Null
+            },
+        ),
+        ("rope_local_base_freq", &all["sliding_attention"]["rope_theta"]),
+    ];
+    config.extend(
+        older
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(key, value)| (key.into(), value.clone())),
+    );
 }
 
 /// mlx-lm takes a tied model's one table by the embedding's name, and has no place for anything else.

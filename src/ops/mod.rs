@@ -45,4 +45,6 @@ pub use pool::Pool2dOptions;
 pub(crate) use reduce::Reduction;
 pub(crate) use rope::{rope_frequencies, rope_table};
 pub use sort::Sorted;
-pub(crate) use weight::{Block, Coded, Weight, look_up, rows_of};
+pub(crate) use weight::{Block, Coded, Weight};
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use weight::{look_up, rows_of};

@@ -1,6 +1,6 @@
 import type { Server } from "./server";
 
-const LINE = "totals += weights;";
+const LINE = "totals+=weights;";
 
 /** What a driver may make of that line of `attention_tiled`. */
 export const BROKEN_ATTENTION = { miscompiled: "totals += weights.yxzw;", refused: "nonsense" };

@@ -79,6 +79,12 @@ impl Machine {
 
 fn call(call: Call<Input, Output>, status: &mut Status, log: &mut [BadLookup]) {
     match call {
+        // This drops their code from a build without models.
+        Call::Pick { .. } | Call::Rope { .. } | Call::RopeAttention { .. }
+            if cfg!(not(feature = "models")) =>
+        {
+            unreachable!("only models launch these")
+        }
         Call::Attention { p, q, keys, values, spans, mask, y, stats } => {
             attention::attention(&Operands { p: &p, q, keys, values, spans, mask }, y, stats);
         }

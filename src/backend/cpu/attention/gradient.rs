@@ -224,7 +224,7 @@ pub(in crate::backend::cpu) fn attention_grad(
     let owners = if of == GradientOf::Keys { p.keys } else { p.queries * (p.heads / p.kv_heads) };
     let tiles = (owners as usize).div_ceil(PANEL);
     let count = (p.spans * p.kv_heads) as usize * tiles;
-    let is_usual = p.head_dim.max(p.value_dim) as usize <= USUAL_HEAD_DIM;
+    let is_usual = USUAL_PITCH == WIDE_PITCH || p.head_dim.max(p.value_dim) as usize <= USUAL_HEAD_DIM;
     for first in (0..count).step_by(JOBS_AT_ONCE) {
         let mut jobs: Vec<_> = (first..count.min(first + JOBS_AT_ONCE)).map(|_| None).collect();
         threads::for_chunks(&mut jobs, 1, &|index, slot| {

@@ -29,8 +29,9 @@ use crate::kernels::{Attention, MAX_HEAD_DIM, Rope, SPAN_WORDS};
 /// Keys widened at a time.
 const KEYS: usize = 4 * GROUP;
 /// The distances between widened keys, for usual heads and for all. They are whole numbers of groups and of vectors, and
-/// constants because the inner loop has no registers to spare for them.
-const USUAL_HEAD_DIM: usize = 128;
+/// constants because the inner loop has no registers to spare for them. The small wasm build has room for one.
+const USUAL_HEAD_DIM: usize =
+    if cfg!(all(target_arch = "wasm32", not(feature = "models"))) { MAX_HEAD_DIM } else { 128 };
 const USUAL_PITCH: usize = USUAL_HEAD_DIM.next_multiple_of(4 * GROUP);
 const WIDE_PITCH: usize = MAX_HEAD_DIM.next_multiple_of(4 * GROUP);
 

@@ -13,7 +13,7 @@ pub(super) use unpack::unpack;
 
 use super::view::Input;
 use crate::base::DType;
-use crate::kernels::{Code, Line, PAIR_MASK, SPARE_BITS, TILE_ROWS};
+use crate::kernels::{Code, Line, OnlyModels, PAIR_MASK, SPARE_BITS, TILE_ROWS};
 
 #[derive(Clone, Copy)]
 pub(super) struct Coded<'a> {
@@ -21,13 +21,20 @@ pub(super) struct Coded<'a> {
     lines: &'a [Line],
     exceptions: Option<&'a [u32]>,
     level: Level,
+    _witness: OnlyModels,
 }
 
 impl<'a> Coded<'a> {
     /// `None` if `code` says that the matrix is a plain one.
     pub fn new(code: Code, tiles: Input<'a>, exceptions: Option<Input<'a>>) -> Option<Self> {
         let exceptions = exceptions.map(|list| cast_slice(list.bytes));
-        code.is_some().then(|| Self { code, lines: cast_slice(tiles.bytes), exceptions, level: tiles.level })
+        code.witness().map(|_witness| Self {
+            code,
+            lines: cast_slice(tiles.bytes),
+            exceptions,
+            level: tiles.level,
+            _witness,
+        })
     }
 
     fn tile(&self, tile: usize) -> &'a [Line] {

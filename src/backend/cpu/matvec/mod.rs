@@ -160,7 +160,7 @@ fn one_matrix(p: &Matmul, batch: usize, products: Products, fused: Fused, mut y:
         let mut sums = vec![0.0; m * count];
         products(column..column + count, &mut sums);
         for (row, sums) in sums.chunks_mut(count).enumerate() {
-            if let Some((low, up)) = fused.update {
+            if let Some((low, up)) = fused.update.filter(|_| cfg!(feature = "models")) {
                 let up = &cast_slice(up.bytes)[(offset + column) * rank..];
                 add_update(level, &cast_slice(low.bytes)[row * rank..][..rank], up, sums);
             }
@@ -179,7 +179,7 @@ fn one_matrix(p: &Matmul, batch: usize, products: Products, fused: Fused, mut y:
     y.for_strips(stride, offset..offset + n, width, &|column, mut y| {
         let count = y.width();
         let mut sums = project(column, count);
-        if p.gated != 0 {
+        if cfg!(feature = "models") && p.gated != 0 {
             let ups = project(n + column, count);
             dispatch!(level, _ => for (gate, up) in sums.iter_mut().zip(&ups) {
                 *gate = silu(*gate) * up;

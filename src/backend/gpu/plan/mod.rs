@@ -31,6 +31,10 @@ pub(super) struct Plan<'a> {
 pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants, choices: Option<&Choices>) -> Plan<'a> {
     let quads = |len: u32| u64::from(len.div_ceil(4));
     match &launch.kernel {
+        // This drops their code from a build without models.
+        Kernel::Pick(_) | Kernel::Rope(_) | Kernel::Unpack(_) if cfg!(not(feature = "models")) => {
+            unreachable!("only models launch these")
+        }
         Kernel::Attention(p) | Kernel::RopeAttention(p) => attention::attention(launch, p, variants),
         Kernel::AttentionGrad(of, p) => attention::attention_grad(launch, *of, p, variants),
         Kernel::AttentionMerge(p) => attention::attention_merge(launch, p),
