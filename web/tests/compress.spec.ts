@@ -53,7 +53,7 @@ test(
       };
     });
     expect(result).toEqual({
-      plain: error("DeviceError", "out-of-memory", /use compress: "q4" \(0.65 MB\), a smaller/),
+      plain: error("MemoryError", "out-of-memory", /use compress: "q4" \(0.66 MB\), a smaller/),
       other: expect.objectContaining({ message: expect.stringMatching(/q5.*lossless/) }),
       // 4.5 bits for each weight of a matrix, and three norms in bf16.
       bytes: (2 * 4096 + 7 * 128) * 128 * (4.5 / 8) + 3 * 128 * 2,
