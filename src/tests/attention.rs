@@ -125,6 +125,19 @@ fn every_variant_matches_f64() {
 }
 
 #[test]
+fn the_cpu_reads_a_bf16_cache_in_place_for_up_to_four_rows() {
+    for device in variants("attention").iter().filter(|device| device.info().backend == "cpu") {
+        for case in [
+            case([2, 2, 32], &[1, 46, 1, 1, 1, 3, 300, 1]),
+            case([4, 2, 96], &[95, 1, 1, 2]),
+            Case { window: Some(50), ..case([4, 1, 128], &[120, 1, 1]) },
+        ] {
+            check(device, case);
+        }
+    }
+}
+
+#[test]
 #[ignore = "lavapipe compiles its shaders for minutes; `scripts/test --full` runs it"]
 fn wide_heads_match_f64() {
     for device in variants("attention") {

@@ -29,7 +29,7 @@ test("a checkpoint of MLX's gives its perplexity", async ({ page }) => {
     const { perplexity } = await (await openModel(source, { dtype: "f32" })).score(tokens);
     return { got: perplexity, expected: Math.exp(total / (tokens.length - 1)) };
   }, "/fixtures/quantised/mixed");
-  expect(got / expected).toBeCloseTo(1, 3);
+  expect((got ?? NaN) / expected).toBeCloseTo(1, 3);
 });
 
 test(

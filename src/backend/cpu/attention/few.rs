@@ -38,15 +38,21 @@ fn dots_by<S: Simd, const PITCH: usize, const LANES: usize>(
                     .mul_add(query, sums[key]);
             }
         }
-        // Each round adds neighbouring lanes, and halves the vectors. The last has a lane for each key.
-        for round in 1..=LANES.ilog2() {
-            for i in 0..LANES >> round {
-                let (even, odd) = sums[2 * i].deinterleave(sums[2 * i + 1]);
-                sums[i] = even + odd;
-            }
-        }
-        sums[0].store_slice(scores);
+        sum_each::<S>(&mut sums).store_slice(scores);
     }
+}
+
+/// The sum of each of the vectors, which are as many as the lanes.
+#[inline(always)]
+pub(super) fn sum_each<S: Simd>(vectors: &mut [S::f32s]) -> S::f32s {
+    // Each round adds neighbouring lanes, and halves the vectors.
+    for round in 1..=S::f32s::LEN.ilog2() {
+        for i in 0..S::f32s::LEN >> round {
+            let (even, odd) = vectors[2 * i].deinterleave(vectors[2 * i + 1]);
+            vectors[i] = even + odd;
+        }
+    }
+    vectors[0]
 }
 
 /// Multiplies `sums` by `fade`, and adds `values` times their `weights`.

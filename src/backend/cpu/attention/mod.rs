@@ -1,11 +1,12 @@
 //! Attention, with online softmax.
 //!
 //! A job takes up to a panel of the rows that share a KV head. A full panel has a row
-//! in each lane; a few rows use dot products.
+//! in each lane; a few rows use dot products, on bf16 as it is stored and on any other type once it is widened.
 
 mod few;
 mod gradient;
 mod operands;
+mod pairs;
 mod panel;
 
 use std::ops::Range;
@@ -17,6 +18,7 @@ use few::{RUN, add_weighted, dots};
 pub(super) use gradient::attention_grad;
 pub(super) use operands::Operands;
 use operands::{Group, Row, load_span, masked};
+use pairs::Tile;
 use panel::{Column, GROUP, PANEL, columns, multiply, to_rows};
 
 use super::math::{dot, exp};
@@ -26,12 +28,13 @@ use super::view::{Input, Output};
 use crate::base::DType;
 use crate::kernels::{Attention, MAX_HEAD_DIM, Rope, SPAN_WORDS};
 
-/// Keys widened at a time.
+const IS_SMALL_BUILD: bool = cfg!(all(target_arch = "wasm32", not(feature = "models")));
+
+/// Keys taken at a time.
 const KEYS: usize = 4 * GROUP;
 /// The distances between widened keys, for usual heads and for all. They are whole numbers of groups and of vectors, and
 /// constants because the inner loop has no registers to spare for them. The small wasm build has room for one.
-const USUAL_HEAD_DIM: usize =
-    if cfg!(all(target_arch = "wasm32", not(feature = "models"))) { MAX_HEAD_DIM } else { 128 };
+const USUAL_HEAD_DIM: usize = if IS_SMALL_BUILD { MAX_HEAD_DIM } else { 128 };
 const USUAL_PITCH: usize = USUAL_HEAD_DIM.next_multiple_of(4 * GROUP);
 const WIDE_PITCH: usize = MAX_HEAD_DIM.next_multiple_of(4 * GROUP);
 
@@ -49,6 +52,39 @@ struct Softmax {
     /// It starts at the lowest f32: the difference of minus infinity with itself would be NaN.
     peak: f32,
     total: f32,
+}
+
+impl Softmax {
+    /// Turns this row's scores for a tile into their weights, and returns how much the earlier weights fade.
+    #[inline(always)]
+    fn weigh<S: Simd>(
+        &mut self,
+        simd: S,
+        group: &Group,
+        tile: &Range<usize>,
+        scores: &mut [f32; KEYS],
+    ) -> f32 {
+        if let Some(mask) = group.operands.mask {
+            let mut biases = [0.0; KEYS];
+            group.load_mask(mask, self.row, tile.start, &mut biases[..tile.len()]);
+            scores.iter_mut().zip(biases).for_each(|(score, bias)| *score = masked(*score, bias));
+        }
+        let [first, end] =
+            [self.seen.start, self.seen.end].map(|key| key.clamp(tile.start, tile.end) - tile.start);
+        scores[..first].fill(f32::NEG_INFINITY);
+        scores[end.max(first)..].fill(f32::NEG_INFINITY);
+        let mut peaks = f32x16::splat(simd, self.peak);
+        for scores in scores.as_chunks().0 {
+            let scores = f32x16::load_array_ref(simd, scores);
+            peaks = scores.simd_gt(peaks).select(scores, peaks);
+        }
+        let peak = peaks.reduce_max();
+        scores.iter_mut().for_each(|score| *score = exp(*score - peak));
+        let fade = exp(self.peak - peak);
+        self.peak = peak;
+        self.total = self.total * fade + dot(simd, scores, &[1.0; KEYS]);
+        fade
+    }
 }
 
 struct Job<'a> {
@@ -90,11 +126,12 @@ impl<'a> Job<'a> {
     }
 
     fn run<const PITCH: usize>(&mut self) {
-        let mut staged = Staged([[0.0; PITCH]; KEYS]);
         let level = self.group.operands.q.level;
+        let staged = || Staged([[0.0; PITCH]; KEYS]);
         match self.rows.len() {
-            ..=FEW_ROWS => dispatch!(level, simd => self.by_rows(simd, &mut staged.0)),
-            _ => dispatch!(level, simd => self.by_lanes(simd, &mut staged.0)),
+            ..=FEW_ROWS if !IS_SMALL_BUILD && pairs::applies(self.group.operands) => self.run_on_pairs(),
+            ..=FEW_ROWS => dispatch!(level, simd => self.by_rows(simd, &mut staged().0)),
+            _ => dispatch!(level, simd => self.by_lanes(simd, &mut staged().0)),
         }
         let pitch = self.pitch();
         // A row that saw no key has a total of zero.
@@ -105,15 +142,58 @@ impl<'a> Job<'a> {
         });
     }
 
+    /// The rows' queries, each padded to whole runs.
+    fn queries(&self) -> Vec<f32> {
+        let pitch = (self.group.operands.p.head_dim as usize).next_multiple_of(RUN);
+        let mut queries = vec![0.0; self.rows.len() * pitch];
+        for (row, query) in self.rows.iter().zip(queries.chunks_mut(pitch)) {
+            self.group.load_query(row.row, query);
+        }
+        queries
+    }
+
+    fn run_on_pairs(&mut self) {
+        let level = self.group.operands.q.level;
+        match self.rows.len() {
+            1 => dispatch!(level, simd => self.by_pairs::<_, 1>(simd)),
+            2 => dispatch!(level, simd => self.by_pairs::<_, 2>(simd)),
+            3 => dispatch!(level, simd => self.by_pairs::<_, 3>(simd)),
+            _ => dispatch!(level, simd => self.by_pairs::<_, FEW_ROWS>(simd)),
+        }
+    }
+
+    #[inline(always)]
+    fn by_pairs<S: Simd, const ROWS: usize>(&mut self, simd: S) {
+        let group = self.group;
+        let Operands { p, keys, values, .. } = *group.operands;
+        let mut tiles = self.tiles().peekable();
+        let Some(first) = tiles.peek() else { return };
+        group.fetch(first.clone(), false);
+        group.fetch(first.clone(), true);
+        let queries = pairs::split::<S, ROWS>(simd, &self.queries());
+        let locate = |tile: &Range<usize>| {
+            [Tile::new(&group, keys, p.k, tile.clone()), Tile::new(&group, values, p.v, tile.clone())]
+        };
+        let mut next = locate(first);
+        let mut weights = [[0.0; KEYS]; ROWS];
+        let mut fades = [0.0; ROWS];
+        while let Some(tile) = tiles.next() {
+            let [keys, values] = next;
+            next = tiles.peek().map_or(next, locate);
+            pairs::dots(simd, &queries, [&keys, &next[0]], &mut weights);
+            for (i, row) in self.rows.iter_mut().enumerate() {
+                fades[i] = row.weigh(simd, &group, &tile, &mut weights[i]);
+            }
+            pairs::add_weighted(simd, &weights, [&values, &next[1]], fades, &mut self.weighted);
+        }
+    }
+
     #[inline(always)]
     fn by_rows<S: Simd, const PITCH: usize>(&mut self, simd: S, staged: &mut [[f32; PITCH]; KEYS]) {
         let group = self.group;
-        let Operands { p, mask, .. } = *group.operands;
-        let [query_pitch, pitch] = [(p.head_dim as usize).next_multiple_of(RUN), self.pitch()];
-        let mut queries = vec![0.0; self.rows.len() * query_pitch];
-        for (row, query) in self.rows.iter().zip(queries.chunks_mut(query_pitch)) {
-            group.load_query(row.row, query);
-        }
+        let p = group.operands.p;
+        let queries = self.queries();
+        let [query_pitch, pitch] = [queries.len() / self.rows.len(), self.pitch()];
         self.tiles().take(1).for_each(|tile| group.fetch(tile, true));
         let mut weights = [[0.0; KEYS]; FEW_ROWS];
         let mut fades = [0.0; FEW_ROWS];
@@ -128,29 +208,10 @@ impl<'a> Job<'a> {
             group.fetch(part(0), false);
             group.stage_keys(simd, tile.clone(), staged.as_flattened_mut(), PITCH);
             for (i, (row, query)) in self.rows.iter_mut().zip(queries.chunks(query_pitch)).enumerate() {
-                let weights = &mut weights[i];
                 group.fetch(part(2 * i + 1), false);
-                dots(simd, query, &staged[..tile.len().next_multiple_of(16)], weights);
+                dots(simd, query, &staged[..tile.len().next_multiple_of(16)], &mut weights[i]);
                 group.fetch(part(2 * i + 2), false);
-                if let Some(mask) = mask {
-                    let mut biases = [0.0; KEYS];
-                    group.load_mask(mask, row.row, tile.start, &mut biases[..tile.len()]);
-                    weights.iter_mut().zip(biases).for_each(|(score, bias)| *score = masked(*score, bias));
-                }
-                let [first, end] =
-                    [row.seen.start, row.seen.end].map(|key| key.clamp(tile.start, tile.end) - tile.start);
-                weights[..first].fill(f32::NEG_INFINITY);
-                weights[end.max(first)..].fill(f32::NEG_INFINITY);
-                let mut peaks = f32x16::splat(simd, row.peak);
-                for scores in weights.as_chunks().0 {
-                    let scores = f32x16::load_array_ref(simd, scores);
-                    peaks = scores.simd_gt(peaks).select(scores, peaks);
-                }
-                let peak = peaks.reduce_max();
-                weights.iter_mut().for_each(|weight| *weight = exp(*weight - peak));
-                fades[i] = exp(row.peak - peak);
-                row.peak = peak;
-                row.total = row.total * fades[i] + dot(simd, weights, &[1.0; KEYS]);
+                fades[i] = row.weigh(simd, &group, &tile, &mut weights[i]);
             }
             group.fetch(part(0), true);
             group.stage_values(simd, tile.clone(), staged.as_flattened_mut(), PITCH);

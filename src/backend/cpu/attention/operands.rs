@@ -165,7 +165,7 @@ impl<'a> Group<'a> {
     }
 
     #[inline(always)]
-    fn key_place(&self, strides: [u32; 4], key: usize) -> usize {
+    pub fn key_place(&self, strides: [u32; 4], key: usize) -> usize {
         if self.operands.p.paged == 0 {
             return place(strides, self.span.item, self.kv_head, key as u32);
         }

@@ -46,46 +46,47 @@ fn multiply<S: Simd>(
     a: &[Run; GROUP],
     sums: &mut [Sums; GROUP],
 ) {
-    for first in (0..columns).step_by(3 * S::f32s::LEN) {
-        // As many rows at once as leaves the running sums in registers.
-        match S::f32s::LEN {
-            16 => multiply_rows::<S, 8>(simd, panel, first, a, sums),
-            8 => multiply_rows::<S, 4>(simd, panel, first, a, sums),
-            _ if cfg!(target_arch = "aarch64") => multiply_rows::<S, 8>(simd, panel, first, a, sums),
-            _ => multiply_rows::<S, 2>(simd, panel, first, a, sums),
-        }
+    // As many running sums as stay in registers. Four rows by three vectors would need all sixteen of AVX2's, and
+    // the compiler then keeps one in memory, which halves the speed.
+    match S::f32s::LEN {
+        16 => multiply_by::<S, 8, 3>(simd, panel, columns, a, sums),
+        8 => multiply_by::<S, 4, 2>(simd, panel, columns, a, sums),
+        _ if cfg!(target_arch = "aarch64") => multiply_by::<S, 8, 3>(simd, panel, columns, a, sums),
+        _ => multiply_by::<S, 2, 3>(simd, panel, columns, a, sums),
     }
 }
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "the indices pick registers")]
-fn multiply_rows<S: Simd, const ROWS: usize>(
+fn multiply_by<S: Simd, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     panel: &[[u32; COLUMNS]],
-    first: usize,
+    columns: usize,
     a: &[Run; GROUP],
     sums: &mut [Sums; GROUP],
 ) {
     let lanes = S::f32s::LEN;
-    let place = first..first + 3 * lanes;
-    for (a, sums) in a.as_chunks::<ROWS>().0.iter().zip(sums.as_chunks_mut::<ROWS>().0) {
-        let mut running = [[S::f32s::splat(simd, 0.0); 3]; ROWS];
-        for (step, words) in (0..STEPS).zip(panel) {
-            let values: &[f32] = cast_slice(&words[place.clone()]);
-            // The group after this one, a line in every second step.
-            prefetch(a.as_ptr().wrapping_add(GROUP).wrapping_byte_add(step.wrapping_mul(4 * ROWS)));
-            for row in 0..ROWS {
-                let factor = S::f32s::splat(simd, f32::from_bits(a[row][step]));
-                for i in 0..3 {
-                    let column = S::f32s::from_slice(simd, &values[i * lanes..][..lanes]);
-                    running[row][i] = column.mul_add(factor, running[row][i]);
+    for first in (0..columns).step_by(VECTORS * lanes) {
+        let place = first..first + VECTORS * lanes;
+        for (a, sums) in a.as_chunks::<ROWS>().0.iter().zip(sums.as_chunks_mut::<ROWS>().0) {
+            let mut running = [[S::f32s::splat(simd, 0.0); VECTORS]; ROWS];
+            for (step, words) in (0..STEPS).zip(panel) {
+                let values: &[f32] = cast_slice(&words[place.clone()]);
+                // The same rows of the next group, a little in each step.
+                prefetch(a.as_ptr().wrapping_add(GROUP).wrapping_byte_add(step.wrapping_mul(4 * ROWS)));
+                for row in 0..ROWS {
+                    let factor = S::f32s::splat(simd, f32::from_bits(a[row][step]));
+                    for i in 0..VECTORS {
+                        let column = S::f32s::from_slice(simd, &values[i * lanes..][..lanes]);
+                        running[row][i] = column.mul_add(factor, running[row][i]);
+                    }
                 }
             }
-        }
-        for row in 0..ROWS {
-            for i in 0..3 {
-                let sums = &mut sums[row][place.clone()][i * lanes..][..lanes];
-                (S::f32s::from_slice(simd, sums) + running[row][i]).store_slice(sums);
+            for row in 0..ROWS {
+                for i in 0..VECTORS {
+                    let sums = &mut sums[row][place.clone()][i * lanes..][..lanes];
+                    (S::f32s::from_slice(simd, sums) + running[row][i]).store_slice(sums);
+                }
             }
         }
     }
