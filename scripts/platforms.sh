@@ -82,11 +82,19 @@ validated() (
   trap 'rm "$log"' EXIT
   export VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation VK_LAYER_REPORT_FLAGS=error,info
   export VK_LAYER_VALIDATE_SYNC=1 VK_LAYER_SYNCVAL_SHADER_ACCESSES_HEURISTIC=1
+  # naga gives a layout to every array, even a local one. wgpu silences this rule too (gfx-rs/wgpu#7696).
+  export VK_LAYER_MESSAGE_ID_FILTER=VUID-StandaloneSpirv-None-10684
   # Each Vulkan instance opens the log anew, which would empty a file, so it goes through a pipe.
   status=0
   { VK_LAYER_LOG_FILENAME=/dev/fd/3 "$@" 3>&1 >&4 | cat >"$log"; } 4>&1 || status=$?
   grep -q 'Validation Layer Active' "$log" || die "Vulkan's validation layers did not load"
-  if grep -A 8 'Validation Error' "$log"; then die "Vulkan's validation layers reported errors"; fi
+  # Beside cooperative matrices, naga does not declare the capability for atomics, whose feature wgpu does turn on.
+  errors=$(grep -c 'Validation Error' "$log" || true)
+  undeclared=$(grep -c 'requires the VulkanMemoryModelDeviceScopeKHR capability' "$log" || true)
+  if [ "$errors" != "$undeclared" ]; then
+    grep -A 8 'Validation Error' "$log"
+    die "Vulkan's validation layers reported errors"
+  fi
   return $status
 )
 
