@@ -66,18 +66,19 @@ struct Score {
     seen: bool,
 }
 
-// Applies the window and the mask to the scaled product of a query and a key.
+// Applies the window and the mask to the scaled product of a query and a key. An `&&` would be a branch, and with
+// several for each of a tile's scores, SwiftShader compiles for minutes.
 fn score_of(span: Span, row: Row, key: u32, product: f32) -> Score {
     let position = span.position + row.query;
-    var seen = key + p.behind >= position && key <= position + p.ahead;
+    var seen = (key + p.behind >= position) & (key <= position + p.ahead);
     var value = product;
 #if MASKED
     let raw = mask_raw_at(place(p.mask, span.item, row.head, position) + key * p.mask_key);
     if mask_TYPE == U32 || mask_TYPE == I32 {
-        seen = seen && raw != 0u;
+        seen = seen & (raw != 0u);
     } else {
         let bits = widen(mask_TYPE, vec4u(raw)).x;
-        seen = seen && bits != (SIGN | INFINITY);
+        seen = seen & (bits != (SIGN | INFINITY));
         value += bitcast<f32>(select(0u, bits, seen));
     }
 #end
@@ -85,7 +86,7 @@ fn score_of(span: Span, row: Row, key: u32, product: f32) -> Score {
 }
 
 fn only_if(condition: bool, score: Score) -> Score {
-    return Score(select(LOWEST, score.value, condition), score.seen && condition);
+    return Score(select(LOWEST, score.value, condition), score.seen & condition);
 }
 
 // A key's weight, before the division by the total.

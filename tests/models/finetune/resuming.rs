@@ -1,6 +1,5 @@
 //! Checkpoints, and what becomes of a run that breaks off.
 
-use std::io::{BufRead, BufReader};
 
 use super::*;
 
@@ -107,6 +106,8 @@ fn no_change_to_the_model_goes_unnoticed() {
 #[cfg(unix)]
 #[test]
 fn a_run_that_is_interrupted_or_killed_resumes_to_the_same_losses() {
+    use std::io::{BufRead, BufReader};
+
     let model = with_tokenizer(MISTRAL);
     for (signal, saving) in [("-INT", "--save-every 1000000"), ("-TERM", ""), ("-KILL", "--save-every 1")] {
         let [broken, whole] = [(); 2].map(|()| tempfile::tempdir().unwrap());
