@@ -1,6 +1,5 @@
 //! Checkpoints, and what becomes of a run that breaks off.
 
-
 use super::*;
 
 #[test]
