@@ -152,20 +152,32 @@ impl<'a> Group<'a> {
         let (source, strides, dim) =
             if are_values { (values, p.v, p.value_dim) } else { (of_keys, p.k, p.head_dim) };
         let size = source.dtype.size();
+        self.for_places(
+            strides,
+            keys.start..keys.end.min(self.span.keys as usize),
+            #[inline(always)]
+            |_, at| {
+                let start = source.bytes.as_ptr().wrapping_add(at * size);
+                (0..dim as usize * size)
+                    .step_by(64)
+                    .for_each(|byte| prefetch_later(start.wrapping_add(byte)));
+            },
+        );
+    }
+
+    /// Visits each of `keys` with its number among them and its place. The page table is read once a page.
+    #[inline(always)]
+    pub fn for_places(&self, strides: [u32; 4], keys: Range<usize>, mut visit: impl FnMut(usize, usize)) {
         let mut at = 0;
-        for key in keys.start..keys.end.min(self.span.keys as usize) {
-            at = if key == keys.start || key % PAGE_TOKENS == 0 {
-                self.key_place(strides, key)
-            } else {
-                at + strides[3] as usize
-            };
-            let start = source.bytes.as_ptr().wrapping_add(at * size);
-            (0..dim as usize * size).step_by(64).for_each(|byte| prefetch_later(start.wrapping_add(byte)));
+        for (i, key) in keys.enumerate() {
+            let starts_page = i == 0 || key % PAGE_TOKENS == 0;
+            at = if starts_page { self.key_place(strides, key) } else { at + strides[3] as usize };
+            visit(i, at);
         }
     }
 
     #[inline(always)]
-    pub fn key_place(&self, strides: [u32; 4], key: usize) -> usize {
+    fn key_place(&self, strides: [u32; 4], key: usize) -> usize {
         if self.operands.p.paged == 0 {
             return place(strides, self.span.item, self.kv_head, key as u32);
         }

@@ -12,7 +12,6 @@ use super::operands::{Group, Operands};
 use crate::backend::cpu::memory::prefetch_later;
 use crate::backend::cpu::view::Input;
 use crate::base::DType;
-use crate::kernels::PAGE_TOKENS;
 
 /// Whether every key and value is whole runs of bf16, and starts on a word.
 pub(super) fn applies(&Operands { p, keys, values, .. }: &Operands) -> bool {
@@ -27,6 +26,7 @@ pub(super) struct Tile<'a> {
     words: &'a [u32],
     /// The word at which each starts. Those past the tile's end repeat its last.
     starts: [u32; KEYS],
+    /// From 1 to `KEYS`. The loops say so again, which spares them a bounds check.
     len: usize,
 }
 
@@ -34,14 +34,9 @@ impl<'a> Tile<'a> {
     #[inline(always)]
     pub fn new(group: &Group, source: Input<'a>, strides: [u32; 4], keys: Range<usize>) -> Self {
         let mut starts = [0; KEYS];
-        let mut start = 0;
-        for (i, key) in keys.clone().enumerate() {
-            let starts_page = i == 0 || key % PAGE_TOKENS == 0;
-            start =
-                if starts_page { group.key_place(strides, key) as u32 / 2 } else { start + strides[3] / 2 };
-            starts[i] = start;
-        }
-        starts[keys.len()..].fill(start);
+        group.for_places(strides, keys.clone(), |i, at| starts[i] = at as u32 / 2);
+        let last = starts[keys.len() - 1];
+        starts[keys.len()..].fill(last);
         Self { words: cast_slice(&source.bytes[..source.bytes.len() / 4 * 4]), starts, len: keys.len() }
     }
 
