@@ -25,9 +25,9 @@ fn main() -> io::Result<()> {
 
 /// The npm package is held to a size, so it goes without the files that it can never use.
 fn is_left_out(name: &str) -> bool {
+    let for_models = "coded delta delta_gates delta_rule group pick rope short_conv stretches unpack";
     is_wasm()
-        && (name == "matmul_cooperative"
-            || !has_models() && ["coded", "pick", "rope", "unpack"].contains(&name))
+        && (name == "matmul_cooperative" || !has_models() && for_models.split(' ').any(|own| own == name))
 }
 
 fn sorted_entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -62,7 +62,7 @@ fn shortened(text: &str) -> String {
 
 /// Empties the first branch of each `#if` that only a model makes true.
 fn empty_model_blocks(lines: &mut [&str]) {
-    let switches = ["CODED", "exceptions", "GATED", "norm", "ROTATES", "up"];
+    let switches = ["CAPPED", "CODED", "exceptions", "GATED", "norm", "ROTATES", "ROUTED", "up"];
     // How many blocks are open, counting from such a branch.
     let mut depth = 0;
     for line in lines {

@@ -197,7 +197,7 @@ need_reference_python() {
   fi
   # pip asks for nothing over the network when these are satisfied.
   "$REFERENCE_PYTHON" -m pip install -q --disable-pip-version-check --root-user-action ignore \
-    torch 'transformers>=5.27,<6' peft ml_dtypes safetensors gguf >&2
+    torch 'transformers>=5.27,<6' peft 'sentence-transformers>=6.3,<7' ml_dtypes safetensors gguf >&2
 }
 
 # Adds to REFERENCE_PYTHON what the tests of the Python package need.

@@ -80,8 +80,9 @@ pub use tensor::{Bits, Gradients, Tensor, checkpoint, no_grad};
 #[cfg(feature = "models")]
 pub use {
     engine::{
-        Answer, Audit, Chat, Chunk, Engine, EngineOptions, Event, GenerateOptions, Generation, LayerAudit,
-        Prompt, PromptProgress, Reply, RequestId, Score, StopReason,
+        Answer, Audit, Chat, Chunk, EmbedOptions, Embedder, Embeddings, Engine, EngineOptions, Event,
+        GenerateOptions, Generation, LayerAudit, Prompt, PromptProgress, Ranking, Reply, RequestId, Score,
+        StopReason,
     },
     formats::decode_text,
     models::{Compress, LoadOptions, Model},

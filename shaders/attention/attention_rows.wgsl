@@ -33,7 +33,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
             products = fma(loaded[quad], token[0], products);
             results[quad] = token[1];
         }
-        peak = sum4(products);
+        peak = score_of(span, row, span.position, sum4(products)).value;
         total = 1.0;
     }
 #end

@@ -110,7 +110,7 @@ fn main(
         }
 #end
         let product = team_sum(local, width, vec4f(dot8(query, key))).x;
-        peak = select(LOWEST, product, team == 0u);
+        peak = only_if(team == 0u, score_of(span, row, span.position, product)).value;
         total = f32(team == 0u);
     }
 #end

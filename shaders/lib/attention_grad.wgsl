@@ -47,7 +47,12 @@ fn pair_terms(span: Span, query: Side, key: Side, fronts: f32, backs: f32) -> ve
     // The peak, the total, and the weights' mean of their own gradients.
     let stats = upstream_quad(query.at.y + VALUE_DIM);
     let weight = weight_of(score, stats.x) / select(stats.y, 1.0, stats.y == 0.0);
-    return vec2f(select(0.0, weight * (backs - stats.z), score.seen), weight);
+    var slope = weight * (backs - stats.z);
+#if CAPPED
+    let share = select(0.0, score.value, score.seen) / p.cap;
+    slope *= 1.0 - share * share;
+#end
+    return vec2f(select(0.0, slope, score.seen), weight);
 }
 
 #if BY_KEY

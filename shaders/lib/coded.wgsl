@@ -17,7 +17,7 @@ fn $_starts(batch: u32, row: u32, rows: u32) -> vec4u {
 #else
     let tile_lines = p.code.w / GROUP * $_GROUP_LINES;
 #end
-    let quad = min(row, rows - 1u) / 4u;
+    let quad = (batch * p.$.y + min(row, rows - 1u)) / 4u;
     return vec4u(quad / 4u * 4u * tile_lines + quad % 4u);
 }
 

@@ -8,13 +8,23 @@
 #import matrix b
 #end
 
+// The matrix of `b` that a matrix of `a` meets. With ROUTED, `b` may lack it, and the workgroup has nothing to do.
+fn matrix_of(batch: u32) -> u32 {
+#if ROUTED
+    return routes_raw_at(batch) - p.first_matrix;
+#else
+    return batch;
+#end
+}
+
 // Adds to a row's four sums from `column` on the terms of the weights that have no code.
-fn with_exceptions(sums: vec4f, row: u32, column: u32) -> vec4f {
+fn with_exceptions(sums: vec4f, batch: u32, row: u32, column: u32) -> vec4f {
     var all = sums;
 #if exceptions
-    let start = p.a.x + min(row, p.m - 1u) * p.a.z;
-    let end = exceptions_raw_at(column / 4u + 1u);
-    for (var entry = exceptions_raw_at(column / 4u); entry < end; entry += 2u) {
+    let start = p.a.x + batch * p.a.y + min(row, p.m - 1u) * p.a.z;
+    let quad = (matrix_of(batch) * p.b.y + column) / 4u;
+    let end = exceptions_raw_at(quad + 1u);
+    for (var entry = exceptions_raw_at(quad); entry < end; entry += 2u) {
         let place = exceptions_raw_at(entry);
         let k = place / 4u;
         var x = a_quad(start + k / 4u * 4u)[k % 4u];
@@ -51,7 +61,7 @@ fn finish(batch: u32, row: u32, column: u32, values: vec4f) {
 fn finish_block(batch: u32, row: u32, column: u32, sums: mat4x4f) {
     if column < p.n {
         for (var j = 0u; j < 4u; j++) {
-            finish(batch, row + j, column, with_bias(with_exceptions(sums[j], row + j, column), column));
+            finish(batch, row + j, column, with_bias(with_exceptions(sums[j], batch, row + j, column), column));
         }
     }
 }

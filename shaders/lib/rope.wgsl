@@ -1,4 +1,5 @@
-// Rotates a head of `qkv`. Value d pairs with value d + head_dim / 2. BACKWARDS turns the other way.
+// Rotates a head of `qkv`. Value d pairs with value d + rotary / 2, and those from `rotary` on stay.
+// BACKWARDS turns the other way.
 
 // What RMS-normalises the head that starts at `start`, before its weights.
 fn head_scale(start: u32) -> f32 {
@@ -16,10 +17,10 @@ fn head_scale(start: u32) -> f32 {
 
 // Values d and d + 1 of that head. `kind` is 0 for a query and 1 for a key.
 fn rotated(start: u32, scale: f32, kind: u32, token: u32, d: u32) -> vec2f {
-    let pairs = p.head_dim / 2u;
+    let pairs = p.rotary / 2u;
     let own = vec2u(d, d + 1u);
     let upper = own >= vec2u(pairs);
-    let angle = token * p.head_dim + select(own, own - pairs, upper);
+    let angle = token * p.rotary + select(own, own - pairs, upper);
     // The two values, then their partners.
     let at = vec4u(own, select(own + pairs, own - pairs, upper));
     var x = bitcast<vec4f>(qkv_bits(start + at));
@@ -27,5 +28,6 @@ fn rotated(start: u32, scale: f32, kind: u32, token: u32, d: u32) -> vec2f {
     x *= scale * bitcast<vec4f>(norms_bits(kind * p.head_dim + at));
 #end
     let turn = bitcast<vec4f>(table_bits(vec4u(angle, angle + pairs)));
-    return x.xy * turn.xy + select(-x.zw, x.zw, upper != vec2(BACKWARDS == 1u)) * turn.zw;
+    let turned = x.xy * turn.xy + select(-x.zw, x.zw, upper != vec2(BACKWARDS == 1u)) * turn.zw;
+    return select(x.xy, turned, d < p.rotary);
 }

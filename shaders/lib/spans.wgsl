@@ -66,12 +66,23 @@ struct Score {
     seen: bool,
 }
 
-// Applies the window and the mask to the scaled product of a query and a key. An `&&` would be a branch, and with
-// several for each of a tile's scores, SwiftShader compiles for minutes.
+#if CAPPED
+#import special
+
+fn capped(product: f32) -> f32 {
+    return p.cap * safe_tanh(vec4f(product / p.cap)).x;
+}
+#end
+
+// Applies the cap, the window and the mask to the scaled product of a query and a key. An `&&` would be a branch, and
+// with several for each of a tile's scores, SwiftShader compiles for minutes.
 fn score_of(span: Span, row: Row, key: u32, product: f32) -> Score {
     let position = span.position + row.query;
     var seen = (key + p.behind >= position) & (key <= position + p.ahead);
     var value = product;
+#if CAPPED
+    value = capped(product);
+#end
 #if MASKED
     let raw = mask_raw_at(place(p.mask, span.item, row.head, position) + key * p.mask_key);
     if mask_TYPE == U32 || mask_TYPE == I32 {

@@ -18,17 +18,19 @@ struct Share {
     starts: vec4u,
 }
 
-// Finds the workgroup's tile, deals out its blocks, and fetches the first step.
-fn start_tile(group: vec3u, local: u32) -> Tile {
+fn find_tile(group: vec3u) -> Tile {
     let row_tiles = ceil_div(p.m, ROWS);
     let column_tiles = ceil_div(p.n, COLUMNS);
     let i = group_index(group);
-    let tile = Tile(i / (row_tiles * column_tiles), i % row_tiles * ROWS, i / row_tiles % column_tiles * COLUMNS);
+    return Tile(i / (row_tiles * column_tiles), i % row_tiles * ROWS, i / row_tiles % column_tiles * COLUMNS);
+}
+
+// Deals out the tile's blocks, and fetches the first step.
+fn start_tile(tile: Tile, local: u32) {
     a_deal(tile.batch, tile.row, p.m, local);
     // The invocations that got no block of `a` are the first to get one of `b`.
-    b_deal(tile.batch, tile.column, p.n, (local + THREADS - a_BLOCKS % THREADS) % THREADS);
+    b_deal(matrix_of(tile.batch), tile.column, p.n, (local + THREADS - a_BLOCKS % THREADS) % THREADS);
     fetch_step(0u);
-    return tile;
 }
 
 fn fetch_step(k: u32) {

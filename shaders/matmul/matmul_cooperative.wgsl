@@ -73,7 +73,7 @@ fn multiply_in_f32(tile: Tile, local: u32) {
         let column = tile.column + i % (COLUMNS / 4u) * 4u;
         var sums = mat4x4f();
         for (var k = 0u; k < p.k; k += 4u) {
-            let columns = transpose(b_block(b_starts(tile.batch, column, p.n), k));
+            let columns = transpose(b_block(b_starts(matrix_of(tile.batch), column, p.n), k));
             sums += columns * a_block(a_starts(tile.batch, row, p.m), k);
         }
         finish_block(tile.batch, row, column, sums);
@@ -103,7 +103,13 @@ fn main(
     @builtin(local_invocation_index) local: u32,
     @builtin(subgroup_id) subgroup: u32,
 ) {
-    let tile = start_tile(group, local);
+    let tile = find_tile(group);
+#if ROUTED
+    if matrix_of(tile.batch) >= p.matrices {
+        return;
+    }
+#end
+    start_tile(tile, local);
     // Where subgroups are narrower than their widest, the spare ones repeat the work and store nothing.
     let first_row = subgroup / 2u % 2u * QUARTER;
     let first_column = subgroup % 2u * QUARTER;
@@ -186,7 +192,7 @@ fn main(
         let column = tile.column + quarter % 2u * QUARTER + i % QUARTER;
         if column < p.n {
             let values = vec4f(results[i], results[i + 1u], results[i + 2u], results[i + 3u]);
-            finish(tile.batch, row, column, with_bias(with_exceptions(values, row, column), column));
+            finish(tile.batch, row, column, with_bias(with_exceptions(values, tile.batch, row, column), column));
         }
     }
 #end

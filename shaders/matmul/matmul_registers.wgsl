@@ -12,6 +12,11 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
     let row = tile % row_tiles * ROW_BLOCKS * 4u;
     let column = (tile / row_tiles % column_tiles * THREADS + local) * COLUMN_BLOCKS * 4u;
     let batch = tile / (row_tiles * column_tiles);
+#if ROUTED
+    if matrix_of(batch) >= p.matrices {
+        return;
+    }
+#end
 
     var row_starts: array<vec4u, ROW_BLOCKS>;
     var column_starts: array<vec4u, COLUMN_BLOCKS>;
@@ -19,7 +24,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lo
     row_starts[r] = a_starts(batch, row + r * 4u, p.m);
 #end
 #unroll c COLUMN_BLOCKS
-    column_starts[c] = b_starts(batch, column + c * 4u, p.n);
+    column_starts[c] = b_starts(matrix_of(batch), column + c * 4u, p.n);
 #end
 
     var sums: array<mat4x4f, ROW_BLOCKS * COLUMN_BLOCKS>;

@@ -41,7 +41,13 @@ fn stage() {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) local: u32) {
-    let tile = start_tile(group, local);
+    let tile = find_tile(group);
+#if ROUTED
+    if matrix_of(tile.batch) >= p.matrices {
+        return;
+    }
+#end
+    start_tile(tile, local);
     let row_quad = local / ACROSS * ROW_BLOCKS;
     let column_quad = local % ACROSS;
 

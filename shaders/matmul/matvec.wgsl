@@ -80,12 +80,12 @@ fn partial_sums(batch: u32, row: u32, column: u32, lane: u32, lanes: u32) -> arr
     // Rows past the last repeat it, and are never stored.
     starts[r] = p.a.x + batch * p.a.y + min(row + r, p.m - 1u) * p.a.z;
 #end
-    let first = b_starts(batch, column, p.n);
+    let first = b_starts(matrix_of(batch), column, p.n);
 #if GATED
-    let second = b_starts(batch, p.n + column, 2u * p.n);
+    let second = b_starts(matrix_of(batch), p.n + column, 2u * p.n);
 #end
 #if PAIRED
-    let second = b_starts(batch, column + 4u, p.n);
+    let second = b_starts(matrix_of(batch), column + 4u, p.n);
 #end
     for (var k = lane * QUADS * 4u; k < p.k; k += lanes * QUADS * 4u) {
         let weights = weights_at(first, k);
@@ -138,9 +138,9 @@ fn finish_sums(batch: u32, row: u32, column: u32, sums: Sums) {
 #if norm
     scale = rsqrt_of(sums.squares / f32(p.k) + p.eps);
 #end
-    var values = completed(row, column, p.n, with_exceptions(sums.values, row, column) * scale);
+    var values = completed(row, column, p.n, with_exceptions(sums.values, batch, row, column) * scale);
 #if GATED
-    let others = with_exceptions(sums.others, row, p.n + column);
+    let others = with_exceptions(sums.others, batch, row, p.n + column);
     values = silu(values) * completed(row, p.n + column, 2u * p.n, others * scale);
 #end
     finish(batch, row, column, values);
@@ -240,6 +240,11 @@ fn main(
     let first = tile % column_tiles * TEAMS * OWNED;
     let row = tile / column_tiles % row_tiles * ROWS;
     let batch = tile / (column_tiles * row_tiles);
+#if ROUTED
+    if matrix_of(batch) >= p.matrices {
+        return;
+    }
+#end
 
 #if SUBGROUPS
     // Whatever their size, the subgroups share out the workgroup's teams. The self-test checks that they are

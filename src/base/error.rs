@@ -66,6 +66,9 @@ pub enum Error {
         "{tokens} or more tokens do not fit in the context of {context}; shorten the text, or raise the context if the model allows"
     )]
     Context { tokens: usize, context: usize },
+    /// One of several texts cannot be embedded or ranked, most often because it is too long. Its code is `context`.
+    #[error("{op}: texts[{index}] {cause}")]
+    Text { op: &'static str, index: usize, cause: String },
 }
 
 /// `to_string`, compiled once for all types.
@@ -109,7 +112,7 @@ impl Error {
             Self::Format { .. } => "format",
             Self::Unsupported { .. } => "unsupported",
             Self::Network { .. } => "network",
-            Self::Context { .. } => "context",
+            Self::Context { .. } | Self::Text { .. } => "context",
         }
     }
 

@@ -106,7 +106,7 @@ pub async fn model(model: &Model, options: &ModelOptions) -> Result<ModelSpeed> 
         weight_bytes: model.weight_bytes(),
         kv_cache_bytes: run.engine.cache_bytes(),
         peak_device_bytes: device.peak_bytes(),
-        layers: model.network().decoder().layers.len(),
+        layers: model.network().stack().layers.len(),
         dispatches_per_token: per_token(|counters| counters.dispatches),
         bind_groups_per_token: per_token(|counters| counters.bind_groups),
         allocations_per_token: per_token(|counters| counters.allocations),

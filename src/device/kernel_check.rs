@@ -112,10 +112,13 @@ impl Operands {
                 norm: None,
                 low: None,
                 up: None,
+                routes: None,
                 y,
             }
             .into(),
-            _ => Call::Matmul { p, a, b, exceptions: None, bias: None, residual: None, y }.into(),
+            _ => {
+                Call::Matmul { p, a, b, exceptions: None, bias: None, residual: None, routes: None, y }.into()
+            }
         };
         let [m, k, n] = [m, k, n].map(|len| len as usize);
         let value = |side: usize, at: usize| PERIODS[side][at % PERIODS[side].len()];

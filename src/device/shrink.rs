@@ -14,7 +14,7 @@ const MOST_DEPTH: u32 = 1152;
 pub(super) fn is_shrunk(launch: &Launch) -> bool {
     match launch.kernel {
         Kernel::Matmul(p) | Kernel::Matvec(p) => {
-            p.code.is_some() || p.m.max(p.n) > MOST_ROWS || p.k > MOST_DEPTH
+            p.code.is_some() || p.matrices > 0 || p.m.max(p.n) > MOST_ROWS || p.k > MOST_DEPTH
         }
         Kernel::Gather(p) => p.total > MOST_ROWS,
         Kernel::Unpack(_) => true,
@@ -27,7 +27,9 @@ pub(super) fn shrink(launch: &Launch, recording: &mut Recording) -> Option<Launc
     let mut small = Some(*launch).filter(is_shrunk)?;
     // The values in each of the first two slots and in any other; and the weights' place, their code and their rows.
     let (lens, place, code, rows) = match &mut small.kernel {
-        Kernel::Matmul(p) | Kernel::Matvec(p) => (product(p), 1, p.code, p.n << p.gated),
+        Kernel::Matmul(p) | Kernel::Matvec(p) => {
+            (product(p), 1, p.code, p.matrices.max(1) * (p.n << p.gated))
+        }
         Kernel::Gather(p) | Kernel::Unpack(p) => (gather(p), 0, p.code, p.rows),
         _ => return None,
     };
@@ -87,7 +89,7 @@ fn product(p: &mut Matmul) -> [u32; 3] {
     let n = shortened(p.n, MOST_ROWS);
     p.y_stride = if p.y_stride == p.n { n } else { MOST_ROWS + 16 + p.y_stride % 8 };
     p.y_offset %= 8;
-    p.batch = p.batch.min(2);
+    p.batch = p.batch.min(if p.matrices > 0 { 8 } else { 2 });
     p.m = shortened(p.m, MOST_ROWS);
     p.n = n;
     p.k = shortened(p.k, MOST_DEPTH);
@@ -95,9 +97,16 @@ fn product(p: &mut Matmul) -> [u32; 3] {
     // An operand's rows may then overlap, which does a reader no harm.
     p.a = p.a.map(|stride| shortened(stride, MOST_DEPTH));
     p.b = p.b.map(|stride| shortened(stride, MOST_DEPTH));
-    let reach = |[offset, batch, row, depth]: [u32; 4], rows| offset + batch + rows * row + p.k * depth + 1;
+    if p.matrices > 0 {
+        // Made-up routes are below four, so some of them miss.
+        (p.first_matrix, p.matrices) = (1, 2);
+        p.b[1] = if p.code.is_some() { p.n << p.gated } else { p.b[1] };
+    }
+    let reach = |[offset, batch, row, depth]: [u32; 4], matrices: u32, rows| {
+        offset + matrices * batch + rows * row + p.k * depth + 1
+    };
     let others = (p.batch * p.m * p.y_stride).max(p.k).max((p.m + 2 * p.y_stride) * p.rank);
-    [reach(p.a, p.m), reach(p.b, p.n << p.gated), others]
+    [reach(p.a, p.batch, p.m), reach(p.b, 1, p.n << p.gated), others]
 }
 
 fn gather(p: &mut Gather) -> [u32; 3] {

@@ -34,6 +34,7 @@ impl Model {
     /// Runs a prompt and a greedy answer of `options.max_tokens`, or else up to 16 tokens, and finds each layer's
     /// largest activation. Activations are f32 for this, so that they can be measured past fp16's limit.
     pub async fn audit(&self, prompt: impl Into<Prompt>, options: &GenerateOptions) -> Result<Audit> {
+        self.expect_generator("audit")?;
         let prompt = self.prompt_tokens(prompt, options)?;
         self.check_ids("audit", &prompt)?;
         let answer_tokens = options.max_tokens.unwrap_or(16).clamp(1, self.context());

@@ -43,6 +43,7 @@ impl Model {
     /// Starts a conversation. Its context is the model's, as far as the device's memory allows, and its KV cache
     /// grows with it.
     pub fn chat(&self, options: &GenerateOptions) -> Result<Chat> {
+        self.expect_generator("chat")?;
         if self.has_encoder() {
             return Err(Error::argument(
                 "chat",

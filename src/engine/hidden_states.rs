@@ -15,8 +15,8 @@ impl Model {
     /// model's own as transformers' `inputs_embeds` do. Gradients reach embeddings that require them.
     pub fn hidden_states(&self, texts: &[Tensor]) -> Result<Vec<Tensor>> {
         let Some(first) = texts.first() else { return Ok(Vec::new()) };
-        let reader = self.network().encoder().unwrap_or(self.network().decoder());
-        let hidden = reader.norm.weight.numel();
+        let reader = self.network().encoder().unwrap_or(self.network().stack());
+        let hidden = reader.hidden;
         let are_embeddings = first.dtype().is_float();
         let mut lengths = Vec::new();
         for text in texts {
@@ -37,7 +37,7 @@ impl Model {
         let all = Tensor::join(texts, 0)?;
         let input = if are_embeddings { Input::Embeddings(all) } else { Input::Ids(all) };
         let batch = Batch::of_texts(input, &lengths, self.activations())?;
-        let states = reader.norm.forward(&self.network().forward(&batch, None, &mut Probe::default())?)?;
+        let states = reader.finish(self.network().forward(&batch, None, &mut Probe::default())?)?;
         let mut first_row = 0;
         let of_text = |tokens: usize| {
             first_row += tokens;

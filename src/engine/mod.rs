@@ -6,6 +6,7 @@ mod answer;
 mod audit;
 mod batch;
 mod chat;
+mod embed;
 mod generation;
 mod hidden_states;
 mod options;
@@ -21,8 +22,9 @@ mod step;
 pub use answer::{Answer, Chunk, StopReason};
 pub use audit::{Audit, LayerAudit};
 pub use chat::{Chat, Reply};
+pub use embed::{Embedder, Embeddings, Ranking};
 pub use generation::Generation;
-pub use options::{EngineOptions, GenerateOptions};
+pub use options::{EmbedOptions, EngineOptions, GenerateOptions};
 pub use prompt::Prompt;
 use request::Request;
 use scheduler::Scheduler;
@@ -114,6 +116,7 @@ pub struct Engine {
 impl Model {
     /// An engine with an empty KV cache of its own.
     pub fn engine(&self, options: &EngineOptions) -> Result<Engine> {
+        self.expect_generator("generate")?;
         if !(1..=MAX_BATCH_SIZE).contains(&options.batch_size) {
             let expected = format!("a batch size from 1 to {MAX_BATCH_SIZE}");
             return Err(Error::argument("generate", expected, options.batch_size));
@@ -126,7 +129,7 @@ impl Engine {
     pub(crate) fn new(model: &Model, batch_size: usize) -> Self {
         // The logits of a step are one tensor, and so is each activation.
         let max_tensor_bytes = model.device().max_tensor_bytes();
-        let rows = model.network().decoder().most_rows(max_tensor_bytes);
+        let rows = model.network().stack().most_rows(max_tensor_bytes);
         let logit_rows = max_tensor_bytes / (4 * model.vocabulary_size() as u64);
         let batch_size = logit_rows.min(rows as u64).clamp(1, batch_size as u64) as usize;
         let chunk = PROMPT_CHUNK.min(rows + 1 - batch_size);

@@ -40,3 +40,13 @@ options! {
         batch_size: usize = BATCH_SIZE,
     }
 }
+
+options! {
+    /// How to [`embed`](crate::Model::embed) or [`rerank`](crate::Model::rerank).
+    pub struct EmbedOptions {
+        /// Which of the model's own prompts goes in front of each text, or of the query, such as `query`.
+        prompt_name: Option<String> as Into = None,
+        /// Cuts a text that is too long for the model. Otherwise, such a text is an error.
+        truncate: bool = false,
+    }
+}

@@ -2,6 +2,9 @@
 //!
 //! What prompts have in common at their start, such as a system message, runs only once.
 //!
+//! A recurrent layer can only go back to where it kept its state. A step therefore ends at each prompt's mark, which is
+//! where the next prompt is likely to part from it.
+//!
 //! The oldest request always goes on. When memory is short, what ended requests left in the cache goes first, and then
 //! the youngest request gives its pages back and waits; it runs its text again when another has ended.
 
@@ -13,6 +16,9 @@ use super::{Event, Request, RequestId};
 use crate::base::{Error, Result};
 use crate::kernels::PAGE_TOKENS;
 use crate::layers::{Cache, SequenceId};
+
+/// A chat template may end a prompt with so many tokens that it leaves out of the next turn's, such as empty reasoning.
+const TEMPLATE_TAIL: usize = 8;
 
 type Events = Vec<(RequestId, Event)>;
 
@@ -31,6 +37,8 @@ struct Running {
     sequence: SequenceId,
     /// How many tokens of its text have run in steps that were accepted.
     settled: usize,
+    /// Where a step has to end, or zero.
+    mark: usize,
 }
 
 /// What a request that has ended left in the cache. A prompt that starts in the same way takes it over.
@@ -88,16 +96,20 @@ impl Scheduler {
             let request = self.waiting.pop_front().expect("a request waits");
             self.start(request);
         }
+        for Running { request, sequence, settled, .. } in &mut self.running {
+            *settled = self.cache.announce(*sequence, request.text.len()).min(*settled);
+        }
         // A request that may have overflowed runs by itself.
         let suspect =
             self.running.iter().find(|running| running.request.suspect).map(|running| running.request.id);
         let mut prompt_tokens = self.chunk;
         let mut shares = Vec::new();
         let mut at = 0;
-        while let Some(&Running { ref request, sequence, settled }) = self.running.get(at) {
+        while let Some(&Running { ref request, sequence, settled, mark }) = self.running.get(at) {
             let id = request.id;
             let left = request.text.len() - settled;
-            let count = if left == 1 { 1 } else { left.min(prompt_tokens) };
+            let to_mark = if settled < mark { mark - settled } else { left };
+            let count = if left == 1 { 1 } else { to_mark.min(prompt_tokens) };
             if count == 0 || suspect.is_some_and(|suspect| suspect != id) {
                 at += 1;
                 continue;
@@ -127,7 +139,8 @@ impl Scheduler {
         }
         let mut next = Vec::new();
         for (share, Running { request, .. }) in shares.iter().zip(&self.running) {
-            if share.id != request.id || !share.picks || !request.can_run_ahead() {
+            let goes_on = share.picks && self.cache.suits(share.sequence, share.positions.end + 1);
+            if share.id != request.id || !goes_on || !request.can_run_ahead() {
                 return None;
             }
             self.cache.reserve(share.sequence, 1).ok()?;
@@ -185,7 +198,7 @@ impl Scheduler {
 
     /// Takes every sequence back to what has been accepted.
     pub fn undo(&mut self) {
-        for Running { request, sequence, settled } in &mut self.running {
+        for Running { request, sequence, settled, .. } in &mut self.running {
             *settled = self.cache.rewind(*sequence, *settled);
             request.sampler.rewind();
         }
@@ -198,24 +211,35 @@ impl Scheduler {
     }
 
     /// Whether the oldest waiting request should start now. It holds back while a running one has yet to run more
-    /// than a page of their common start.
+    /// than a page of their common start, or to reach a mark within it.
     fn can_start(&self) -> bool {
         let places = if self.crowded { 1 } else { self.batch_size };
         let Some(next) = self.waiting.front().filter(|_| self.running.len() < places) else { return false };
-        let is_coming = |Running { request, settled, .. }: &Running| {
-            next.tokens_shared_with(&request.source, &request.text) > settled + PAGE_TOKENS
+        let is_coming = |Running { request, settled, mark, .. }: &Running| {
+            let shared = next.tokens_shared_with(&request.source, &request.text);
+            if self.cache.is_recurrent() {
+                settled < mark && *mark <= shared
+            } else {
+                shared > settled + PAGE_TOKENS
+            }
         };
         !self.running.iter().any(is_coming)
     }
 
     /// Gives a request a sequence, with as much of its text as the cache already holds.
     fn start(&mut self, mut request: Request) {
+        let usable =
+            |sequence, source: &[u32], text: &[u32]| match self.cache.suits(sequence, request.text.len()) {
+                true => self.cache.reach(sequence, request.tokens_shared_with(source, text)),
+                false => 0,
+            };
         let with_leftovers =
-            self.leftovers.iter().map(|left| request.tokens_shared_with(&left.source, &left.text));
+            self.leftovers.iter().map(|left| usable(left.sequence, &left.source, &left.text));
         let best_leftover = with_leftovers.enumerate().max_by_key(|&(_, shared)| shared);
-        let with_running = self.running.iter().map(|Running { request: other, sequence, settled }| {
-            (*sequence, request.tokens_shared_with(&other.source, &other.text[..*settled]))
-        });
+        let with_running =
+            self.running.iter().map(|Running { request: other, sequence, settled, .. }| {
+                (*sequence, usable(*sequence, &other.source, &other.text[..*settled]))
+            });
         let best_running = with_running.max_by_key(|&(_, shared)| shared);
 
         // A leftover goes in any case, so that there are never more of them than places.
@@ -231,11 +255,20 @@ impl Scheduler {
         let settled = self.cache.rewind(sequence, shared);
         self.cache.limit(sequence, request.most_tokens());
         request.note_reused(settled);
-        self.running.push(Running { request, sequence, settled });
+        let mark = if self.cache.is_recurrent() { self.mark_for(&request) } else { 0 };
+        self.cache.mark(sequence, mark);
+        self.running.push(Running { request, sequence, settled, mark });
+    }
+
+    /// The end of what a prompt shares with the next that waits, or else of what the next turn of a chat would.
+    fn mark_for(&self, Request { source, text, .. }: &Request) -> usize {
+        let shared =
+            self.waiting.front().map(|next| next.tokens_shared_with(source, text).min(text.len() - 1));
+        shared.filter(|&shared| shared > PAGE_TOKENS).unwrap_or(text.len().saturating_sub(TEMPLATE_TAIL))
     }
 
     fn end(&mut self, at: usize) -> Request {
-        let Running { mut request, sequence, settled } = self.running.remove(at);
+        let Running { mut request, sequence, settled, .. } = self.running.remove(at);
         let mut text = std::mem::take(&mut request.text);
         text.truncate(self.cache.rewind(sequence, settled));
         self.cache.limit(sequence, text.len());

@@ -44,6 +44,7 @@ impl Model {
         let mut cache = self.cache();
         cache.check_room(ids.len())?;
         let sequence = cache.open(ids.len());
+        cache.announce(sequence, ids.len());
         // Sets aside the overflows of earlier work on the device.
         device.synchronize().await?;
         let overflows = device.overflows();

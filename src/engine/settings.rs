@@ -38,6 +38,7 @@ impl Settings {
 
     /// What both leave open has transformers' value.
     pub fn new(model: &Model, options: &GenerateOptions) -> Result<Self> {
+        model.expect_generator("generate")?;
         let file = &model.defaults().file;
         let temperature = match options.temperature {
             Some(temperature) => temperature,

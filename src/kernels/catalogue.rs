@@ -59,6 +59,34 @@ kernels! {
         clock: O,
     }
 
+    /// Works out, for each chunk of a delta rule, all that does not depend on the state.
+    "delta_gates" DeltaGates(p: Delta) {
+        /// f32 [rows, 2 · key_heads · key_dim + heads · value_dim]: the queries, the keys and the values.
+        qkv: I,
+        /// [rows, gates_pitch]. From `gates_at` on, a row has each head's logit of β, and then of its time step.
+        gates: I,
+        /// [2, heads]: the logarithm of each head's rate of decay, and the bias of its time step.
+        rates: I,
+        /// u32, the table of stretches.
+        stretches: I,
+    } -> {
+        /// f32 [rows, heads, DELTA_TERMS], written at the first row of each chunk. `ops/recurrent.rs` has the terms.
+        y: O,
+    }
+
+    /// The gated delta rule, a chunk of tokens at a time.
+    "delta_rule" DeltaRule(p: Delta) {
+        qkv: I,
+        /// As `delta_gates` gives them.
+        terms: I,
+        stretches: I,
+    } -> {
+        /// f32 [rows, heads, value_dim]
+        y: O,
+        /// f32 [slots, state_len]. From `state_at` on, a slot holds [heads, key_dim, value_dim].
+        states: O,
+    }
+
     /// Makes values from nothing.
     "fill" Fill(op: FillOp, p: Fill) {} -> {
         y: O,
@@ -84,6 +112,19 @@ kernels! {
     } -> {
         /// [outer, count, inner]
         y: O,
+    }
+
+    /// Sorts the rows' choices of experts into tiles, each of which has one expert.
+    "group" Group(p: Group) {
+        /// u32 [rows, chosen]
+        choices: I,
+    } -> {
+        /// u32 [rows, chosen]: where each choice lies among the tiles' rows.
+        places: O,
+        /// u32 [tiles, tile_rows]: the row that lies there, or zero.
+        sources: O,
+        /// u32 [tiles]: each tile's expert, or `NONE`.
+        routes: O,
     }
 
     /// Normalises each row to a mean of zero and a variance of one, then scales and shifts it.
@@ -124,6 +165,8 @@ kernels! {
         bias: Option<I>,
         /// Shaped as `y`.
         residual: Option<I>,
+        /// u32 [batch]: the matrix of `b` that each matrix of `a` meets. One that `b` lacks leaves its result as it is.
+        routes: Option<I>,
     } -> {
         /// [batch, m, y_stride]
         y: O,
@@ -142,6 +185,7 @@ kernels! {
         /// With them there is room for only two of the four optional inputs above.
         low: Option<I>,
         up: Option<I>,
+        routes: Option<I>,
     } -> {
         y: O,
     }
@@ -194,7 +238,7 @@ kernels! {
     "rope" Rope(p: Rope) {
         /// [rows, heads + 2 kv_heads, head_dim]
         qkv: I,
-        /// [rows, head_dim], f32: cosines and then sines. Without it nothing turns.
+        /// [rows, rotary], f32: cosines and then sines. Without it nothing turns.
         table: Option<I>,
         /// [2, head_dim], the weights of RMS norms of each query and each key. They need a table.
         norms: Option<I>,
@@ -254,6 +298,21 @@ kernels! {
     } -> {
         /// [outer, total, inner], of the type of `x`.
         y: O,
+    }
+
+    /// A causal convolution of each channel by itself, which keeps each sequence's last inputs.
+    "short_conv" ShortConv(p: ShortConv) {
+        /// [rows, pitch]
+        x: I,
+        /// [channels, taps]
+        weight: I,
+        bias: Option<I>,
+        stretches: I,
+    } -> {
+        /// f32 [rows, channels]
+        y: O,
+        /// f32 [slots, state_len]. A slot starts with [taps − 1, channels].
+        states: O,
     }
 
     /// The softmax of each row, or its logarithm.

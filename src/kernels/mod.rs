@@ -51,7 +51,7 @@ pub(crate) struct Binding {
 }
 
 /// WebGPU promises eight storage buffers and the status takes one, so a launch binds at most seven slots in all.
-pub(crate) const MAX_INPUTS: usize = 8;
+pub(crate) const MAX_INPUTS: usize = 9;
 pub(crate) const MAX_OUTPUTS: usize = 4;
 
 pub(crate) type Inputs<T> = [Option<T>; MAX_INPUTS];
@@ -99,6 +99,19 @@ pub(crate) const PAGE_TOKENS: usize = 16;
 
 /// The length of a [`Span`] in the table of spans.
 pub(crate) const SPAN_WORDS: u32 = size_of::<Span>() as u32 / 4;
+
+/// Stands for no slot, and for no expert.
+pub(crate) const NONE: u32 = u32::MAX;
+
+/// The tokens that the delta rule takes at a time, and the terms that `delta_gates` gives for them.
+pub(crate) const DELTA_CHUNK: usize = 4;
+pub(crate) const DELTA_TERMS: usize = 48;
+/// The longest key of a delta rule, whose state a GPU holds in registers.
+pub(crate) const MAX_DELTA_KEY_DIM: usize = 256;
+
+/// One workgroup of `group` passes over all choices twice for every 128 experts, and its loops are limited.
+pub(crate) const MAX_EXPERTS: usize = 512;
+pub(crate) const MAX_GROUPED: usize = 4096;
 
 /// The most values that `top_k` picks, and the longest vector that it picks from.
 pub(crate) const MAX_TOP_K: usize = 1024;

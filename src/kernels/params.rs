@@ -229,6 +229,57 @@ params! {
         gated: u32,
         eps: f32,
         rank: u32,
+        /// With `routes`: the number of the first matrix in `b`, and how many it has. The batch stride of a compressed
+        /// `b` counts rows.
+        first_matrix: u32,
+        matrices: u32,
+    }
+
+    struct Group {
+        /// All rows' choices, and those of one row.
+        len: u32,
+        chosen: u32,
+        experts: u32,
+        tiles: u32,
+        tile_rows: u32,
+    }
+
+    /// Some rows of one sequence in a recurrent layer. A table of these is on the device, and after them each row's
+    /// number in it.
+    struct Stretch {
+        first_row: u32,
+        rows: u32,
+        /// The slots of its state before and after these rows. At a sequence's start, the first is `NONE`.
+        before: u32,
+        after: u32,
+    }
+
+    struct ShortConv {
+        rows: u32,
+        stretches: u32,
+        channels: u32,
+        taps: u32,
+        pitch: u32,
+        state_len: u32,
+        /// If set, a row is [b, c, x] and its result c · conv(b · x). Otherwise it starts with x, for silu(conv(x)).
+        gated: u32,
+    }
+
+    struct Delta {
+        rows: u32,
+        stretches: u32,
+        heads: u32,
+        key_heads: u32,
+        key_dim: u32,
+        value_dim: u32,
+        gates_at: u32,
+        gates_pitch: u32,
+        state_at: u32,
+        state_len: u32,
+        /// For `delta_rule` alone: it takes up to `range` rows of each stretch, from this one on. After the first
+        /// launch it continues the state in the slot `after`.
+        first: u32,
+        range: u32,
     }
 
     struct Norm {
@@ -242,6 +293,8 @@ params! {
         heads: u32,
         kv_heads: u32,
         head_dim: u32,
+        /// How many of a head's first values turn.
+        rotary: u32,
         /// Where each row's span and position start in the table of spans.
         rows_at: u32,
         /// Whether to turn the other way, as the gradient does.
@@ -281,8 +334,11 @@ params! {
         behind: u32,
         ahead: u32,
         scale: f32,
-        /// For `rope_attention` alone: the epsilon of the heads' norms.
+        /// Unless it is zero, a score becomes cap · tanh(score / cap). There is then no mask.
+        cap: f32,
+        /// For `rope_attention` alone: the epsilon of the heads' norms, and how many of a head's first values turn.
         eps: f32,
+        rotary: u32,
         /// The launch takes these spans, and of each up to `queries` from `first_query` on.
         first_span: u32,
         spans: u32,

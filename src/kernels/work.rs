@@ -13,9 +13,11 @@ pub(crate) struct Work {
 impl Work {
     pub fn add(&mut self, launch: &Launch) {
         let (rows, values, operand) = match launch.kernel {
+            // The launch for the first block of experts counts for all.
+            Kernel::Matmul(p) | Kernel::Matvec(p) if p.first_matrix > 0 => return,
             Kernel::Matmul(p) | Kernel::Matvec(p) if p.code.is_some() => {
-                self.bytes += p.code.bytes((p.n << p.gated) as usize);
-                (p.m, (u64::from(p.n) * u64::from(p.k)) << p.gated, None)
+                self.bytes += u64::from(p.batch) * p.code.bytes((p.n << p.gated) as usize);
+                (p.batch * p.m, (u64::from(p.n) * u64::from(p.k)) << p.gated, None)
             }
             Kernel::Matmul(p) | Kernel::Matvec(p) => {
                 (p.m, (u64::from(p.batch) * u64::from(p.n) * u64::from(p.k)) << p.gated, launch.slot("b"))

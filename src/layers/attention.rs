@@ -1,124 +1,134 @@
-//! The attention blocks.
+//! The self-attention block.
 
 use std::sync::Arc;
 
-use super::{Batch, Cache, LayerState, Linear, Output, Probe, RmsNorm, SequenceId};
+use super::{LayerState, Linear, Norm, Output, Pass};
 use crate::base::Result;
 use crate::ops::{Heads, Mask, Pattern, Rotation, Window};
 use crate::tensor::Tensor;
 
 /// How attention learns where the rows of one batch stand. All layers share it.
-#[derive(Clone)]
-pub(crate) enum Positions {
-    /// Tables of angles `[rows, head_dim]`, of which each layer takes one.
-    Rotary(Vec<Tensor>),
+#[derive(Clone, Default)]
+pub(crate) struct Positions {
+    /// Tables of angles, of which a layer may take one.
+    pub tables: Vec<Tensor>,
     /// A bias for each distance from a query to a key.
-    Relative(Mask),
+    pub bias: Option<Mask>,
 }
 
 /// RMS norms of each head's query and key.
 #[derive(Clone)]
 pub(crate) struct HeadNorms {
-    /// The names of the two weights in the checkpoint, and their lengths.
+    /// The names of the weights in the checkpoint, and their lengths. Borrowed keys have none.
     pub parts: Arc<[(String, usize)]>,
-    /// Both weights, joined.
+    /// The weights, joined.
     pub weight: Tensor,
     pub eps: f64,
 }
 
-/// x + output(attention(q, k, v)), where [q, k, v] = qkv(norm(x)).
+/// Where a layer's keys and values come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Keys {
+    #[default]
+    Own,
+    /// Its own, which later layers use too.
+    Lent,
+    /// Those of the mixer with this number.
+    Borrowed(usize),
+}
+
+/// output(attention(q, k, v)), joined to x, where [q, k, v] = qkv(norm(x)).
 #[derive(Clone)]
 pub(crate) struct SelfAttention {
-    pub norm: RmsNorm,
+    pub norm: Option<Norm>,
     pub qkv: Linear,
+    /// With borrowed keys, it has no `kv_heads`.
     pub heads: Heads,
     pub head_norms: Option<HeadNorms>,
     /// Which of the rotary tables it takes.
-    pub rope: usize,
+    pub rope: Option<usize>,
     pub window: Window,
     pub scale: f64,
+    pub cap: Option<f64>,
+    pub keys: Keys,
+    /// Whether each head's query is followed by as many logits, whose sigmoids multiply its result.
+    pub gated: bool,
+    /// The epsilon of an RMS norm of each value, which has no weight. If `qkv` gives no values, they are the keys as
+    /// it gives them.
+    pub value_eps: Option<f64>,
     pub output: Output,
 }
 
 impl SelfAttention {
     pub(super) fn state(&self) -> LayerState {
-        LayerState::Paged { heads: self.heads, window: self.window.behind.map(|behind| behind + 1) }
-    }
-
-    /// `cache` comes with this mixer's number in it. Without one, the batch has whole texts.
-    pub(super) fn forward(
-        &self,
-        x: &Tensor,
-        batch: &Batch,
-        positions: &Positions,
-        cache: Option<(&Cache, usize)>,
-        probe: &mut Probe,
-    ) -> Result<Tensor> {
-        let qkv = self.qkv.forward(x, self.norm.fused())?;
-        probe.see(&qkv)?;
-        let norms = self.head_norms.as_ref().map(|norms| (&norms.weight, norms.eps));
-        let (rotation, mask) = match positions {
-            Positions::Rotary(tables) => (Some(Rotation { table: &tables[self.rope], norms }), None),
-            Positions::Relative(bias) => (None, Some(bias.clone())),
-        };
-        let pages = cache.map(|(cache, mixer)| cache.pages(mixer));
-        let spans = batch.spans[pages.map_or(0, |(_, pool)| pool)].clone();
-        let pattern = Pattern { spans, window: self.window, scale: self.scale, mask };
-        let attended = match pages {
-            Some((pages, _)) => pattern.attend_cached(&qkv, self.heads, rotation, pages)?,
-            None => pattern.attend_within(&qkv, self.heads, rotation)?,
-        };
-        self.output.add_to(x, &attended, probe)
-    }
-}
-
-/// x + output(attention(query(norm(x)), k, v)), where [k, v] = key_value(what an encoder has read).
-#[derive(Clone)]
-pub(crate) struct CrossAttention {
-    pub norm: RmsNorm,
-    pub query: Linear,
-    pub key_value: Linear,
-    pub heads: Heads,
-    pub scale: f64,
-    pub output: Output,
-}
-
-impl CrossAttention {
-    /// Keeps the keys and values of an encoder's last hidden states, which `norm` has yet to be applied to.
-    pub(super) fn remember(
-        &self,
-        encoded: &Tensor,
-        norm: &RmsNorm,
-        (cache, mixer): (&mut Cache, usize),
-        sequence: SequenceId,
-    ) -> Result<()> {
-        let both = self.key_value.forward_as(encoded, norm.fused(), cache.dtype())?;
-        let shape = [encoded.shape()[0], 2 * self.heads.kv_heads, self.heads.head_dim];
-        cache.set_own(sequence, mixer, both.reshape(&shape)?);
-        Ok(())
-    }
-
-    pub(super) fn forward(
-        &self,
-        x: &Tensor,
-        batch: &Batch,
-        (cache, mixer): (&Cache, usize),
-        probe: &mut Probe,
-    ) -> Result<Tensor> {
-        let Heads { heads, kv_heads, head_dim } = self.heads;
-        let queries = self.query.forward(x, self.norm.fused())?.reshape(&[x.shape()[0], heads, head_dim])?;
-        probe.see(&queries)?;
-        let mut parts = Vec::new();
-        let mut first_row = 0;
-        for run in &batch.runs {
-            let remembered = run.sequence.and_then(|sequence| cache.own(sequence, mixer));
-            let (both, spans) = remembered.zip(run.source.clone()).expect("the encoder runs first");
-            let q = queries.narrow(0, first_row, run.positions.len());
-            let pattern = Pattern { spans, window: Window::ALL, scale: self.scale, mask: None };
-            let [keys, values] = [0, kv_heads].map(|first| both.narrow(1, first, kv_heads));
-            parts.push(pattern.attend(&q, &keys, &values, x.dtype())?);
-            first_row += run.positions.len();
+        match self.keys {
+            Keys::Borrowed(_) => LayerState::Nothing,
+            _ => LayerState::Paged { heads: self.heads, window: self.window.behind.map(|behind| behind + 1) },
         }
-        self.output.add_to(x, &Tensor::join(&parts, 0)?.flatten(1)?, probe)
+    }
+
+    /// `mixer` is its number in the cache.
+    pub(super) fn forward(&self, x: &Tensor, mixer: usize, pass: &mut Pass) -> Result<Tensor> {
+        let projected = pass.probe.seen(self.qkv.after(self.norm.as_ref(), x)?)?;
+        let (qkv, gates) = self.without_gates(projected)?;
+        let mut attended = self.attend(&self.with_normed_values(qkv)?, mixer, pass)?;
+        if let Some(gates) = gates {
+            attended = attended.reshape(gates.shape())?.mul(gates.sigmoid()?)?.flatten(1)?;
+        }
+        self.output.add_to(x, &attended, pass.probe)
+    }
+
+    fn without_gates(&self, projected: Tensor) -> Result<(Tensor, Option<Tensor>)> {
+        if !self.gated {
+            return Ok((projected, None));
+        }
+        let Heads { heads, kv_heads, head_dim } = self.heads;
+        let pairs = projected.reshape(&[projected.shape()[0], heads + kv_heads, 2, head_dim])?;
+        let [queries, gates] = [0, 1].map(|half| pairs.narrow(1, 0, heads).narrow(2, half, 1));
+        let all = pairs.reshape(&[pairs.shape()[0], 2 * (heads + kv_heads), 1, head_dim])?;
+        let qkv = queries.cat(&[&all.narrow(1, 2 * heads, 2 * kv_heads)], 1)?;
+        Ok((qkv.flatten(1)?, Some(gates)))
+    }
+
+    fn with_normed_values(&self, qkv: Tensor) -> Result<Tensor> {
+        let Heads { heads, kv_heads, head_dim } = self.heads;
+        let Some(eps) = self.value_eps.filter(|_| kv_heads > 0) else { return Ok(qkv) };
+        let all = qkv.reshape(&[qkv.shape()[0], qkv.shape()[1] / head_dim, head_dim])?;
+        let values = all.narrow(1, all.shape()[1] - kv_heads, kv_heads);
+        let values = values.rms_norm(&qkv.device().ones(&[head_dim])?, eps)?;
+        all.narrow(1, 0, heads + kv_heads).cat(&[&values], 1)?.flatten(1)
+    }
+
+    /// `[rows, heads · head_dim]`
+    fn attend(&self, qkv: &Tensor, mixer: usize, pass: &mut Pass) -> Result<Tensor> {
+        let Pass { batch, positions, cache, lent, .. } = pass;
+        let norms = self.head_norms.as_ref().map(|norms| (&norms.weight, norms.eps));
+        let rotation = self.rope.map(|rope| Rotation { table: &positions.tables[rope], norms });
+        let owner = if let Keys::Borrowed(lender) = self.keys { lender } else { mixer };
+        let pages = cache.map(|cache| cache.memory_of(owner));
+        let spans = batch.spans[pages.map_or(0, |(_, pool)| pool)].clone();
+        let mask = positions.bias.clone();
+        let pattern = Pattern { spans, window: self.window, scale: self.scale, cap: self.cap, mask };
+        if let Some((pages, _)) = pages {
+            return match owner == mixer {
+                true => pattern.attend_cached(qkv, self.heads, rotation, pages),
+                false => pattern.attend_pages(&self.heads.turn(qkv, rotation)?, pages, qkv.dtype()),
+            };
+        }
+        let all = self.heads.turn(qkv, rotation)?;
+        if self.keys == Keys::Lent {
+            lent.insert(mixer, all.clone());
+        }
+        let [q, ..] = self.heads.split(&all);
+        let of_owner = lent.get(&owner).unwrap_or(&all);
+        let kv_heads = (of_owner.shape()[1] - self.heads.heads) / 2;
+        let [_, keys, values] = Heads { kv_heads, ..self.heads }.split(of_owner);
+        pattern.attend(&q, &keys, &values, qkv.dtype())?.flatten(1)
+    }
+
+    /// See [`Layer::kept_values`](super::Layer::kept_values).
+    pub(super) fn kept_values(&self) -> usize {
+        let copies = 1 + usize::from(self.head_norms.is_some()) + usize::from(self.value_eps.is_some());
+        copies * self.qkv.rows() + self.output.kept_values()
     }
 }

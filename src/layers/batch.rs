@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::SequenceId;
 use crate::base::{DType, Result};
-use crate::ops::Spans;
+use crate::kernels::NONE;
+use crate::ops::{Spans, Stretches};
 use crate::tensor::Tensor;
 
 /// How many tokens of prompts run at a time. It bounds the memory for activations, and the wait for a stop.
@@ -18,11 +19,20 @@ pub(crate) enum Input {
     Embeddings(Tensor),
 }
 
+impl Input {
+    fn tensor(&self) -> &Tensor {
+        let (Self::Ids(tensor) | Self::Embeddings(tensor)) = self;
+        tensor
+    }
+}
+
 /// One sequence's part of a batch.
 #[derive(Clone)]
 pub(super) struct Run {
     /// The positions of its tokens in their sequence.
     pub positions: Range<usize>,
+    /// The length of the text that they belong to, as far as it is known.
+    pub text_len: usize,
     /// `None` in a batch of whole texts.
     pub sequence: Option<SequenceId>,
     /// How its tokens attend to what an encoder has read, if one has.
@@ -34,6 +44,8 @@ pub(super) struct Run {
 #[derive(Clone)]
 pub(crate) struct Batch {
     pub input: Input,
+    /// u32 `[rows]`: which text of a pair each token belongs to. Without it, all belong to the first.
+    pub types: Option<Tensor>,
     /// How values between kernels are stored.
     pub activations: DType,
     /// So many of the first layers keep only their input for the backward pass, and run again in it.
@@ -41,15 +53,17 @@ pub(crate) struct Batch {
     pub(super) runs: Vec<Run>,
     /// Where the rows' keys are: a table for each pool of a cache, or a single one for whole texts.
     pub(super) spans: Vec<Spans>,
+    /// Where their states are, in a cache that has recurrent layers.
+    pub(super) stretches: Option<Stretches>,
 }
 
 impl Batch {
     /// Whole texts of these lengths, which need no cache.
     pub fn of_texts(input: Input, lengths: &[usize], activations: DType) -> Result<Self> {
-        let (Input::Ids(tensor) | Input::Embeddings(tensor)) = &input;
-        let spans = vec![Spans::packed(tensor.home(), lengths.iter().copied())?];
-        let runs = lengths.iter().map(|&length| Run { positions: 0..length, sequence: None, source: None });
-        Ok(Self { input, activations, recomputed_layers: 0, runs: runs.collect(), spans })
+        let spans = vec![Spans::packed(input.tensor().home(), lengths.iter().copied())?];
+        let run = |&text_len: &usize| Run { positions: 0..text_len, text_len, sequence: None, source: None };
+        let runs = lengths.iter().map(run).collect();
+        Ok(Self { input, types: None, activations, recomputed_layers: 0, runs, spans, stretches: None })
     }
 
     /// Each row's position in its sequence.
@@ -57,8 +71,19 @@ impl Batch {
         self.runs.iter().flat_map(|run| run.positions.clone())
     }
 
+    /// The positions of each sequence's rows, and the length of its text.
+    pub fn texts(&self) -> impl Iterator<Item = (Range<usize>, usize)> {
+        self.runs.iter().map(|run| (run.positions.clone(), run.text_len))
+    }
+
     /// The length of the longest sequence, with its rows in this batch.
     pub fn longest(&self) -> usize {
         self.runs.iter().map(|run| run.positions.end).max().unwrap_or(0)
+    }
+
+    /// For a recurrent layer. Whole texts each start afresh, and end in the slot of their number.
+    pub(super) fn stretches(&self) -> Result<Stretches> {
+        let afresh = self.runs.iter().zip(0..).map(|(run, slot)| (run.positions.len(), [NONE, slot]));
+        self.stretches.clone().map_or_else(|| Stretches::new(self.input.tensor().home(), afresh), Ok)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Probe, RmsNorm};
+use super::{Norm, Probe};
 use crate::base::{DType, Result};
 use crate::ops::{Fusion, Weight};
 use crate::tensor::Tensor;
@@ -26,7 +26,30 @@ impl Linear {
         self.forward_as(x, fusion, x.dtype())
     }
 
-    pub fn forward_as(&self, x: &Tensor, fusion: Fusion, dtype: DType) -> Result<Tensor> {
+    /// The same, of `x` after `norm`. An RMS norm is fused.
+    pub fn forward_normed(
+        &self,
+        x: &Tensor,
+        norm: Option<&Norm>,
+        fusion: Fusion,
+        dtype: DType,
+    ) -> Result<Tensor> {
+        match norm {
+            Some(norm) if norm.centers => self.forward_as(&norm.forward(x)?, fusion, dtype),
+            _ => self.forward_as(
+                x,
+                Fusion { norm: norm.map(|norm| (&norm.weight, norm.eps)), ..fusion },
+                dtype,
+            ),
+        }
+    }
+
+    /// The first linear layer of a block, whose result has the type of `x`.
+    pub fn after(&self, norm: Option<&Norm>, x: &Tensor) -> Result<Tensor> {
+        self.forward_normed(x, norm, Fusion::default(), x.dtype())
+    }
+
+    fn forward_as(&self, x: &Tensor, fusion: Fusion, dtype: DType) -> Result<Tensor> {
         let fusion = Fusion { bias: self.bias.as_ref(), ..fusion };
         match &self.update {
             None => x.contiguous()?.project(&self.weight, fusion, dtype),
@@ -45,33 +68,59 @@ impl Linear {
     }
 }
 
-/// The last linear layer of a block, whose result joins the residual stream.
+/// How a block's result `y` joins the residual stream `x`.
+#[derive(Clone)]
+pub(crate) enum Joining {
+    /// x + y
+    Sum,
+    /// x + factor · y
+    Scaled(f64),
+    /// x + norm(y)
+    NormedResult(Norm),
+    /// norm(x + y)
+    NormedSum(Norm),
+}
+
+/// The last linear layer of a block.
 #[derive(Clone)]
 pub(crate) struct Output {
     pub linear: Linear,
-    /// Some families normalise the result first.
-    pub norm: Option<RmsNorm>,
+    pub joining: Joining,
 }
 
 impl Output {
-    /// `residual` + norm(linear(`x`))
+    /// Joins linear(`x`) to `residual`.
     pub(super) fn add_to(&self, residual: &Tensor, x: &Tensor, probe: &mut Probe) -> Result<Tensor> {
-        let sum = match &self.norm {
-            None => self.linear.forward(x, Fusion::adding(residual))?,
-            Some(norm) => {
-                let y = self.linear.forward(x, Fusion::default())?;
-                probe.see(&y)?;
-                residual.add(norm.forward(&y)?)?
+        let linear = |fusion| self.linear.forward_as(x, fusion, residual.dtype());
+        let sum = match &self.joining {
+            Joining::Sum | Joining::NormedSum(_) => linear(Fusion::adding(residual))?,
+            Joining::Scaled(factor) => residual.add(probe.seen(linear(Fusion::default())?)?.mul(*factor)?)?,
+            Joining::NormedResult(norm) => {
+                residual.add(norm.forward(&probe.seen(linear(Fusion::default())?)?)?)?
             }
         };
         probe.see(&sum)?;
-        Ok(sum)
+        if let Joining::NormedSum(norm) = &self.joining { norm.forward(&sum) } else { Ok(sum) }
+    }
+
+    pub(super) fn norm(&mut self) -> Option<&mut Norm> {
+        match &mut self.joining {
+            Joining::NormedResult(norm) | Joining::NormedSum(norm) => Some(norm),
+            Joining::Sum | Joining::Scaled(_) => None,
+        }
+    }
+
+    /// The values that the block around it keeps of one token for the backward pass: the input and the result of each
+    /// norm, and this layer's input.
+    pub(super) fn kept_values(&self) -> usize {
+        (2 + usize::from(matches!(self.joining, Joining::NormedResult(_)))) * self.linear.rows()
+            + self.linear.width()
     }
 }
 
 impl From<Linear> for Output {
     fn from(linear: Linear) -> Self {
-        Self { linear, norm: None }
+        Self { linear, joining: Joining::Sum }
     }
 }
 

@@ -3,24 +3,24 @@
 use std::sync::Arc;
 
 use crate::base::Result;
-use crate::ops::Fusion;
 use crate::tensor::Tensor;
 
 #[derive(Clone)]
-pub(crate) struct RmsNorm {
+pub(crate) struct Norm {
     /// The weight's name in the checkpoint.
     pub name: Arc<str>,
     pub weight: Tensor,
     pub eps: f64,
+    /// Whether it subtracts the mean, as a layer norm does and an RMS norm does not. Only then may it have a bias.
+    pub centers: bool,
+    pub bias: Option<Tensor>,
 }
 
-impl RmsNorm {
+impl Norm {
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.rms_norm_as(&self.weight, self.eps, x.dtype())
-    }
-
-    /// This norm, as the first step of the linear layer after it.
-    pub fn fused(&self) -> Fusion<'_> {
-        Fusion { norm: Some((&self.weight, self.eps)), ..Fusion::default() }
+        match self.centers {
+            true => x.layer_norm_as(Some(&self.weight), self.bias.as_ref(), self.eps, x.dtype()),
+            false => x.rms_norm_as(&self.weight, self.eps, x.dtype()),
+        }
     }
 }

@@ -27,6 +27,12 @@ impl Probe {
         }
     }
 
+    /// Sees `activations`, and passes them on.
+    pub(super) fn seen(&mut self, activations: Tensor) -> Result<Tensor> {
+        self.see(&activations)?;
+        Ok(activations)
+    }
+
     pub(super) fn see(&mut self, activations: &Tensor) -> Result<()> {
         if !self.on {
             return Ok(());

@@ -12,6 +12,8 @@ use std::sync::Arc;
 pub(crate) use fit::Places;
 pub(crate) use names::{HEAD, Module, current, is_embedding};
 pub(crate) use read::AdapterFiles;
+#[cfg(not(target_arch = "wasm32"))]
+pub(super) use read::transpose;
 
 use crate::layers::Factors;
 use crate::sources::Checkpoint;

@@ -58,7 +58,7 @@ impl Model {
         Places {
             modules: self.modules(),
             embedding: modules_of(&tables[0]).remove(0),
-            tied: tables[0].modules == tables[1].modules,
+            tied: tables.get(1).is_some_and(|head| head.modules == tables[0].modules),
             norms,
             unused: self.network().unused(),
         }

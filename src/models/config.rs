@@ -1,5 +1,7 @@
 //! Reads `config.json` and `generation_config.json`, with errors that name the file and the key.
 
+use std::ops::RangeInclusive;
+
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -36,7 +38,7 @@ impl Config {
     }
 
     pub fn optional_size(&self, key: &str) -> Result<Option<usize>> {
-        let most = if key.ends_with("_layers") { MAX_LAYERS } else { MAX_SIZE };
+        let most = if key.ends_with("_layers") || key == "n_layer" { MAX_LAYERS } else { MAX_SIZE };
         match self.get(key)? {
             Some(size) if size == 0 || size > most => {
                 Err(self.invalid(format!("{key} is {size}, not from 1 to {most}")))
@@ -47,6 +49,22 @@ impl Config {
 
     pub fn size(&self, key: &str) -> Result<usize> {
         self.optional_size(key)?.map_or_else(|| self.require(key), Ok)
+    }
+
+    /// A size that has a narrower limit.
+    pub fn size_within(&self, key: &str, range: RangeInclusive<usize>) -> Result<usize> {
+        match self.size(key)? {
+            size if range.contains(&size) => Ok(size),
+            size => Err(self.unsupported(format!(
+                "{key} is {size}, not from {} to {}",
+                range.start(),
+                range.end()
+            ))),
+        }
+    }
+
+    pub fn optional_positive(&self, key: &str) -> Result<Option<f64>> {
+        self.get::<f64>(key)?.map(|_| self.positive(key)).transpose()
     }
 
     pub fn positive(&self, key: &str) -> Result<f64> {
@@ -70,6 +88,13 @@ impl Config {
             config.values.entry(key).or_insert_with(|| value.clone());
         }
         config
+    }
+
+    /// Sets one key.
+    #[must_use]
+    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.values.insert(key.into(), value.into());
+        self
     }
 
     /// Refuses a setting that would change the result, unless it is absent, null or `allowed`.

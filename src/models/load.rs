@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::families;
+use super::families::{self, Spec};
 use super::place::{Placed, Plan};
+use super::sentences::{SentenceSpec, Sentences};
 use super::weights::main_type;
 use super::{Compress, Config, Defaults, Loaded, Model, compress, size};
 use crate::base::options::options;
@@ -131,12 +132,13 @@ impl Model {
         [options.activations, device.dtype()].iter().try_for_each(|dtype| dtype.expect_float("load"))?;
         // The config and the tokenizer are checked first, so that a model that is refused costs no download.
         let packing = compress::packing(config, options.compress, source.is_none())?;
-        let (spec, own_context) = families::read(config)?;
+        let mut spec = families::read(config)?;
+        let sentences = read_sentences(config, &mut spec, source).await?;
         size::check_room(device, config, &spec, packing, source).await?;
         // transformers takes Mistral's `tokenizer.json` as it is, whatever class its config names.
         let tokenizer_by_class = config.values["model_type"] != "mistral";
         let mut generation = None;
-        if let Some(source) = source
+        if let Some(source) = source.filter(|_| spec.generates())
             && let Some(file) = source.open("generation_config.json").await?
         {
             generation = Some(Config::read(&*file).await?);
@@ -148,7 +150,13 @@ impl Model {
             let files = TokenizerFiles::of_model(source).await?;
             let found = Tokenizer::new(files, tokenizer_by_class, &defaults.end_tokens)?;
             tokenizer = found.ok_or_else(|| source.describe("tokenizer.json"));
-            checkpoint = Some(Checkpoint::open(source).await?);
+            let checkpoint = checkpoint.insert(Checkpoint::open(source).await?);
+            for folder in sentences.iter().flat_map(|sentences| &sentences.folders) {
+                checkpoint.add_folder(source, folder).await?;
+            }
+            if let Spec::Transformer(spec) = &mut spec {
+                spec.arrange(checkpoint);
+            }
         }
 
         let keeps_types = device.chosen_dtype().is_none();
@@ -156,12 +164,13 @@ impl Model {
         let mut device = device.with_dtype(own_type.unwrap_or(device.dtype()));
         let plan = Plan {
             spec,
+            pooler: sentences.as_ref().ok().map(|sentences| &sentences.pooler),
             checkpoint: checkpoint.as_ref(),
             keeps_types,
             packing,
             activations: options.activations,
         };
-        let Placed { network, by_name, weight_bytes } = loop {
+        let Placed { network, pooler, by_name, weight_bytes } = loop {
             match plan.place(&device, on_progress).await {
                 Err(Error::Gpu { message }) => device = device.stand_in(message).await?,
                 outcome => break outcome?,
@@ -170,10 +179,17 @@ impl Model {
             size::check_room(&device, config, &plan.spec, packing, source).await?;
         };
         device.news().iter().for_each(|message| on_progress(Progress::Note { message }));
-        let context = options.context.map_or(own_context, |context| context.min(own_context));
+        let mut context = plan.spec.context().min(options.context.unwrap_or(usize::MAX));
+        let sentences = sentences.map(|SentenceSpec { mut rules, .. }| {
+            let most = rules.max_tokens.or(tokenizer.as_ref().ok().and_then(Tokenizer::max_tokens));
+            rules.max_tokens = Some(context.min(most.unwrap_or(context)));
+            context = rules.max_tokens.filter(|_| !network.generates()).unwrap_or(context);
+            Sentences { rules, pooler: pooler.expect("the plan had one") }
+        });
         Ok(Self(Arc::new(Loaded {
             device: device.clone(),
             network,
+            sentences,
             #[cfg(not(target_arch = "wasm32"))]
             name: None,
             #[cfg(not(target_arch = "wasm32"))]
@@ -189,5 +205,28 @@ impl Model {
             context,
             weight_bytes,
         })))
+    }
+}
+
+/// What the model does with whole texts, or else why it only generates. A fault in the files for that stops no model
+/// that generates.
+async fn read_sentences(
+    config: &Config,
+    spec: &mut Spec,
+    source: Option<&dyn Source>,
+) -> Result<Result<SentenceSpec, String>> {
+    let Spec::Transformer(spec) = spec else { return Ok(Err("it is an encoder-decoder".into())) };
+    match (SentenceSpec::read(config, spec, source).await, &mut spec.head) {
+        (Ok(Some(sentences)), head) => {
+            head.iter_mut().for_each(|head| head.optional = true);
+            Ok(Ok(sentences))
+        }
+        (Ok(None), Some(_)) => Ok(Err("it has no modules.json".into())),
+        (Ok(None), None) => {
+            Err(config
+                .unsupported("this decoder does not generate text, and has no modules.json to embed by"))
+        }
+        (Err(error), Some(_)) => Ok(Err(error.to_string())),
+        (Err(error), None) => Err(error),
     }
 }

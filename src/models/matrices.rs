@@ -23,18 +23,44 @@ pub(super) fn named(modules: &Modules, part: &str) -> Vec<(String, usize)> {
     modules.iter().map(|(module, rows)| (format!("{module}.{part}"), *rows)).collect()
 }
 
+/// Whether an expert of so many rows is whole tiles, and so are its gates.
+fn can_code_experts(rows: usize) -> bool {
+    rows.is_multiple_of(2 * TILE_ROWS)
+}
+
 impl Weights<'_> {
     /// Stacks the modules' weights, each [its rows, `width`].
     pub(super) fn matrix(&mut self, modules: &Modules, width: usize) -> Result<Weight> {
+        self.stacked(modules, width, None)
+    }
+
+    /// The same for the modules of `count` experts, one expert after another. Each block has whole experts.
+    pub(super) fn experts(&mut self, modules: &Modules, count: usize, width: usize) -> Result<Weight> {
+        self.stacked(modules, width, Some(modules[0].1 * (modules.len() / count)))
+    }
+
+    fn stacked(&mut self, modules: &Modules, width: usize, expert_rows: Option<usize>) -> Result<Weight> {
+        if let Some(stand_in) =
+            self.stand_in(modules.iter().map(|module| module.1 as f64 * width as f64).sum())
+        {
+            return Ok(Weight::new([Block::Dense(stand_in?)]));
+        }
         let first_upload = self.uploads.len();
         let codes: Vec<_> =
             modules.iter().map(|module| self.claim_module(module, width)).collect::<Result<_>>()?;
+        if let Some((rows, checkpoint)) = expert_rows.zip(self.checkpoint)
+            && codes.iter().any(|code| *code != codes[0] || code.is_some() && !can_code_experts(rows))
+        {
+            let cause =
+                format!("the experts of {:?} are not all quantised alike, in whole groups", modules[0].0);
+            return Err(Error::unsupported(checkpoint.name(), cause));
+        }
         let mut blocks = Vec::new();
         let mut rest = modules;
         // Neighbours that are stored alike share their blocks.
         for codes in codes.chunk_by(PartialEq::eq) {
             let alike = rest.split_off(..codes.len()).expect("each has a code");
-            self.reserve_blocks(alike, width, codes[0], &mut blocks)?;
+            self.reserve_blocks(alike, width, codes[0], expert_rows, &mut blocks)?;
         }
         let weight = Weight::new(blocks);
         for (number, upload) in self.uploads[first_upload..].iter_mut().enumerate() {
@@ -80,6 +106,7 @@ impl Weights<'_> {
         modules: &Modules,
         width: usize,
         stored: Option<Code>,
+        expert_rows: Option<usize>,
         blocks: &mut Vec<Block>,
     ) -> Result<()> {
         let [matrices, scales, biases] = PARTS.map(|part| named(modules, part));
@@ -88,9 +115,9 @@ impl Weights<'_> {
         let room = self.device().max_tensor_bytes().min(1 << 30);
         let plain_rows = (room / (width * dtype.size()) as u64) as usize;
         let gains = |code: &Code| code.bytes(total) < total as u64 * (width * dtype.size()) as u64;
-        let code = stored.or_else(|| {
-            self.packing?.code(dtype, width).filter(|code| plain_rows >= TILE_ROWS && gains(code))
-        });
+        let has_tiles = plain_rows >= TILE_ROWS && expert_rows.is_none_or(can_code_experts);
+        let code =
+            stored.or_else(|| self.packing?.code(dtype, width).filter(|code| has_tiles && gains(code)));
         let (fitting, unit) = match code {
             // A lossless block may yet have to be stored as pairs.
             Some(code) if code.is_lossless() => (plain_rows, TILE_ROWS),
@@ -98,7 +125,9 @@ impl Weights<'_> {
             // Whole quads of rows, so that each block's results start on a vector.
             None => (plain_rows, 4),
         };
-        let block_rows = if total <= fitting { total } else { (fitting / unit * unit).max(2) };
+        let unit = expert_rows.unwrap_or(unit);
+        let block_rows =
+            if total <= fitting { total } else { (fitting / unit * unit).max(expert_rows.unwrap_or(2)) };
         for first in (0..total).step_by(block_rows) {
             let rows: Range<usize> = first..total.min(first + block_rows);
             let Some(code) = code else {

@@ -79,7 +79,12 @@ pub async fn merge(
             config.unsupported("the checkpoint is quantised; merge the adapter into the original model")
         );
     }
-    let (spec, _) = families::read(&config)?;
+    let spec = families::read(&config)?;
+    if !spec.generates() {
+        return Err(
+            config.unsupported("only a model that generates can be merged; load this one with its adapter")
+        );
+    }
     let checkpoint = Checkpoint::open(&source).await?;
     Export::check("merge", out, &inputs)?;
     let plan = Plan::new(&checkpoint, &spec, files).await?;
@@ -95,7 +100,10 @@ pub async fn merge(
     let total = tensors.iter().map(|tensor| tensor.from.0.bytes).sum();
     let mut done = 0;
     for (tensor, offset) in tensors.iter().zip(offsets) {
-        sum.write(tensor.from, tensor.factors, &mut |at, bytes| weights.write_at(offset + at, bytes)).await?;
+        sum.write(tensor.from, tensor.factors.as_deref(), &mut |at, bytes| {
+            weights.write_at(offset + at, bytes)
+        })
+        .await?;
         done += tensor.from.0.bytes;
         on_progress(Progress::Load { done, total });
     }

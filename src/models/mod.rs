@@ -4,7 +4,6 @@ mod adapter;
 mod attach;
 mod compress;
 mod config;
-mod decoder;
 mod defaults;
 #[cfg(not(target_arch = "wasm32"))]
 mod export;
@@ -24,8 +23,10 @@ mod place;
 mod quantize;
 mod rehearsal;
 mod rope;
+mod sentences;
 mod size;
 mod t5;
+mod transformer;
 mod upload;
 mod weights;
 
@@ -40,6 +41,7 @@ pub(crate) use defaults::Defaults;
 pub use load::LoadOptions;
 pub(crate) use network::{Network, Opening, Part};
 pub(crate) use rehearsal::{STEPS, compressed_layer, rehearse_config};
+pub(crate) use sentences::{Sentences, Task};
 #[cfg(not(target_arch = "wasm32"))]
 pub use {
     load::base_of_adapter,
@@ -54,7 +56,7 @@ use crate::device::Device;
 use crate::layers::Cache;
 use crate::text::Tokenizer;
 
-/// A language model on a device. Clones share its weights, and each text gets its own KV cache.
+/// A language model or an embedding model on a device. Clones share its weights, and each text gets its own KV cache.
 ///
 /// ```no_run
 /// # pollster::block_on(async {
@@ -75,6 +77,8 @@ pub struct Model(Arc<Loaded>);
 struct Loaded {
     device: Device,
     network: Arc<dyn Network>,
+    /// What it does with whole texts, or else why it neither embeds nor reranks.
+    sentences: Result<Sentences, String>,
     /// The folder or Hub id that it was loaded from.
     #[cfg(not(target_arch = "wasm32"))]
     name: Option<String>,
@@ -108,7 +112,7 @@ impl Model {
         self.0.weight_bytes
     }
 
-    /// The most tokens in a prompt and its answer together.
+    /// The most tokens in a prompt and its answer together, or in a text to embed.
     pub fn context(&self) -> usize {
         self.0.context
     }
@@ -134,7 +138,7 @@ impl Model {
 
     /// An empty KV cache for it.
     pub(crate) fn cache(&self) -> Cache {
-        Cache::new(self.device(), self.network().decoder().states())
+        self.network().stack().cache(self.device())
     }
 
     /// How values between kernels are stored.
@@ -174,8 +178,44 @@ impl Model {
         self.network().encoder().is_some()
     }
 
+    /// Whether it can [`generate`](Self::generate).
+    pub fn generates(&self) -> bool {
+        self.network().generates()
+    }
+
+    /// Whether it can [`embed`](Self::embed).
+    pub fn embeds(&self) -> bool {
+        self.sentences("embed", Task::Embed).is_ok()
+    }
+
+    /// Whether it can [`rerank`](Self::rerank).
+    pub fn reranks(&self) -> bool {
+        self.sentences("rerank", Task::Rerank).is_ok()
+    }
+
+    /// How it does `task`, if it is made for that.
+    pub(crate) fn sentences(&self, op: &'static str, task: Task) -> Result<&Sentences> {
+        match &self.0.sentences {
+            Ok(sentences) if sentences.rules.task == task => Ok(sentences),
+            Ok(sentences) => Err(Error::argument(op, task.model(), sentences.rules.task.advice())),
+            Err(reason) => {
+                Err(Error::argument(op, task.model(), format!("one that only generates ({reason})")))
+            }
+        }
+    }
+
+    pub(crate) fn expect_generator(&self, op: &'static str) -> Result<()> {
+        match &self.0.sentences {
+            Ok(sentences) if !self.generates() => {
+                Err(Error::argument(op, "a model that generates text", sentences.rules.task.advice()))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Refuses a model whose decoder does not predict the very text that it reads.
     pub(crate) fn expect_decoder_only(&self, op: &'static str) -> Result<()> {
+        self.expect_generator(op)?;
         if self.has_encoder() {
             return Err(Error::argument(op, "a decoder-only model", "an encoder-decoder"));
         }

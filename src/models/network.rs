@@ -35,17 +35,22 @@ pub(crate) struct Opening {
 pub(crate) trait Network: Send + Sync {
     /// The last hidden states `[rows, hidden]` of a batch, before the final norm.
     ///
-    /// With a cache, the batch continues its sequences through the [`decoder`](Self::decoder). Without one it has
+    /// With a cache, the batch continues its sequences through the [`stack`](Self::stack). Without one it has
     /// whole texts, which go through the [`encoder`](Self::encoder) if there is one.
     fn forward(&self, batch: &Batch, cache: Option<&Cache>, probe: &mut Probe) -> Result<Tensor>;
 
-    /// The f32 logits `[rows, vocabulary]` of some of the decoder's last hidden states.
+    /// Whether it has an output layer, and so can run with a cache and give logits.
+    fn generates(&self) -> bool {
+        true
+    }
+
+    /// The f32 logits `[rows, vocabulary]` of some of the stack's last hidden states.
     fn logits(&self, hidden: &Tensor) -> Result<Tensor>;
 
     fn vocabulary(&self) -> usize;
 
-    /// The layers that write an answer.
-    fn decoder(&self) -> &Stack;
+    /// The layers that give its result.
+    fn stack(&self) -> &Stack;
 
     /// The layers that read a prompt, if those are others.
     fn encoder(&self) -> Option<&Stack> {

@@ -17,8 +17,9 @@ use super::inputs::Inputs;
 use super::matrices::PARTS;
 use super::packer::Packer;
 use super::pieces::{Origin, Piece, SLICE};
+use super::transformer::{BUFFERS, EXPERT_MODULES};
 use super::weights::{differ, own_type};
-use super::{Config, decoder, families};
+use super::{Config, families};
 use crate::base::options::options;
 use crate::base::{DType, Error, Result};
 use crate::codes::Affine;
@@ -53,10 +54,14 @@ pub struct Quantization {
     pub bits_per_weight: f64,
 }
 
+type Stored<'a> = (&'a Entry, &'a dyn File);
+
 /// One of the checkpoint's tensors, and what becomes of it.
 struct Written<'a> {
     name: String,
-    from: (&'a Entry, &'a dyn File),
+    from: Stored<'a>,
+    /// If it is the first expert's, the others'. They are stacked behind it, along a new axis.
+    others: Option<Vec<Stored<'a>>>,
     /// `None` for integers, which are copied.
     dtype: Option<DType>,
     code: Option<Code>,
@@ -87,7 +92,12 @@ pub async fn quantize(
     if Quantised::read(&config)?.is_some() {
         return Err(config.unsupported("the checkpoint is already quantised; use the original model"));
     }
-    let (spec, _) = families::read(&config)?;
+    let spec = families::read(&config)?;
+    if matches!(&spec, Spec::Transformer(spec) if spec.head.is_none() || spec.names.transposed) {
+        return Err(config.unsupported(
+            "mlx-lm has no quantised form of this model; use `compress` to quantise it as it loads",
+        ));
+    }
     let checkpoint = Checkpoint::open(&source).await?;
     Export::check(OP, out.as_ref(), &inputs)?;
     let tensors = plan(&checkpoint, &spec, Packing::Affine { bits, group }, dtype, &mut config).await?;
@@ -102,11 +112,14 @@ pub async fn quantize(
     let declared: Vec<_> = parts.iter().map(|(name, dtype, shape)| (&**name, *dtype, &**shape)).collect();
     let metadata = [("format".into(), "mlx".into())].into();
     let mut offsets = write::begin(&mut export.weights, &declared, &metadata)?.into_iter();
-    let total = tensors.iter().map(|tensor| tensor.from.0.bytes).sum();
+    let total = tensors.iter().flat_map(Written::stored).map(|(entry, _)| entry.bytes).sum();
     let mut done = 0;
     for tensor in &tensors {
-        tensor.write(&checkpoint, &mut export.weights, &mut offsets).await?;
-        done += tensor.from.0.bytes;
+        let mut places: Vec<_> = offsets.by_ref().take(tensor.parts().len()).collect();
+        for from in tensor.stored() {
+            tensor.write(from, &checkpoint, &mut export.weights, &mut places).await?;
+            done += from.0.bytes;
+        }
         on_progress(Progress::Load { done, total });
     }
     spell_rope_for_mlx(&mut config.values);
@@ -119,7 +132,7 @@ pub async fn quantize(
     let count = |shape: &[usize]| shape.iter().map(|&len| len as u64).product::<u64>();
     let weight_bytes =
         declared.iter().map(|(_, dtype, shape)| count(shape) * dtype.bitsize() as u64 / 8).sum();
-    let weights: u64 = tensors.iter().map(|tensor| count(&tensor.from.0.shape)).sum();
+    let weights: u64 = tensors.iter().flat_map(Written::stored).map(|(entry, _)| count(&entry.shape)).sum();
     Ok(Quantization { quantized, weight_bytes, bits_per_weight: 8.0 * weight_bytes as f64 / weights as f64 })
 }
 
@@ -159,83 +172,122 @@ async fn plan<'a>(
     chosen: Option<DType>,
     config: &mut Config,
 ) -> Result<Vec<Written<'a>>> {
-    let names =
-        checkpoint.entries().map(|entry| &entry.name).filter(|name| !name.ends_with("rotary_emb.inv_freq"));
+    let names = checkpoint
+        .entries()
+        .map(|entry| &entry.name)
+        .filter(|name| !BUFFERS.iter().any(|end| name.ends_with(end)));
     let mut tensors: BTreeMap<_, _> =
         names.map(|name| (name.clone(), checkpoint.get(name).expect("it lists it"))).collect();
     let mut unused = &[][..];
     match spec {
-        Spec::Decoder(spec) => {
-            unused = spec.unused;
-            let (body, head) = decoder::prefixes(|name| checkpoint.get(name).is_some());
-            let tables = [format!("{body}.embed_tokens.weight"), format!("{head}.weight")];
-            if spec.tied && differ(checkpoint, &tables).await? {
+        Spec::Transformer(spec) => {
+            unused = spec.names.unused;
+            let (body, head) = spec.names.body_and_head(|name| checkpoint.get(name).is_some());
+            let tables = [format!("{body}{}.weight", spec.names.embedding), format!("{head}.weight")];
+            let tied = spec.head.is_some_and(|head| head.tied);
+            if tied && differ(checkpoint, &tables).await? {
                 config.values.insert("tie_word_embeddings".into(), false.into());
-            } else if let Some(head) = spec.tied.then(|| tensors.remove(&tables[1])).flatten() {
+            } else if let Some(head) = tied.then(|| tensors.remove(&tables[1])).flatten() {
                 tensors.insert(tables[0].clone(), head);
             }
         }
         Spec::T5(_) => tensors.retain(|name, _| !name.ends_with("coder.embed_tokens.weight")),
     }
-    let written = |(name, from): (String, (&'a Entry, &'a dyn File))| {
+    let mut stacks = stack_experts(&mut tensors);
+    let written = |(name, from): (String, Stored<'a>)| {
         let dtype = FLOATS.contains(&from.0.dtype).then(|| chosen.unwrap_or(own_type(from.0)));
-        let stays =
-            unused.iter().any(|start| name.starts_with(start)) || name.contains("relative_attention_bias");
+        let is_plain = name.contains("relative_attention_bias") || name.ends_with("mlp.gate.weight");
+        let stays = is_plain || unused.iter().any(|start| name.starts_with(start));
         let code = match (dtype, &from.0.shape[..]) {
             (Some(dtype), &[rows, width]) if rows * width > 0 && name.ends_with(".weight") && !stays => {
                 packing.code(dtype, width)
             }
             _ => None,
         };
-        Written { name, from, dtype, code }
+        Written { others: stacks.remove(&name), name, from, dtype, code }
     };
     Ok(tensors.into_iter().map(written).collect())
 }
 
-impl Written<'_> {
+/// mlx-lm wants each of the experts' modules in one tensor. The first expert's takes that name, and this gives the others'.
+fn stack_experts<'a>(tensors: &mut BTreeMap<String, Stored<'a>>) -> BTreeMap<String, Vec<Stored<'a>>> {
+    let mut stacks = BTreeMap::new();
+    for module in EXPERT_MODULES {
+        let first = format!(".experts.0.{module}.weight");
+        let blocks: Vec<_> =
+            tensors.keys().filter_map(|name| Some(name.strip_suffix(&first)?.to_owned())).collect();
+        for block in blocks {
+            let name_of = |expert: usize| format!("{block}.experts.{expert}.{module}.weight");
+            let own = tensors.remove(&name_of(0)).expect("it was just found");
+            let is_alike = |(entry, _): &Stored| (entry.dtype, &entry.shape) == (own.0.dtype, &own.0.shape);
+            let count =
+                (1..).take_while(|&expert| tensors.get(&name_of(expert)).is_some_and(is_alike)).count();
+            let name = format!("{block}.switch_mlp.{module}.weight");
+            stacks.insert(
+                name.clone(),
+                (1..=count).filter_map(|expert| tensors.remove(&name_of(expert))).collect(),
+            );
+            tensors.insert(name, own);
+        }
+    }
+    stacks
+}
+
+impl<'a> Written<'a> {
+    fn stored(&self) -> impl Iterator<Item = Stored<'a>> {
+        [self.from].into_iter().chain(self.others.iter().flatten().copied())
+    }
+
     /// The name, the type and the shape of each tensor that it becomes.
     fn parts(&self) -> Vec<(String, Dtype, Vec<usize>)> {
         let Entry { dtype, shape, .. } = self.from.0;
         let dtype = self.dtype.map_or(*dtype, file_type);
+        let stacked = |shape: &[usize]| {
+            self.others.iter().map(|others| 1 + others.len()).chain(shape.iter().copied()).collect()
+        };
         let Some(Code { bits, group, width, .. }) = self.code else {
-            return vec![(self.name.clone(), dtype, shape.clone())];
+            return vec![(self.name.clone(), dtype, stacked(shape))];
         };
         let module = self.name.strip_suffix("weight").expect("only weights get a code");
         let forms = [(Dtype::U32, width * bits / 32), (dtype, width / group), (dtype, width / group)];
-        let part = |(part, (dtype, len))| (format!("{module}{part}"), dtype, vec![shape[0], len as usize]);
+        let part =
+            |(part, (dtype, len))| (format!("{module}{part}"), dtype, stacked(&[shape[0], len as usize]));
         PARTS.into_iter().zip(forms).map(part).collect()
     }
 
-    /// Takes one of `offsets` for each of its parts.
+    /// Writes one of its stored tensors at the `offsets` of its parts, and moves those on.
     async fn write(
         &self,
+        from: Stored<'_>,
         checkpoint: &Checkpoint,
         sink: &mut AtomicFile,
-        offsets: &mut impl Iterator<Item = u64>,
+        offsets: &mut [u64],
     ) -> Result<()> {
-        let (entry, file) = self.from;
-        let mut offset = || offsets.next().expect("every part was declared");
+        let (entry, file) = from;
         let len: usize = entry.shape.iter().product();
         match (self.dtype, self.code) {
             (_, Some(code)) => {
                 let pieces = vec![Piece { name: entry.name.clone(), values: 0..len as u64 }];
-                write_quantised(
+                return write_quantised(
                     &Packer::new(code, entry.shape[0], pieces, None),
                     checkpoint,
                     sink,
-                    [offset(), offset(), offset()],
-                )
+                    offsets,
+                );
             }
             (Some(dtype), None) => {
-                let offset = offset();
                 for start in (0..len).step_by(SLICE) {
-                    let bytes = read_as(self.from, start as u64, SLICE.min(len - start), dtype).await?;
-                    sink.write_at(offset + start as u64 * dtype.size() as u64, &bytes)?;
+                    let bytes = read_as(from, start as u64, SLICE.min(len - start), dtype).await?;
+                    sink.write_at(offsets[0], &bytes)?;
+                    offsets[0] += bytes.len() as u64;
                 }
-                Ok(())
             }
-            (None, None) => copy_bytes(file, entry.offset..entry.offset + entry.bytes, sink, offset()).await,
+            (None, None) => {
+                copy_bytes(file, entry.offset..entry.offset + entry.bytes, sink, offsets[0]).await?;
+                offsets[0] += entry.bytes;
+            }
         }
+        Ok(())
     }
 }
 
@@ -244,7 +296,7 @@ fn write_quantised(
     packer: &Packer,
     checkpoint: &Checkpoint,
     sink: &mut AtomicFile,
-    mut offsets: [u64; 3],
+    offsets: &mut [u64],
 ) -> Result<()> {
     let code = packer.code;
     let job_rows = (SLICE / 4 / code.width as usize).max(1).next_multiple_of(TILE_ROWS);

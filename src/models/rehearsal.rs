@@ -1,22 +1,38 @@
 //! Goes through a network's work on a device that only records, which shows the kernels that it will need.
 
 use super::families::{self, Spec};
+use super::sentences::PoolerSpec;
 use super::weights::Weights;
 use super::{Compress, Config, Network};
 use crate::base::{DType, Result};
 use crate::device::Device;
 use crate::kernels::Pick;
-use crate::layers::{Cache, Input, Linear, PROMPT_CHUNK, Probe};
+use crate::layers::{Batch, Input, Linear, PROMPT_CHUNK, Pooler, Probe};
 
 /// The tokens of each step, and how many candidates its draw has: a short prompt and a sampled token, then a whole
 /// chunk and a token whose keys come in several ranges.
 pub(crate) const STEPS: [(usize, usize); 4] = [(24, 1), (1, 50), (PROMPT_CHUNK, 1), (1, 1)];
 
-/// Answers a made-up prompt. The weights are never read, so `weights` belongs to a recorder.
-pub(super) async fn rehearse(spec: &Spec, weights: &mut Weights<'_>, activations: DType) -> Result<()> {
+/// The lengths of the texts that an embedding model reads: a query by itself, and then some documents.
+const TEXTS: [&[usize]; 2] = [&[7], &[24, 9, 40]];
+
+/// Answers a made-up prompt, or reads made-up texts. The weights are never read, so `weights` belongs to a recorder.
+pub(super) async fn rehearse(
+    spec: &Spec,
+    pooler: Option<&PoolerSpec>,
+    weights: &mut Weights<'_>,
+    activations: DType,
+) -> Result<()> {
     let network = spec.load(weights).await?;
+    let device = weights.device();
     // A step that is too large for the device is for the real run to avoid or to report.
-    _ = answer(&*network, weights.device(), activations, &STEPS).await;
+    match pooler {
+        Some(pooler) => {
+            let pooler = pooler.load(weights)?;
+            _ = TEXTS.iter().try_for_each(|lengths| read(&*network, &pooler, device, activations, lengths));
+        }
+        None => _ = answer(&*network, device, activations, &STEPS).await,
+    }
     Ok(())
 }
 
@@ -26,7 +42,7 @@ pub(crate) async fn rehearse_config(
     config: &Config,
     steps: &[(usize, usize)],
 ) -> Result<()> {
-    let network = families::read(config)?.0.load(&mut Weights::new(recorder, None, false)).await?;
+    let network = families::read(config)?.load(&mut Weights::new(recorder, None, false)).await?;
     answer(&*network, recorder, DType::F32, steps).await
 }
 
@@ -49,9 +65,9 @@ async fn answer(
     activations: DType,
     steps: &[(usize, usize)],
 ) -> Result<()> {
-    let ids = |count: usize| (0..count).map(|i| (i % network.vocabulary()) as u32).collect::<Vec<_>>();
+    let ids = |count: usize| made_up_ids(network, count);
     let probe = &mut Probe::default();
-    let mut cache = Cache::new(device, network.decoder().states());
+    let mut cache = network.stack().cache(device);
     let sequence = cache.open(steps.iter().map(|step| step.0).sum());
     network.encode(&ids(steps[0].0), (&mut cache, sequence), activations, probe)?;
     for &(count, candidates) in steps {
@@ -64,4 +80,21 @@ async fn answer(
         network.logits(&hidden.narrow(0, count - 1, 1))?.pick(&[draw]).await?;
     }
     Ok(())
+}
+
+fn read(
+    network: &dyn Network,
+    pooler: &Pooler,
+    device: &Device,
+    activations: DType,
+    lengths: &[usize],
+) -> Result<()> {
+    let ids = made_up_ids(network, lengths.iter().sum());
+    let batch = Batch::of_texts(Input::Ids(device.indices(&ids, &[ids.len()])?), lengths, activations)?;
+    let hidden = network.stack().finish(network.forward(&batch, None, &mut Probe::default())?)?;
+    pooler.forward(&hidden, lengths, 0).map(drop)
+}
+
+fn made_up_ids(network: &dyn Network, count: usize) -> Vec<u32> {
+    (0..count).map(|i| (i % network.vocabulary()) as u32).collect()
 }

@@ -12,12 +12,11 @@ use crate::device::Device;
 use crate::sources::Source;
 
 /// Counts of a model's values. A config may name sizes whose products fit no integer.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Values {
     /// Those that the device holds, with tied embeddings counted once.
     pub needed: f64,
     /// Those of the copies of the embeddings that a checkpoint may hold as well.
-    #[cfg_attr(target_arch = "wasm32", expect(dead_code, reason = "only native sources tell a file's size"))]
     pub spare: f64,
 }
 
@@ -31,7 +30,7 @@ pub(super) async fn check_room(
 ) -> Result<()> {
     let Some(limit) = device.memory_limit() else { return Ok(()) };
     let free = limit.saturating_sub(device.live_bytes()) as f64;
-    let values = spec.values();
+    let values = count(device, spec).await?;
     let bytes = |dtype: DType, packing: Option<Packing>| {
         let packing = packing.filter(|&packing| packing != Packing::Lossless || dtype == DType::BF16);
         values.needed * packing.map_or(dtype.size() as f64, |packing| packing.bits() / 8.0)
@@ -81,6 +80,14 @@ pub(super) async fn check_room(
     Err(Error::OutOfMemory { message })
 }
 
+async fn count(device: &Device, spec: &Spec) -> Result<Values> {
+    let (recorder, _) = device.recorder();
+    let mut weights = Weights::new(&recorder, None, false);
+    weights.count = Some(Values::default());
+    spec.load(&mut weights).await?;
+    Ok(weights.count.unwrap_or_default())
+}
+
 /// What the weights would take in the device's type, with the few exceptions that trained weights have.
 async fn exact_bytes(device: &Device, spec: &Spec, packing: Packing) -> Result<f64> {
     let (recorder, _) = device.recorder();
@@ -124,15 +131,19 @@ mod tests {
             ["llama", "families"].into_iter().flat_map(|group| root.join(group).read_dir().unwrap());
         let folders: Vec<_> =
             entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
-        assert_eq!(folders.len(), 14);
+        assert!(folders.len() > 14);
         for folder in folders {
             let file = block_on(require(&Folder::new(&folder), "config.json")).unwrap();
-            let (spec, _) = families::read(&block_on(Config::read(&*file)).unwrap()).unwrap();
+            let spec = families::read(&block_on(Config::read(&*file)).unwrap()).unwrap();
             // A real checkpoint may keep apart the embeddings that its config ties.
             let made_up = crate::LoadOptions::default().random_weights(true);
             let [least, real] = [made_up, Default::default()]
                 .map(|options| block_on(Model::load(&device, folder.to_str().unwrap(), &options)).unwrap());
-            assert_eq!(4.0 * spec.values().needed, least.weight_bytes() as f64, "{folder:?}");
+            assert_eq!(
+                4.0 * block_on(count(&device, &spec)).unwrap().needed,
+                least.weight_bytes() as f64,
+                "{folder:?}"
+            );
             assert!(least.weight_bytes() <= real.weight_bytes(), "{folder:?}");
         }
     }

@@ -6,16 +6,15 @@ use serde_json::json;
 
 use super::config::Config;
 use super::network::{Change, Network, Opening, Part};
-use super::size::Values;
-use super::weights::Weights;
+use super::weights::{NormSpec, Weights};
 use crate::base::{DType, Result};
 use crate::device::Device;
 use crate::kernels::MAX_HEAD_DIM;
 use crate::layers::{
-    Activation, Batch, Cache, CrossAttention, Embedding, FeedForward, Input, Layer, Linear, Mixer, Positions,
-    Probe, SelfAttention, SequenceId, Stack,
+    Activation, Batch, Buckets, Cache, CrossAttention, Dense, Embedding, FeedForward, Input, Keys, Layer,
+    Linear, Mixer, Pass, Positions, Probe, RelativeBias, SelfAttention, SequenceId, Stack,
 };
-use crate::ops::{Heads, Mask, Window};
+use crate::ops::{Fusion, Gelu, Heads, Window};
 use crate::tensor::Tensor;
 
 #[derive(Clone, Debug)]
@@ -47,7 +46,7 @@ impl T5Spec {
         }));
         let (activation, function) = match config.require::<String>("feed_forward_proj")?.as_str() {
             "relu" => (Activation::Relu, "relu"),
-            "gated-gelu" => (Activation::GatedGelu, "gelu_new"),
+            "gated-gelu" => (Activation::GatedGelu(Gelu::Tanh), "gelu_new"),
             "gated-silu" => (Activation::GatedSilu, "silu"),
             other => return Err(config.unsupported(format!("feed_forward_proj {other:?} is not supported"))),
         };
@@ -82,56 +81,13 @@ impl T5Spec {
             tied,
         })
     }
-
-    /// How many values [`T5::load`] asks for.
-    pub(super) fn values(&self) -> Values {
-        let [encoder, decoder] = self.layers;
-        let [vocabulary, hidden, intermediate, heads, head_dim, buckets, encoder, decoder] = [
-            self.vocabulary,
-            self.hidden,
-            self.intermediate,
-            self.heads,
-            self.head_dim,
-            self.buckets,
-            encoder,
-            decoder,
-        ]
-        .map(|size| size as f64);
-        // Each block has a norm.
-        let attention = (4.0 * heads * head_dim + 1.0) * hidden;
-        let matrices = if self.activation == Activation::Relu { 2.0 } else { 3.0 };
-        let feed_forward = (matrices * intermediate + 1.0) * hidden;
-        let layers = (encoder + 2.0 * decoder) * attention + (encoder + decoder) * feed_forward;
-        let table = vocabulary * hidden;
-        let tables = if self.tied { 1.0 } else { 2.0 };
-        // Besides `shared` and `lm_head`, each side may store the table.
-        Values {
-            needed: tables * table + layers + 2.0 * (buckets * heads + hidden),
-            spare: (4.0 - tables) * table,
-        }
-    }
-
-    /// Which learnt bias a key gets, `offset` places after its query. Near keys have a bucket each, and far
-    /// ones share buckets that widen geometrically.
-    fn bucket(&self, offset: isize, causal: bool) -> u32 {
-        let buckets = if causal { self.buckets } else { self.buckets / 2 };
-        let distance = if causal { offset.min(0).unsigned_abs() } else { offset.unsigned_abs() };
-        let exact = buckets / 2;
-        let ratio =
-            (distance as f32 / exact as f32).ln() / (self.max_distance as f64 / exact as f64).ln() as f32;
-        let far = (exact + (ratio * (buckets - exact) as f32) as usize).min(buckets - 1);
-        ((if distance < exact { distance } else { far }) + if !causal && offset > 0 { buckets } else { 0 })
-            as u32
-    }
 }
 
 /// The encoder or the decoder.
 #[derive(Clone)]
 struct Side {
     stack: Stack,
-    /// [buckets, heads], shared by all layers.
-    position_bias: Embedding,
-    is_decoder: bool,
+    bias: RelativeBias,
 }
 
 impl Side {
@@ -142,9 +98,10 @@ impl Side {
             layers.push(load_layer(spec, weights, format!("{side}.block.{i}"), is_decoder)?);
         }
         let bias = (format!("{side}.block.0.layer.0.SelfAttention.relative_attention_bias"), spec.buckets);
-        let position_bias = weights.plain_table(bias, spec.heads)?;
-        let norm = weights.norm(&format!("{side}.final_layer_norm"), spec.hidden, spec.eps, 0.0)?;
-        Ok(Self { stack: Stack { layers, norm }, position_bias, is_decoder })
+        let buckets = Buckets { count: spec.buckets, max_distance: spec.max_distance, causal: is_decoder };
+        let bias = RelativeBias { table: weights.plain_table(bias, spec.heads)?, buckets };
+        let norm = weights.norm(&format!("{side}.final_layer_norm"), spec.hidden, NormSpec::rms(spec.eps))?;
+        Ok(Self { stack: Stack::new(layers, Some(norm), spec.hidden), bias })
     }
 }
 
@@ -153,7 +110,7 @@ fn load_layer(spec: &T5Spec, weights: &mut Weights, name: String, is_decoder: bo
     let heads = Heads { heads: spec.heads, kv_heads: spec.heads, head_dim: spec.head_dim };
     let width = spec.heads * spec.head_dim;
     let norm = |weights: &mut Weights, block: usize| {
-        weights.norm(&format!("{name}.layer.{block}.layer_norm"), hidden, eps, 0.0)
+        weights.norm(&format!("{name}.layer.{block}.layer_norm"), hidden, NormSpec::rms(eps))
     };
     // Stacks the `modules` of a block, each [rows, columns].
     let linear = |weights: &mut Weights, block: &str, modules: &[&str], [rows, columns]: [usize; 2]| {
@@ -164,13 +121,17 @@ fn load_layer(spec: &T5Spec, weights: &mut Weights, name: String, is_decoder: bo
 
     // T5 has the scale of its scores in the queries' weights.
     let mut mixers = vec![Mixer::SelfAttention(SelfAttention {
-        norm: norm(weights, 0)?,
+        norm: Some(norm(weights, 0)?),
         qkv: linear(weights, "0.SelfAttention", &["q", "k", "v"], [width, hidden])?,
         heads,
         head_norms: None,
-        rope: 0,
+        rope: None,
         window: if is_decoder { Window::causal(None) } else { Window::ALL },
         scale: 1.0,
+        cap: None,
+        keys: Keys::Own,
+        gated: false,
+        value_eps: None,
         output: linear(weights, "0.SelfAttention", &["o"], [hidden, width])?.into(),
     })];
     if is_decoder {
@@ -185,13 +146,13 @@ fn load_layer(spec: &T5Spec, weights: &mut Weights, name: String, is_decoder: bo
     }
     let block = format!("{}.DenseReluDense", mixers.len());
     let ups: &[&str] = if spec.activation == Activation::Relu { &["wi"] } else { &["wi_0", "wi_1"] };
-    let feed_forward = FeedForward {
-        norm: norm(weights, mixers.len())?,
+    let feed_forward = Dense {
+        norm: Some(norm(weights, mixers.len())?),
         up: linear(weights, &block, ups, [intermediate, hidden])?,
         activation: spec.activation,
         down: linear(weights, &block, &["wo"], [hidden, intermediate])?.into(),
     };
-    Ok(Layer { name, mixers, feed_forward })
+    Ok(Layer::new(name, mixers, FeedForward::Dense(feed_forward)))
 }
 
 #[derive(Clone)]
@@ -211,6 +172,7 @@ impl T5 {
             .await?;
         let encoder = Side::load(&spec, weights, false)?;
         let decoder = Side::load(&spec, weights, true)?;
+        weights.count_spare(2.0 * spec.vocabulary as f64 * spec.hidden as f64);
         // Copies of `shared`, and a bias that early checkpoints carry and transformers never uses.
         weights.ignore(|name| {
             name.ends_with("coder.embed_tokens.weight")
@@ -218,32 +180,22 @@ impl T5 {
         });
         Ok(Self { device: weights.device().clone(), spec, embedding, encoder, decoder, head })
     }
-
-    /// The bias of every distance within a sequence of `len` tokens.
-    fn positions(&self, side: &Side, len: usize) -> Result<Positions> {
-        // Room to spare, so that decoding finds the same buffers step after step.
-        let reach = len.next_power_of_two() as isize;
-        let buckets: Vec<_> =
-            (-reach..reach).map(|offset| self.spec.bucket(offset, side.is_decoder)).collect();
-        let table =
-            side.position_bias.forward(&self.device.indices(&buckets, &[buckets.len()])?, DType::F32)?;
-        Ok(Positions::Relative(Mask::ByDistance { table, own: reach as usize }))
-    }
 }
 
 impl Network for T5 {
     fn forward(&self, batch: &Batch, cache: Option<&Cache>, probe: &mut Probe) -> Result<Tensor> {
         let side = if cache.is_some() { &self.decoder } else { &self.encoder };
-        let positions = self.positions(side, batch.longest())?;
+        let positions = Positions { bias: Some(side.bias.within(batch.longest())?), ..Positions::default() };
         let x = match &batch.input {
             Input::Ids(ids) => self.embedding.forward(ids, batch.activations)?,
             Input::Embeddings(x) => x.to(batch.activations)?.contiguous()?,
         };
-        side.stack.forward(x, batch, &positions, cache, probe)
+        side.stack.forward(x, None, Pass::new(batch, positions, cache, probe))
     }
 
     fn logits(&self, hidden: &Tensor) -> Result<Tensor> {
-        let logits = self.head.forward_as(hidden, self.decoder().norm.fused(), DType::F32)?;
+        let logits =
+            self.head.forward_normed(hidden, self.stack().norm.as_ref(), Fusion::default(), DType::F32)?;
         if self.spec.scale_output { logits.mul((self.spec.hidden as f64).powf(-0.5)) } else { Ok(logits) }
     }
 
@@ -251,7 +203,7 @@ impl Network for T5 {
         self.head.rows()
     }
 
-    fn decoder(&self) -> &Stack {
+    fn stack(&self) -> &Stack {
         &self.decoder.stack
     }
 
@@ -272,7 +224,7 @@ impl Network for T5 {
     ) -> Result<()> {
         let ids = Input::Ids(self.device.indices(source, &[source.len()])?);
         let encoded = self.forward(&Batch::of_texts(ids, &[source.len()], activations)?, None, probe)?;
-        self.decoder().remember(&encoded, &self.encoder.stack, cache, sequence)
+        self.stack().remember(&encoded, &self.encoder.stack, cache, sequence)
     }
 
     fn adapted(&self, change: Change) -> Result<Arc<dyn Network>> {
@@ -289,20 +241,6 @@ impl Network for T5 {
     #[cfg(not(target_arch = "wasm32"))]
     fn numbers(&self) -> Vec<f32> {
         let T5Spec { head_dim, max_distance, eps, activation, scale_output, .. } = self.spec;
-        vec![
-            head_dim as f32,
-            max_distance as f32,
-            eps as f32,
-            f32::from(activation as u8),
-            scale_output.into(),
-        ]
+        vec![head_dim as f32, max_distance as f32, eps as f32, activation.number(), scale_output.into()]
     }
-}
-
-#[test]
-fn buckets_match_transformers() {
-    let sizes = json!({ "vocab_size": 1, "d_model": 1, "d_ff": 1, "num_heads": 1, "num_layers": 1 });
-    let spec = T5Spec::read(&Config { file: String::new(), values: Default::default() }.with_defaults(sizes))
-        .unwrap();
-    assert_eq!([0, 1, 8, -1, -8].map(|offset| spec.bucket(offset, false)), [0, 17, 24, 1, 8]);
 }

@@ -12,12 +12,13 @@ use safetensors::Dtype;
 use super::compress::Packing;
 use super::matrices::{PARTS, named};
 use super::pieces::{Origin, Piece, SLICE};
+use super::size::Values;
 use super::upload::{Form, Upload, upload};
 use crate::base::{DType, Error, Result};
 use crate::device::{Device, Lifetime};
 use crate::formats::safetensors::Entry;
 use crate::formats::{FLOATS, read_bytes};
-use crate::layers::{Embedding, Linear, RmsNorm};
+use crate::layers::{Embedding, Linear, Norm};
 use crate::ops::{Block, Coded, Weight};
 use crate::sources::{Checkpoint, OnProgress};
 use crate::tensor::Tensor;
@@ -33,6 +34,28 @@ pub(crate) struct Weights<'a> {
     pub(super) used: HashSet<String>,
     /// By their names in the checkpoint.
     pub(super) stored: Vec<(String, Stored)>,
+    /// If set, values are only counted, and every tensor is a stand-in for one.
+    pub(super) count: Option<Values>,
+}
+
+/// The kind of a [`Norm`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct NormSpec {
+    pub eps: f64,
+    /// Added to the weight.
+    pub shift: f32,
+    centers: bool,
+    bias: bool,
+}
+
+impl NormSpec {
+    pub fn rms(eps: f64) -> Self {
+        Self { eps, shift: 0.0, centers: false, bias: false }
+    }
+
+    pub fn layer(eps: f64, bias: bool) -> Self {
+        Self { eps, shift: 0.0, centers: true, bias }
+    }
 }
 
 /// Where one of a checkpoint's tensors lies on the device.
@@ -77,6 +100,7 @@ impl<'a> Weights<'a> {
             uploads: Vec::new(),
             used: HashSet::new(),
             stored: Vec::new(),
+            count: None,
         }
     }
 
@@ -112,17 +136,49 @@ impl<'a> Weights<'a> {
         Ok(Linear { weight, bias, modules: modules.into(), update: None })
     }
 
-    /// A small table whose every digit counts, and which is never compressed.
-    pub fn plain_table(&mut self, module: (String, usize), width: usize) -> Result<Embedding> {
+    /// A small linear layer whose every digit counts, and which is never compressed.
+    pub fn plain_linear(&mut self, module: (String, usize), width: usize, bias: bool) -> Result<Linear> {
         let packing = self.packing.take();
-        let table = self.linear(&[module], width, false);
+        let linear = self.linear(&[module], width, bias);
         self.packing = packing;
-        Ok(Embedding { table: table? })
+        linear
+    }
+
+    /// The same as a table.
+    pub fn plain_table(&mut self, module: (String, usize), width: usize) -> Result<Embedding> {
+        Ok(Embedding { table: self.plain_linear(module, width, false)? })
+    }
+
+    /// Counts so many values, and gives their stand-in, if values are only counted.
+    pub(super) fn stand_in(&mut self, values: f64) -> Option<Result<Tensor>> {
+        self.count.as_mut()?.needed += values;
+        Some(self.allocate(&[1, 1], DType::F32, ""))
+    }
+
+    /// Notes that a checkpoint may hold so many more values, as copies.
+    pub fn count_spare(&mut self, values: f64) {
+        self.count.iter_mut().for_each(|count| count.spare += values);
+    }
+
+    /// The named weight of a convolution of so many channels, each by itself, as `[channels · taps]`.
+    pub fn filter(&mut self, (name, channels): &(String, usize), taps: usize) -> Result<Tensor> {
+        // MLX has the taps on the middle axis.
+        let is_of_mlx =
+            self.checkpoint.and_then(|all| all.get(name)).is_some_and(|found| found.0.shape.ends_with(&[1]));
+        self.claim(name, &if is_of_mlx { [*channels, taps, 1] } else { [*channels, 1, taps] })?;
+        self.joined(&[(name.clone(), channels * taps)], 0.0)
     }
 
     /// Joins the named vectors, each of its length, and adds `shift` to their values.
     pub fn vector(&mut self, parts: &[(String, usize)], shift: f32) -> Result<Tensor> {
         parts.iter().try_for_each(|(name, len)| self.claim(name, &[*len]))?;
+        self.joined(parts, shift)
+    }
+
+    fn joined(&mut self, parts: &[(String, usize)], shift: f32) -> Result<Tensor> {
+        if let Some(stand_in) = self.stand_in(parts.iter().map(|part| part.1 as f64).sum()) {
+            return stand_in;
+        }
         let pieces = parts.iter().map(|(name, len)| Piece { name: name.clone(), values: 0..*len as u64 });
         // 16 bits would round most of a small weight away, once shifted.
         let dtype = if shift == 0.0 { self.storage_type(parts) } else { DType::F32 };
@@ -136,9 +192,16 @@ impl<'a> Weights<'a> {
         Ok(vector)
     }
 
-    pub fn norm(&mut self, module: &str, len: usize, eps: f64, shift: f32) -> Result<RmsNorm> {
+    pub fn norm(&mut self, module: &str, len: usize, spec: NormSpec) -> Result<Norm> {
+        let NormSpec { eps, shift, centers, bias } = spec;
         let name = format!("{module}.weight");
-        Ok(RmsNorm { name: name.as_str().into(), weight: self.vector(&[(name, len)], shift)?, eps })
+        Ok(Norm {
+            name: name.as_str().into(),
+            weight: self.vector(&[(name, len)], shift)?,
+            eps,
+            centers,
+            bias: bias.then(|| self.vector(&[(format!("{module}.bias"), len)], 0.0)).transpose()?,
+        })
     }
 
     /// The embedding table and the output layer, which are one if `tied`. As in transformers, a tied checkpoint
@@ -160,6 +223,7 @@ impl<'a> Weights<'a> {
         };
         self.used
             .extend(PARTS.iter().flat_map(|part| [table, head].map(|module| format!("{module}.{part}"))));
+        self.count_spare(f64::from(tied) * rows as f64 * width as f64);
         let only_head = !apart && !self.has(&names[0]) && self.has(&names[1]);
         let stored = self.linear(&[(if only_head { head } else { table }.to_owned(), rows)], width, false)?;
         let embedding = Linear { modules: [(table.to_owned(), rows)].into(), ..stored };

@@ -165,12 +165,13 @@ pub(super) fn product(
             gated,
             eps,
             rank: update_rank,
+            ..Matmul::default()
         };
         let Fusion { bias, residual, .. } = fusion;
         let call = if device.uses_matvec(m as usize, b_strides[3] == 1 || k == 1) {
-            Call::Matvec { p, a: &a, b: &b, exceptions, bias, residual, norm, low, up, y: &y }
+            Call::Matvec { p, a: &a, b: &b, exceptions, bias, residual, norm, low, up, routes: None, y: &y }
         } else {
-            Call::Matmul { p, a: &a, b: &b, exceptions, bias, residual, y: &y }
+            Call::Matmul { p, a: &a, b: &b, exceptions, bias, residual, routes: None, y: &y }
         };
         Tensor::launch(op, call)?;
         y_offset += n;

@@ -1,8 +1,12 @@
 //! A model's weights, in one safetensors file or in shards.
 
+mod transposed;
+
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
+use transposed::Transposed;
 
 use super::{Source, require, stays_inside};
 use crate::base::{Error, Result};
@@ -16,7 +20,7 @@ const PICKLES: [&str; 2] = ["pytorch_model.bin", "pytorch_model.bin.index.json"]
 /// Every tensor of a model, and the open file that holds it.
 pub(crate) struct Checkpoint {
     name: String,
-    files: Vec<Box<dyn File>>,
+    files: Vec<Arc<dyn File>>,
     /// Each entry, with its place in `files`.
     tensors: BTreeMap<String, (Entry, usize)>,
 }
@@ -56,7 +60,7 @@ impl Checkpoint {
     pub(crate) async fn of_file(file: Box<dyn File>) -> Result<Self> {
         let entries = read_header(&*file).await?;
         let tensors = entries.into_iter().map(|entry| (entry.name.clone(), (entry, 0))).collect();
-        Ok(Self { name: file.name().into(), files: vec![file], tensors })
+        Ok(Self { name: file.name().into(), files: vec![file.into()], tensors })
     }
 
     /// Only the index says where a tensor comes from: other files, and other copies in a shard, are ignored.
@@ -76,7 +80,7 @@ impl Checkpoint {
                 })?;
                 tensors.insert(name, (entry, files.len()));
             }
-            files.push(file);
+            files.push(file.into());
         }
         Ok(Self { name: index.name().into(), files, tensors })
     }
@@ -93,6 +97,72 @@ impl Checkpoint {
     /// How messages name the checkpoint: its one file, or its index.
     pub(crate) fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Adds the tensors of a module that has a `folder` of its own, each with the folder's name and a dot in front.
+    pub(crate) async fn add_folder(&mut self, source: &dyn Source, folder: &str) -> Result<()> {
+        let Self { files, tensors, .. } =
+            Self::of_file(require(source, &format!("{folder}/{SINGLE}")).await?).await?;
+        for (name, (entry, _)) in tensors {
+            self.insert(Entry { name: format!("{folder}.{name}"), ..entry }, self.files.len());
+        }
+        self.files.extend(files);
+        Ok(())
+    }
+
+    /// Gives tensors the names that `new` has for them, where those are free.
+    pub(crate) fn rename(&mut self, new: impl Fn(&str) -> Option<String>) {
+        let changes: Vec<_> = self.tensors.keys().filter_map(|old| Some((old.clone(), new(old)?))).collect();
+        for (old, name) in changes {
+            if !self.tensors.contains_key(&name)
+                && let Some((entry, file)) = self.tensors.remove(&old)
+            {
+                self.insert(Entry { name, ..entry }, file);
+            }
+        }
+    }
+
+    /// Cuts a tensor of three axes, if there is one, into equal matrices of these `names`. They take its rows in order.
+    pub(crate) fn unstack(&mut self, name: &str, names: impl FnOnce() -> Vec<String>) {
+        let Some((entry, file)) = self.tensors.get(name).cloned() else { return };
+        let names = names();
+        let &[count, rows, width] = &entry.shape[..] else { return };
+        if entry.bytes == 0
+            || !(count * rows).is_multiple_of(names.len())
+            || names.iter().any(|name| self.tensors.contains_key(name))
+        {
+            return;
+        }
+        self.tensors.remove(name);
+        let (shape, bytes) = (vec![count * rows / names.len(), width], entry.bytes / names.len() as u64);
+        for (i, name) in (0..).zip(names) {
+            self.insert(
+                Entry {
+                    name,
+                    shape: shape.clone(),
+                    offset: entry.offset + i * bytes,
+                    bytes,
+                    dtype: entry.dtype,
+                },
+                file,
+            );
+        }
+    }
+
+    /// Has the float matrices that `picks` read as their transposes.
+    pub(crate) fn transpose(&mut self, picks: impl Fn(&str) -> bool) {
+        let recent = Default::default();
+        for (entry, file) in self.tensors.values_mut().filter(|(entry, _)| picks(&entry.name)) {
+            if let Some(transposed) = Transposed::new(&self.files[*file], entry, &recent) {
+                entry.shape.reverse();
+                *file = self.files.len();
+                self.files.push(Arc::new(transposed));
+            }
+        }
+    }
+
+    fn insert(&mut self, entry: Entry, file: usize) {
+        self.tensors.insert(entry.name.clone(), (entry, file));
     }
 }
 

@@ -133,7 +133,7 @@ fn without_secrets(address: &str) -> String {
 }
 
 /// Whether `file`, joined to a folder, stays inside it on every platform.
-fn stays_inside(file: &str) -> bool {
+pub(crate) fn stays_inside(file: &str) -> bool {
     !file.contains(|c: char| c == '\\' || c == ':' || c.is_control())
         && file.split('/').all(|part| !matches!(part, "" | "." | ".."))
 }

@@ -42,7 +42,7 @@ impl Pages {
         let first_page = (positions.start + 1).saturating_sub(window.unwrap_or(usize::MAX)) / PAGE_TOKENS;
         let span = PagedSpan { positions, first_page, pages: &self.numbers[first_page..] };
         let spans = Spans::paged(self.tensor.home(), &[span]).unwrap();
-        Pattern { spans, window: Window::causal(window), scale, mask: None }
+        Pattern { spans, window: Window::causal(window), scale, cap: None, mask: None }
     }
 }
 

@@ -4,6 +4,9 @@ use super::*;
 use crate::layers::{Cache, Input, PROMPT_CHUNK, Probe, SequenceId};
 use crate::{Model, TensorFile};
 
+/// How many tiny models `make_llama.py` and `make_families.py` write.
+const FAMILIES: usize = 14;
+
 /// Appends tokens to some sequences, and gives the logits of all the rows.
 fn feed(model: &Model, cache: &mut Cache, parts: &[(SequenceId, &[u32])]) -> Tensor {
     let ids: Vec<u32> = parts.iter().flat_map(|part| part.1).copied().collect();
@@ -32,6 +35,7 @@ pub(super) fn check_logits(device: &Device, fixture: &str) {
     let text = ids(if model.has_encoder() { "answer" } else { "ids" });
     let open = |cache: &mut Cache, prompt: &[u32]| {
         let sequence = cache.open(2 * text.len());
+        cache.announce(sequence, prompt.len());
         model.network().encode(prompt, (cache, sequence), DType::F32, &mut Probe::default()).unwrap();
         sequence
     };
@@ -62,7 +66,7 @@ fn every_family_matches_transformers() {
     let folders =
         ["llama", "families"].into_iter().flat_map(|group| std::fs::read_dir(root.join(group)).unwrap());
     let folders: Vec<_> = folders.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
-    assert_eq!(folders.len(), 14);
+    assert_eq!(folders.len(), FAMILIES);
     let sets = ["software", "hardware"].map(|set| gpu_options().kernel(set.to_owned()));
     for device in sets.iter().chain([&DeviceOptions::default().backend(Backend::Cpu)]).map(open) {
         for folder in &folders {

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokenizers::decoders::{byte_fallback::ByteFallback, fuse::Fuse, sequence::Sequence};
-use tokenizers::normalizers::Replace;
+use tokenizers::normalizers::{BertNormalizer, Replace};
 use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
-use tokenizers::{AddedToken, ModelWrapper, NormalizerWrapper, Tokenizer};
+use tokenizers::pre_tokenizers::whitespace::WhitespaceSplit;
+use tokenizers::{AddedToken, ModelWrapper, NormalizerWrapper, Tokenizer, pre_tokenizers};
 
 use super::faults;
 use crate::base::{Error, Result};
@@ -22,6 +23,9 @@ pub(super) fn build(file: &TextFile, config: &Map<String, Value>, by_class: bool
     tokenizer.with_padding(None).with_truncation(None).map_err(invalid)?;
     if by_class && is_of_llama_2(&tokenizer, config) {
         mark_spaces_as_llama_2(&mut tokenizer, config).map_err(invalid)?;
+    }
+    if by_class {
+        apply_encoder_class(&mut tokenizer, config).map_err(invalid)?;
     }
     add_tokens(&mut tokenizer, config).map_err(invalid)?;
     Ok(tokenizer)
@@ -55,6 +59,37 @@ fn mark_spaces_as_llama_2(tokenizer: &mut Tokenizer, config: &Map<String, Value>
     if scheme == PrependScheme::Never {
         let steps = vec![Replace::new("▁", " ")?.into(), ByteFallback::new().into(), Fuse::new().into()];
         tokenizer.with_decoder(Some(Sequence::new(steps)));
+    }
+    Ok(())
+}
+
+/// For BERT's class the config says how text is normalised, and XLM-R's always splits it at white space.
+fn apply_encoder_class(tokenizer: &mut Tokenizer, config: &Map<String, Value>) -> tokenizers::Result<()> {
+    let flag = |key: &str| config.get(key).and_then(Value::as_bool);
+    match (
+        config.get("tokenizer_class").and_then(Value::as_str).map(|class| class.trim_end_matches("Fast")),
+        tokenizer.get_model(),
+    ) {
+        (Some("BertTokenizer" | "MPNetTokenizer"), ModelWrapper::WordPiece(_)) => {
+            let [chinese, lowercase] =
+                ["tokenize_chinese_chars", "do_lower_case"].map(|key| flag(key).unwrap_or(true));
+            tokenizer.with_normalizer(Some(BertNormalizer::new(
+                true,
+                chinese,
+                flag("strip_accents"),
+                lowercase,
+            )))?;
+        }
+        (Some("XLMRobertaTokenizer"), ModelWrapper::Unigram(_)) => {
+            let scheme = if flag("add_prefix_space") == Some(false) {
+                PrependScheme::Never
+            } else {
+                PrependScheme::Always
+            };
+            let steps = vec![WhitespaceSplit.into(), Metaspace::new('▁', scheme, true).into()];
+            tokenizer.with_pre_tokenizer(Some(pre_tokenizers::sequence::Sequence::new(steps)));
+        }
+        _ => {}
     }
     Ok(())
 }

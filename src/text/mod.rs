@@ -5,6 +5,7 @@ mod definition;
 mod encoder;
 mod faults;
 mod files;
+mod framing;
 mod jinja;
 mod stop;
 mod stream;
@@ -15,6 +16,7 @@ mod tokenizer;
 mod turns;
 
 pub(crate) use files::TokenizerFiles;
+pub(crate) use framing::Framed;
 use serde::{Deserialize, Serialize};
 pub(crate) use stop::StopFilter;
 pub(crate) use stream::TextStream;

@@ -8,6 +8,7 @@ use tokenizers::{Encoding, Token};
 
 use super::controls::{Controls, Unmarked};
 use super::encoder::Encoder;
+use super::framing::{Framed, Framing};
 use super::template::ChatTemplate;
 use super::turns::TurnTokens;
 use super::{Conversation, Message, TextStream, TokenizerFiles, definition};
@@ -34,6 +35,7 @@ struct Parts {
     ends: Vec<u32>,
     end_of_text: Option<u32>,
     end_of_turn: Option<u32>,
+    framing: Framing,
 }
 
 impl Tokenizer {
@@ -79,6 +81,7 @@ impl Tokenizer {
             ends,
             end_of_text,
             end_of_turn: turns.end,
+            framing: Framing::new(&config),
             files,
         }))))
     }
@@ -91,6 +94,19 @@ impl Tokenizer {
     /// Encodes a raw prompt, with the start or end token that the tokenizer adds.
     pub(crate) fn encode(&self, text: &str, limit: usize) -> Result<Vec<u32>> {
         Ok([&self.0.before[..], &self.encode_raw_from(text, 0, limit)?, &self.0.after].concat())
+    }
+
+    /// Encodes one raw text or a pair for an encoder, cut to `limit` tokens if it is longer.
+    pub(crate) fn frame(&self, first: &str, second: Option<&str>, limit: usize) -> Result<Framed> {
+        let Parts { framing, file, .. } = &*self.0;
+        let encode = |text: &str| self.encode_raw_from(text, 0, framing.tokens_to_read(limit));
+        let (first, second) = (encode(first)?, second.map(encode).transpose()?);
+        framing.apply(self.inner(), first, second, limit).map_err(|error| Error::format(file, error))
+    }
+
+    /// The longest text that the config allows.
+    pub(crate) fn max_tokens(&self) -> Option<usize> {
+        self.0.framing.max_tokens
     }
 
     /// What [`encode`](Self::encode) puts before a text.
@@ -202,7 +218,7 @@ impl Tokenizer {
     }
 
     /// False for a special token, and for the padding rows that many models have past their vocabulary.
-    pub(super) fn has_text(&self, id: u32) -> bool {
+    pub(crate) fn has_text(&self, id: u32) -> bool {
         self.spelling(id).is_some_and(|token| !self.inner().get_added_vocabulary().is_special_token(&token))
     }
 

@@ -2,7 +2,7 @@
 
 use crate::base::{DType, Result};
 use crate::device::Device;
-use crate::layers::{Batch, Input, Probe, Stack};
+use crate::layers::{Batch, Input, Layer, Probe, Stack};
 use crate::models::Network;
 use crate::tensor::Tensor;
 
@@ -26,9 +26,9 @@ pub(super) fn tokens_within(stack: &Stack, device: &Device, budget: u64) -> usiz
     fitting.min(stack.most_rows(device.max_tensor_bytes()) as u64) as usize
 }
 
-/// The bytes that a layer keeps of one token for the backward pass.
+/// The bytes that a layer keeps of one token for the backward pass, at most.
 fn kept_bytes(stack: &Stack) -> u64 {
-    4 * stack.layers[0].kept_values() as u64
+    4 * stack.layers.iter().map(Layer::kept_values).max().unwrap_or(1) as u64
 }
 
 /// The sum of the counted tokens' cross-entropies. Layers whose activations do not fit `budget` keep only their
@@ -41,7 +41,7 @@ pub(super) fn cross_entropy(
     budget: u64,
 ) -> Result<Tensor> {
     let indices = |values: &[u32]| device.indices(values, &[values.len()]);
-    let stack = network.decoder();
+    let stack = network.stack();
     let kept_layers = budget / (kept_bytes(stack) * texts.ids.len() as u64);
     let mut batch = Batch::of_texts(Input::Ids(indices(&texts.ids)?), &texts.lengths, activations)?;
     batch.recomputed_layers = (stack.layers.len() as u64).saturating_sub(kept_layers) as usize;

@@ -31,7 +31,7 @@ impl<F: Fn() -> Result<Arc<dyn Network>>> Meter<'_, F> {
     pub async fn measure(&self, texts: &[&Text], learn: bool) -> Result<(f32, Option<Gradients>)> {
         let counted = texts.iter().flat_map(|text| &text.counts).filter(|&&counts| counts).count();
         let device = self.model.device();
-        let room = tokens_within(self.model.network().decoder(), device, self.budget);
+        let room = tokens_within(self.model.network().stack(), device, self.budget);
         device.synchronize().await?;
         let overflows = device.overflows();
         let mut rest = texts.iter().peekable();

@@ -33,7 +33,7 @@ use serde::Serialize;
 use web_time::Instant;
 
 use crate::base::{DType, Error, Result};
-use crate::layers::Lora;
+use crate::layers::{Layer, Lora};
 use crate::models::{Adapter, Model, Part};
 use crate::optim::Optimizer;
 use crate::tensor::{Gradients, Tensor};
@@ -152,6 +152,14 @@ impl Model {
     ) -> Result<Training> {
         options.check()?;
         self.expect_decoder_only(OP)?;
+        if let Some(Layer { name, .. }) =
+            self.network().stack().layers.iter().find(|layer| !layer.has_gradient())
+        {
+            let got = format!(
+                "{name}, whose gated linear attention has no gradient yet; train it with PEFT instead"
+            );
+            return Err(Error::argument(OP, "layers that have gradients", got));
+        }
         let mut settings = options.first_adapter(self)?;
         let sources = Sources { data: data.clone(), validation: validation.or(data.validation()).cloned() };
         let (data, validation) = sources.examples(self, options.max_length)?;

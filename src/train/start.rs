@@ -1,6 +1,6 @@
 //! The adapter that a run starts from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{FinetuneOptions, OP};
 use crate::base::threefry::unit_interval;
@@ -14,9 +14,8 @@ impl FinetuneOptions {
         let modules = &model.modules();
         let names = |module: &Module, target: &String| target == "all-linear" || module.is(target);
         if let Some(unknown) = self.targets.iter().find(|target| !modules.iter().any(|m| names(m, target))) {
-            let kinds =
-                modules.iter().enumerate().take_while(|(i, m)| *i == 0 || m.kind() != modules[0].kind());
-            let kinds: Vec<_> = kinds.map(|(_, module)| module.kind()).collect();
+            let mut seen = BTreeSet::new();
+            let kinds: Vec<_> = modules.iter().map(Module::kind).filter(|&kind| seen.insert(kind)).collect();
             return Err(Error::argument(
                 OP,
                 format!("targets among {}", kinds.join(", ")),

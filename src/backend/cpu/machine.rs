@@ -11,8 +11,8 @@ use super::matvec::Fused;
 use super::memory::Memory;
 use super::view::{Input, Output};
 use super::{
-    attention, fill, gather, map, matmul, matvec, norm, peak, pick, reduce, rope, scan, softmax, sort, step,
-    top_k, windows,
+    attention, delta, fill, gather, group, map, matmul, matvec, norm, peak, pick, reduce, rope, scan,
+    short_conv, softmax, sort, step, top_k, windows,
 };
 use crate::kernels::{BadLookup, BufferId, Call, Kernel, LOGGED_LOOKUPS, Launch, Status};
 
@@ -80,7 +80,13 @@ impl Machine {
 fn call(call: Call<Input, Output>, status: &mut Status, log: &mut [BadLookup]) {
     match call {
         // This drops their code from a build without models.
-        Call::Pick { .. } | Call::Rope { .. } | Call::RopeAttention { .. }
+        Call::DeltaGates { .. }
+        | Call::DeltaRule { .. }
+        | Call::Group { .. }
+        | Call::Pick { .. }
+        | Call::Rope { .. }
+        | Call::RopeAttention { .. }
+        | Call::ShortConv { .. }
             if cfg!(not(feature = "models")) =>
         {
             unreachable!("only models launch these")
@@ -95,21 +101,30 @@ fn call(call: Call<Input, Output>, status: &mut Status, log: &mut [BadLookup]) {
             attention::attention_merge(&p, partial, partial_stats, spans, y, stats);
         }
         Call::BeginStep { p, squares, clock } => step::begin_step(&p, squares, clock, status),
+        Call::DeltaGates { p, qkv, gates, rates, stretches, y } => {
+            delta::delta_gates(&p, qkv, gates, rates, stretches, y)
+        }
+        Call::DeltaRule { p, qkv, terms, stretches, y, states } => {
+            delta::delta_rule(&p, qkv, terms, stretches, y, states)
+        }
         Call::Fill { op, p, y } => fill::fill(op, &p, y),
         Call::Fold { p, x, y } => windows::fold(&p, x, y),
         Call::Gather { p, x, index, earlier, y } => {
             gather::gather(&p, x, index, earlier, y, Log { status, log })
         }
+        Call::Group { p, choices, places, sources, routes } => {
+            group::group(&p, choices, places, sources, routes)
+        }
         Call::LayerNorm { p, x, weight, bias, y, stats } => norm::layer_norm(&p, x, weight, bias, y, stats),
         Call::Map { formula, p, x0, x1, x2, x3, x4, x5, y } => {
             map::map(&formula, &p, [x0, x1, x2, x3, x4, x5], y, Log { status, log });
         }
-        Call::Matmul { p, a, b, exceptions, bias, residual, y } => {
-            matmul::matmul(&p, [a, b], Coded::new(p.code, b, exceptions), [bias, residual], y);
+        Call::Matmul { p, a, b, exceptions, bias, residual, routes, y } => {
+            matmul::matmul(&p, [a, b], Coded::new(p.code, b, exceptions), routes, [bias, residual], y);
         }
-        Call::Matvec { p, a, b, exceptions, bias, residual, norm, low, up, y } => {
+        Call::Matvec { p, a, b, exceptions, bias, residual, norm, low, up, routes, y } => {
             let fused = Fused { bias, residual, norm, update: low.zip(up) };
-            matvec::matvec(&p, [a, b], Coded::new(p.code, b, exceptions), fused, y);
+            matvec::matvec(&p, [a, b], Coded::new(p.code, b, exceptions), routes, fused, y);
         }
         Call::Peak { p, x, y } => peak::peak(&p, x, y),
         Call::Pick { p, values, indices, y } => pick::pick(&p, values, indices, y),
@@ -128,6 +143,9 @@ fn call(call: Call<Input, Output>, status: &mut Status, log: &mut [BadLookup]) {
             scan::scan(op, &p, x, before, y, totals, Log { status, log })
         }
         Call::Scatter { op, p, x, index, y } => gather::scatter(op, &p, x, index, y, Log { status, log }),
+        Call::ShortConv { p, x, weight, bias, stretches, y, states } => {
+            short_conv::short_conv(&p, x, weight, bias, stretches, y, states)
+        }
         Call::Softmax { log, p, x, y } => softmax::softmax(log, &p, x, y),
         Call::Sort { p, x, order, y } => sort::sort(&p, x, order, y),
         Call::Step { p, gradient, clock, weight, master, first, second } => {

@@ -13,20 +13,20 @@ pub(super) fn rope(
     mut y: Output,
     mut cache: Option<(Input, Output)>,
 ) {
-    let [heads, kv_heads, head_dim] = [p.heads, p.kv_heads, p.head_dim].map(|n| n as usize);
-    let norms = norms.map(|norms| [0, head_dim].map(|start| norms.to_vec(start, head_dim)));
+    let [heads, kv_heads, head_dim, rotary] = [p.heads, p.kv_heads, p.head_dim, p.rotary].map(|n| n as usize);
+    let norms = norms.map(|norms| norms.to_vec(0, head_dim << kv_heads.min(1)));
     let direction = if p.backwards == 0 { 1.0 } else { -1.0 };
     let mut values = vec![0.0; (heads + 2 * kv_heads) * head_dim];
-    let mut angles = vec![0.0; head_dim];
+    let mut angles = vec![0.0; rotary];
     for row in 0..p.rows as usize {
         qkv.load(row * values.len(), &mut values);
         if let Some(table) = &table {
-            let (cos, sin) = table.read(row * head_dim, &mut angles).split_at(head_dim / 2);
+            let (cos, sin) = table.read(row * rotary, &mut angles).split_at(rotary / 2);
             for (index, head) in values.chunks_mut(head_dim).take(heads + kv_heads).enumerate() {
                 if let Some(norms) = &norms {
-                    normalize(qkv.level, head, &norms[usize::from(index >= heads)], p.eps);
+                    normalize(qkv.level, head, &norms[usize::from(index >= heads) * head_dim..], p.eps);
                 }
-                let (low, high) = head.split_at_mut(head_dim / 2);
+                let (low, high) = head.split_at_mut(rotary / 2);
                 for ((low, high), (cos, sin)) in low.iter_mut().zip(high).zip(cos.iter().zip(sin)) {
                     let sin = sin * direction;
                     (*low, *high) = (*low * cos - *high * sin, *high * cos + *low * sin);

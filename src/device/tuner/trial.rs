@@ -122,10 +122,23 @@ fn product(class: Class, [m, k, n]: [u32; 3], offset: u32, [a, b, y]: [Binding; 
     let b_strides = if class.along_rows { [offset, 0, 1, n] } else { [offset, 0, k, 1] };
     let p = Matmul { a: [0, 0, k, 1], b: b_strides, batch: 1, m, n, k, y_stride: n, ..Matmul::default() };
     if class.size[0] > 1 {
-        return Call::Matmul { p, a, b, exceptions: None, bias: None, residual: None, y }.into();
+        return Call::Matmul { p, a, b, exceptions: None, bias: None, residual: None, routes: None, y }
+            .into();
     }
     let p = Matmul { gated: class.gated.into(), eps: 1.0, ..p };
     let norm = class.normed.then_some(b);
-    Call::Matvec { p, a, b, exceptions: None, bias: None, residual: None, norm, low: None, up: None, y }
-        .into()
+    Call::Matvec {
+        p,
+        a,
+        b,
+        exceptions: None,
+        bias: None,
+        residual: None,
+        norm,
+        low: None,
+        up: None,
+        routes: None,
+        y,
+    }
+    .into()
 }

@@ -1,56 +1,61 @@
 //! What a model remembers of the sequences that it is running.
 //!
-//! Keys and values lie in pages, which sequences take as they grow and give back when they end. Each layer has one
-//! tensor of pages. It starts empty, and grows to at most twice the pages that are then in use.
+//! Keys and values lie in pages, which sequences take as they grow and give back when they end. The states of recurrent
+//! layers lie in pages too. Each layer has one tensor of pages. It starts empty, and grows to at most twice the pages
+//! that are then in use.
 
 mod pages;
+mod room;
+mod snapshots;
 
-use pages::{PageTable, Pool};
+use pages::{Content, PageTable, Pool};
 use slab::Slab;
+use snapshots::Snapshots;
 
 use super::batch::Run;
 use super::{Batch, Input};
-use crate::base::{DType, Error, Result};
-use crate::device::{Device, Lifetime};
-use crate::kernels::PAGE_TOKENS;
-use crate::ops::{Heads, PagedSpan, Spans};
+use crate::base::{DType, Result};
+use crate::device::Device;
+use crate::ops::{Heads, PagedSpan, Spans, Stretches};
 use crate::tensor::Tensor;
 
 const PURPOSE: &str = "the KV cache";
 
-/// What one mixer keeps in a cache.
+/// What one mixer keeps in a cache's pages.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum LayerState {
     /// The keys and values of each token that its `window` still sees.
     Paged { heads: Heads, window: Option<usize> },
-    /// A tensor of its own for each sequence, such as the keys and values of an encoder's result.
-    Own,
+    /// So many f32 values for a whole sequence.
+    Recurrent { len: usize },
+    /// It may still keep a tensor of its own for each sequence, such as the keys and values of an encoder's result.
+    Nothing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SequenceId(usize);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Status {
-    Sound,
-    /// What it holds is not finite, so none of it may be used again.
-    Overflowed,
-}
-
+#[derive(Clone, Default)]
 struct Sequence {
-    status: Status,
+    /// Whether what it holds is not finite, so that none of it may be used again.
+    has_overflowed: bool,
     /// Its tokens in the cache, and the most that it may come to have.
     len: usize,
     most: usize,
-    /// One for each pool.
+    /// See [`Cache::announce`].
+    text_len: usize,
+    /// One for each pool of keys.
     tables: Vec<PageTable>,
+    snapshots: Snapshots,
     /// One for each mixer. It is set for those that keep their own state.
     own: Vec<Option<Tensor>>,
 }
 
 /// The pages of one mixer.
 struct Paged {
-    heads: Heads,
+    /// The shape of one.
+    page: Vec<usize>,
+    dtype: DType,
     pool: usize,
     tensor: Option<Tensor>,
 }
@@ -59,31 +64,48 @@ pub(crate) struct Cache {
     device: Device,
     /// One for each mixer.
     layers: Vec<Option<Paged>>,
+    /// Those of keys, and then that of states if there is one.
     pools: Vec<Pool>,
+    key_pools: usize,
+    long_from: Option<usize>,
     sequences: Slab<Sequence>,
 }
 
 impl Cache {
     /// An empty cache in the type of `device`, for mixers that keep `states`.
-    pub fn new(device: &Device, states: impl IntoIterator<Item = LayerState>) -> Self {
+    pub fn new(
+        device: &Device,
+        states: impl IntoIterator<Item = LayerState>,
+        long_from: Option<usize>,
+    ) -> Self {
+        let page_of = |state| match state {
+            LayerState::Paged { heads, window } => Some((
+                Content::Keys { window },
+                heads.cache_shape(1)[1..].to_vec(),
+                device.stored(device.dtype()),
+            )),
+            LayerState::Recurrent { len } => Some((Content::States, vec![len], DType::F32)),
+            LayerState::Nothing => None,
+        };
+        let wanted: Vec<_> = states.into_iter().map(page_of).collect();
         let mut pools: Vec<Pool> = Vec::new();
-        let mut layers = Vec::new();
-        for state in states {
-            let LayerState::Paged { heads, window } = state else {
-                layers.push(None);
-                continue;
-            };
-            let pool = pools.iter().position(|pool| pool.window == window).unwrap_or_else(|| {
-                pools.push(Pool::new(window));
-                pools.len() - 1
-            });
-            let values: usize = heads.cache_shape(1).iter().product();
-            let bytes = (values * device.stored(device.dtype()).size()) as u64;
+        for &(content, ..) in wanted.iter().flatten() {
+            if pools.iter().all(|pool| pool.content != content) {
+                pools.push(Pool::new(content));
+            }
+        }
+        pools.sort_by_key(|pool| pool.content == Content::States);
+        let mut place = |(content, page, dtype): (Content, Vec<usize>, DType)| {
+            let pool =
+                pools.iter().position(|pool| pool.content == content).expect("each content has a pool");
+            let bytes = (page.iter().product::<usize>() * dtype.size()) as u64;
             pools[pool].page_bytes += bytes;
             pools[pool].widest_page_bytes = pools[pool].widest_page_bytes.max(bytes);
-            layers.push(Some(Paged { heads, pool, tensor: None }));
-        }
-        Self { device: device.clone(), layers, pools, sequences: Slab::new() }
+            Paged { page, dtype, pool, tensor: None }
+        };
+        let layers = wanted.into_iter().map(|layer| layer.map(&mut place)).collect();
+        let key_pools = pools.iter().filter(|pool| pool.content != Content::States).count();
+        Self { device: device.clone(), layers, pools, key_pools, long_from, sequences: Slab::new() }
     }
 
     /// The type of its keys and values.
@@ -91,19 +113,28 @@ impl Cache {
         self.device.dtype()
     }
 
+    /// Whether a sequence can go back only to where it has kept a state; see [`mark`](Self::mark).
+    pub fn is_recurrent(&self) -> bool {
+        self.pools.len() > self.key_pools
+    }
+
     /// Starts a sequence, which takes no memory yet.
     pub fn open(&mut self, most: usize) -> SequenceId {
-        let tables = vec![PageTable::default(); self.pools.len()];
+        let tables = vec![PageTable::default(); self.key_pools];
         let own = vec![None; self.layers.len()];
-        SequenceId(self.sequences.insert(Sequence { status: Status::Sound, len: 0, most, tables, own }))
+        SequenceId(self.sequences.insert(Sequence { most, tables, own, ..Sequence::default() }))
     }
 
     /// Starts a sequence that has the same tokens as `other`, and shares their pages.
     pub fn fork(&mut self, other: SequenceId) -> SequenceId {
-        let other = &self.sequences[other.0];
-        let tables =
-            self.pools.iter_mut().zip(&other.tables).map(|(pool, table)| pool.share(table)).collect();
-        SequenceId(self.sequences.insert(Sequence { tables, own: other.own.clone(), ..*other }))
+        let mut sequence = self.sequences[other.0].clone();
+        for (pool, table) in self.pools.iter_mut().zip(&sequence.tables) {
+            pool.hold(table.pages.iter().copied());
+        }
+        if let Some(pool) = self.pools.get_mut(self.key_pools) {
+            sequence.snapshots = sequence.snapshots.share(pool);
+        }
+        SequenceId(self.sequences.insert(sequence))
     }
 
     pub fn close(&mut self, id: SequenceId) {
@@ -121,54 +152,92 @@ impl Cache {
         self.sequences[id.0].most = most;
     }
 
-    pub fn mark_overflowed(&mut self, id: SequenceId) {
-        self.sequences[id.0].status = Status::Overflowed;
+    /// Has a sequence keep its last recurrent state up to `len`, so that it can go back there.
+    pub fn mark(&mut self, id: SequenceId, len: usize) {
+        self.sequences[id.0].snapshots.mark = len;
     }
 
-    /// Forgets all but the first `len` tokens of a sequence, or all of them if those cannot be continued.
-    /// Gives how many are kept.
+    /// Whether what a sequence holds is of use to a text of `text_len` tokens.
+    pub fn suits(&self, id: SequenceId, text_len: usize) -> bool {
+        self.long_from.is_none_or(|from| (self.sequences[id.0].text_len >= from) == (text_len >= from))
+    }
+
+    /// Says how long the text is that a sequence runs, and gives how many of its tokens are kept.
+    ///
+    /// With LongRoPE, every token of a text of `long_from` or more turns by other angles. A sequence whose text
+    /// crosses that length starts again, as in transformers.
+    pub fn announce(&mut self, id: SequenceId, text_len: usize) -> usize {
+        if !self.suits(id, text_len) {
+            self.rewind(id, 0);
+        }
+        self.sequences[id.0].text_len = text_len;
+        self.len(id)
+    }
+
+    pub fn mark_overflowed(&mut self, id: SequenceId) {
+        self.sequences[id.0].has_overflowed = true;
+    }
+
+    /// The most of a sequence's first `len` tokens that can be continued.
+    pub fn reach(&self, id: SequenceId, len: usize) -> usize {
+        let sequence = &self.sequences[id.0];
+        let len = if self.is_recurrent() { sequence.snapshots.reach(len) } else { sequence.len.min(len) };
+        let has_keys = self.pools.iter().zip(&sequence.tables).all(|(pool, table)| pool.reaches(table, len));
+        if has_keys && !sequence.has_overflowed { len } else { 0 }
+    }
+
+    /// Forgets all but the tokens within [`reach`](Self::reach), and gives how many those are.
     pub fn rewind(&mut self, id: SequenceId, len: usize) -> usize {
+        let len = self.reach(id, len);
         let sequence = &mut self.sequences[id.0];
-        sequence.len = sequence.len.min(len);
-        let reaches =
-            self.pools.iter().zip(&sequence.tables).all(|(pool, table)| pool.reaches(table, sequence.len));
-        if !reaches || sequence.status == Status::Overflowed || sequence.len == 0 {
-            sequence.len = 0;
-            sequence.status = Status::Sound;
+        sequence.len = len;
+        if len == 0 {
+            sequence.has_overflowed = false;
             sequence.own.fill(None);
         }
         for (pool, table) in self.pools.iter_mut().zip(&mut sequence.tables) {
-            pool.truncate(table, sequence.len);
+            pool.truncate(table, len);
         }
-        sequence.len
+        if let Some(pool) = self.pools.get_mut(self.key_pools) {
+            sequence.snapshots.truncate(pool, len);
+        }
+        len
     }
 
-    /// Notes that the first `len` tokens of a sequence are known to be good. Sliding layers give back what they
-    /// have left behind.
+    /// Notes that the first `len` tokens of a sequence are known to be good. Sliding and recurrent layers give back
+    /// what they have left behind.
     pub fn settle(&mut self, id: SequenceId, len: usize) {
-        for (pool, table) in self.pools.iter_mut().zip(&mut self.sequences[id.0].tables) {
+        let sequence = &mut self.sequences[id.0];
+        for (pool, table) in self.pools.iter_mut().zip(&mut sequence.tables) {
             pool.slide(table, len);
         }
+        if let Some(pool) = self.pools.get_mut(self.key_pools) {
+            sequence.snapshots.settle(pool, len);
+        }
+    }
+
+    /// How many pages a pool has in use, once a sequence has those for `count` more tokens.
+    fn needed(&self, index: usize, id: SequenceId, count: usize) -> usize {
+        let Sequence { len, tables, snapshots, .. } = &self.sequences[id.0];
+        let pool = &self.pools[index];
+        pool.used()
+            + tables.get(index).map_or(snapshots.missing(), |table| pool.missing(table, *len, len + count))
     }
 
     /// Whether a sequence can take `count` more tokens without the cache's growing.
     pub fn has_room(&self, id: SequenceId, count: usize) -> bool {
-        let Sequence { len, tables, .. } = &self.sequences[id.0];
-        self.pools
-            .iter()
-            .zip(tables)
-            .all(|(pool, table)| pool.used() + pool.missing(table, *len, len + count) <= pool.capacity)
+        self.pools.iter().enumerate().all(|(index, pool)| self.needed(index, id, count) <= pool.capacity)
     }
 
     /// Gives a sequence the pages for `count` more tokens.
     pub fn reserve(&mut self, id: SequenceId, count: usize) -> Result<()> {
-        let len = self.len(id);
         for index in 0..self.pools.len() {
-            let pool = &self.pools[index];
-            let needed = pool.used() + pool.missing(&self.sequences[id.0].tables[index], len, len + count);
-            if needed > pool.capacity {
-                self.grow(index, needed)?;
-            }
+            self.grow(index, self.needed(index, id, count))?;
+            let Sequence { len, tables, snapshots, .. } = &mut self.sequences[id.0];
+            let Some(table) = tables.get_mut(index) else {
+                snapshots.reserve(&mut self.pools[index]);
+                continue;
+            };
             let layers = self.layers.iter().flatten().filter(|layer| layer.pool == index);
             let copy = |old: usize, new: usize| {
                 for tensor in layers.filter_map(|layer| layer.tensor.as_ref()) {
@@ -178,37 +247,8 @@ impl Cache {
                 }
                 Ok(())
             };
-            self.pools[index].extend(&mut self.sequences[id.0].tables[index], [len, len + count], copy)?;
+            self.pools[index].extend(table, [*len, *len + count], copy)?;
         }
-        Ok(())
-    }
-
-    fn grow(&mut self, index: usize, needed: usize) -> Result<()> {
-        let pool = &self.pools[index];
-        let spare_pages = (self.spare_bytes() / pool.page_bytes).min(u32::MAX.into()) as usize;
-        let fitting = pool.capacity.saturating_add(spare_pages).min(self.most_pages_in_a_tensor(pool));
-        if needed > fitting && self.sequences.len() > 1 {
-            return Err(Error::OutOfMemory {
-                message: format!("{PURPOSE} has no room for so many sequences"),
-            });
-        }
-        let of_use: usize = self.sequences.iter().map(|(_, sequence)| pool.most_pages(sequence.most)).sum();
-        let capacity = (2 * needed).min(of_use).min(fitting).max(needed);
-        self.device.check_room((capacity - pool.capacity) as u64 * pool.page_bytes, PURPOSE)?;
-        // A layer at a time, so that only one exists twice.
-        for layer in self.layers.iter_mut().flatten().filter(|layer| layer.pool == index) {
-            if layer.tensor.as_ref().is_some_and(|tensor| tensor.shape()[0] >= capacity) {
-                continue;
-            }
-            let shape = layer.heads.cache_shape(capacity);
-            let grown =
-                Tensor::allocate(PURPOSE, &self.device, &shape, self.device.dtype(), Lifetime::Resident)?;
-            if let Some(old) = &layer.tensor {
-                grown.paste(PURPOSE, old, 0, 0)?;
-            }
-            layer.tensor = Some(grown);
-        }
-        self.pools[index].grow_to(capacity);
         Ok(())
     }
 
@@ -222,13 +262,13 @@ impl Cache {
         let mut runs = Vec::new();
         for &(id, count) in counts {
             self.reserve(id, count)?;
-            let sequence = &self.sequences[id.0];
-            let source_len = sequence.own.iter().flatten().next().map(|own| own.shape()[0]);
+            let Sequence { len, text_len, own, .. } = &self.sequences[id.0];
+            let source_len = own.iter().flatten().next().map(|own| own.shape()[0]);
             let source = source_len.map(|len| Spans::dense(&self.device, 1, count, 0, len)).transpose()?;
-            runs.push(Run { positions: sequence.len..sequence.len + count, sequence: Some(id), source });
+            runs.push(Run { positions: *len..len + count, text_len: *text_len, sequence: Some(id), source });
         }
         let mut spans = Vec::new();
-        for pool in 0..self.pools.len() {
+        for pool in 0..self.key_pools {
             let mut paged = Vec::new();
             for (run, (id, _)) in runs.iter().zip(counts) {
                 let PageTable { first, pages } = &self.sequences[id.0].tables[pool];
@@ -236,14 +276,19 @@ impl Cache {
             }
             spans.push(Spans::paged(&self.device, &paged)?);
         }
+        let is_recurrent = self.is_recurrent();
+        let mut slots = Vec::new();
         for &(id, count) in counts {
-            self.sequences[id.0].len += count;
+            let Sequence { len, snapshots, .. } = &mut self.sequences[id.0];
+            *len += count;
+            slots.extend(is_recurrent.then(|| (count, snapshots.step(*len))));
         }
-        Ok(Batch { input, activations, recomputed_layers: 0, runs, spans })
+        let stretches = is_recurrent.then(|| Stretches::new(&self.device, slots)).transpose()?;
+        Ok(Batch { input, types: None, activations, recomputed_layers: 0, runs, spans, stretches })
     }
 
     /// The pages of a mixer, and the number of their pool.
-    pub(super) fn pages(&self, mixer: usize) -> (&Tensor, usize) {
+    pub(super) fn memory_of(&self, mixer: usize) -> (&Tensor, usize) {
         let layer = self.layers[mixer].as_ref().expect("the mixer asked for pages");
         (layer.tensor.as_ref().expect("a batch has reserved pages"), layer.pool)
     }
@@ -254,63 +299,5 @@ impl Cache {
 
     pub(super) fn set_own(&mut self, id: SequenceId, mixer: usize, state: Tensor) {
         self.sequences[id.0].own[mixer] = Some(state);
-    }
-
-    /// The bytes that it takes on the device.
-    pub fn bytes(&self) -> u64 {
-        self.pools.iter().map(|pool| pool.capacity as u64 * pool.page_bytes).sum::<u64>() + self.own_bytes()
-    }
-
-    /// Those of them that sequences hold.
-    pub fn used_bytes(&self) -> u64 {
-        self.pools.iter().map(|pool| pool.used() as u64 * pool.page_bytes).sum::<u64>() + self.own_bytes()
-    }
-
-    fn own_bytes(&self) -> u64 {
-        let tensors = self.sequences.iter().flat_map(|(_, sequence)| sequence.own.iter().flatten());
-        tensors.map(|tensor| (tensor.numel() * tensor.dtype().size()) as u64).sum()
-    }
-
-    /// Fails if the device has no room for a sequence of `tokens`, even with the cache to itself.
-    pub fn check_room(&self, tokens: usize) -> Result<()> {
-        for pool in &self.pools {
-            let bytes = pool.most_pages(tokens) as u64 * pool.widest_page_bytes;
-            if bytes > self.device.max_tensor_bytes() {
-                return Err(Error::TooLarge { bytes, limit: self.device.max_tensor_bytes() });
-            }
-        }
-        self.device.check_room(self.bytes_for(tokens).saturating_sub(self.bytes()), PURPOSE)
-    }
-
-    /// The longest sequence, up to `context`, that the cache has room for while leaving some for activations.
-    pub fn most_tokens(&self, context: usize) -> usize {
-        let room = self.bytes().saturating_add(self.spare_bytes());
-        let fits = |tokens: usize| {
-            let fits_tensors =
-                self.pools.iter().all(|pool| pool.most_pages(tokens) <= self.most_pages_in_a_tensor(pool));
-            fits_tensors && self.bytes_for(tokens) <= room
-        };
-        let mut fitting = 0;
-        let mut too_many = context.div_ceil(PAGE_TOKENS) + 1;
-        while too_many - fitting > 1 {
-            let pages = fitting.midpoint(too_many);
-            if fits(pages * PAGE_TOKENS) { fitting = pages } else { too_many = pages }
-        }
-        context.min(fitting * PAGE_TOKENS)
-    }
-
-    fn bytes_for(&self, tokens: usize) -> u64 {
-        self.pools.iter().map(|pool| pool.most_pages(tokens) as u64 * pool.page_bytes).sum()
-    }
-
-    /// How much more it may take: three quarters in all of what the weights and other tensors leave.
-    fn spare_bytes(&self) -> u64 {
-        let Some(limit) = self.device.memory_limit() else { return u64::MAX };
-        let available = limit.saturating_sub(self.device.live_bytes()) + self.bytes();
-        (available / 4 * 3).saturating_sub(self.bytes())
-    }
-
-    fn most_pages_in_a_tensor(&self, pool: &Pool) -> usize {
-        (self.device.max_tensor_bytes() / pool.widest_page_bytes) as usize
     }
 }

@@ -4,14 +4,23 @@
 
 use std::collections::BTreeSet;
 
+use super::snapshots::MOST_SLOTS;
 use crate::base::Result;
 use crate::kernels::PAGE_TOKENS;
 use crate::layers::PROMPT_CHUNK;
 
-/// The pages of all layers that have one window. A page has the same number in each of them.
+/// What the pages of a pool hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Content {
+    /// Keys and values, of which a query sees `window`, its own included.
+    Keys { window: Option<usize> },
+    /// Each page is the slot for one state of a recurrent layer.
+    States,
+}
+
+/// The pages of all layers that keep the same content. A page has the same number in each of them.
 pub(super) struct Pool {
-    /// How many keys a query sees, its own included.
-    pub window: Option<usize>,
+    pub content: Content,
     /// How many pages there are, and the bytes of one in all the layers and in the largest of them.
     pub capacity: usize,
     pub page_bytes: u64,
@@ -36,9 +45,9 @@ impl PageTable {
 }
 
 impl Pool {
-    pub fn new(window: Option<usize>) -> Self {
+    pub fn new(content: Content) -> Self {
         Self {
-            window,
+            content,
             capacity: 0,
             page_bytes: 0,
             widest_page_bytes: 0,
@@ -59,14 +68,21 @@ impl Pool {
 
     /// The most pages that a sequence of `tokens` holds at once.
     pub fn most_pages(&self, tokens: usize) -> usize {
+        if self.content == Content::States {
+            return MOST_SLOTS;
+        }
         let whole = tokens.div_ceil(PAGE_TOKENS);
         self.kept().map_or(whole, |kept| whole.min((kept + PROMPT_CHUNK).div_ceil(PAGE_TOKENS) + 1))
+    }
+
+    fn window(&self) -> Option<usize> {
+        if let Content::Keys { window } = self.content { window } else { None }
     }
 
     /// How many past tokens a sliding layer keeps. They are more than its window, so that a chat can go back over the
     /// end of its last answer, which the next prompt may spell with other tokens.
     fn kept(&self) -> Option<usize> {
-        self.window.map(|window| window + (window / 4).min(PROMPT_CHUNK))
+        self.window().map(|window| window + (window / 4).min(PROMPT_CHUNK))
     }
 
     /// How many free pages it takes for a sequence of `len` tokens to grow to `tokens`.
@@ -100,21 +116,20 @@ impl Pool {
         Ok(())
     }
 
-    /// A table with the same pages, for another sequence.
-    pub fn share(&mut self, table: &PageTable) -> PageTable {
-        for &page in &table.pages {
+    /// Gives each of `pages` one more holder.
+    pub fn hold(&mut self, pages: impl IntoIterator<Item = u32>) {
+        for page in pages {
             self.holders[page as usize] += 1;
         }
-        table.clone()
     }
 
-    fn take(&mut self) -> u32 {
+    pub fn take(&mut self) -> u32 {
         let page = self.free.pop_first().expect("the pool has grown");
         self.holders[page as usize] = 1;
         page
     }
 
-    fn give_back(&mut self, pages: impl IntoIterator<Item = u32>) {
+    pub fn give_back(&mut self, pages: impl IntoIterator<Item = u32>) {
         for page in pages {
             self.holders[page as usize] -= 1;
             if self.holders[page as usize] == 0 {
@@ -141,7 +156,7 @@ impl Pool {
 
     /// Whether `table` still has every key that a token at `position` sees.
     pub fn reaches(&self, table: &PageTable, position: usize) -> bool {
-        let oldest = self.window.map_or(0, |window| (position + 1).saturating_sub(window));
+        let oldest = self.window().map_or(0, |window| (position + 1).saturating_sub(window));
         oldest / PAGE_TOKENS >= table.first
     }
 }

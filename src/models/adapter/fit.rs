@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::names::{HEAD, LINEAR_FACTORS, PREFIX, current, is_embedding, is_named};
+use super::names::{HEAD, LINEAR_FACTORS, NESTED, PREFIX, current, is_embedding, is_named, nested};
 use super::read::{AdapterFiles, Factor};
 use super::settings::Trainer;
 use super::{Adapter, Frozen, Module};
@@ -32,6 +32,12 @@ impl Places {
 impl AdapterFiles {
     /// The adapter for a model with these `places`. Every tensor has to find one.
     pub fn fit(mut self, places: &Places) -> Result<Adapter> {
+        if current(&places.embedding.name).starts_with(NESTED)
+            && !self.factors.keys().any(|name| name.starts_with(NESTED))
+        {
+            self.factors =
+                self.factors.into_iter().map(|(name, pair)| (nested(&name).unwrap_or(name), pair)).collect();
+        }
         let replaced = self.replacements(places)?;
         let embedding = Module { rows: self.vocabulary(places, &replaced)?, ..places.embedding.clone() };
         let head = Module { name: HEAD.into(), ..embedding.clone() };

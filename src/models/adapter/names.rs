@@ -11,8 +11,12 @@ pub(crate) const HEAD: &str = "lm_head";
 /// Where transformers keeps the decoder of a multimodal model.
 pub(super) const NESTED: &str = "model.language_model.";
 
-/// The starts of names in a multimodal checkpoint, and what transformers has made of them since.
-const RENAMED: [(&str, &str); 6] = [
+/// The starts of names in GPT-2's and in multimodal checkpoints, and what transformers has made of them since.
+const RENAMED: [(&str, &str); 10] = [
+    ("h.", "transformer.h."),
+    ("wte", "transformer.wte"),
+    ("wpe", "transformer.wpe"),
+    ("ln_f.", "transformer.ln_f."),
     ("language_model.model.", NESTED),
     ("language_model.lm_head", HEAD),
     ("vision_tower.vision_model.", "model.vision_tower."),
@@ -27,15 +31,26 @@ pub(crate) fn current(name: &str) -> String {
     renamed.unwrap_or_else(|| name.to_owned())
 }
 
+/// The name in a multimodal model of a module that has this `name` where only the text part is loaded.
+pub(super) fn nested(name: &str) -> Option<String> {
+    let rest = name.strip_prefix("model.")?;
+    ["layers.", "embed_tokens", "per_layer_"]
+        .iter()
+        .any(|start| rest.starts_with(start))
+        .then(|| [NESTED, rest].concat())
+}
+
 /// Whether this current name is that of a decoder's embedding.
 pub(crate) fn is_embedding(module: &str) -> bool {
-    matches!(module, "model.embed_tokens" | "model.language_model.embed_tokens")
+    matches!(module, "model.embed_tokens" | "model.language_model.embed_tokens" | "transformer.wte")
 }
 
 /// Whether `target` names `module`, as in PEFT: by its whole name, or by the last parts of that.
 pub(super) fn is_named(module: &str, target: &str) -> bool {
     let module = current(module);
-    module.strip_suffix(&current(target)).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    let names =
+        |target: &str| module.strip_suffix(target).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    names(&current(target)) || nested(target).is_some_and(|target| names(&target))
 }
 
 /// A linear module that an adapter may target, by its name in the checkpoint.

@@ -122,6 +122,6 @@ async fn read_factor(found: (&Entry, &dyn File), transposed: bool) -> Result<Fac
 }
 
 /// The transpose of a matrix of `rows` rows.
-pub(super) fn transpose(values: &[f32], rows: usize) -> Vec<f32> {
+pub(crate) fn transpose(values: &[f32], rows: usize) -> Vec<f32> {
     (0..values.len()).map(|at| values[at % rows * (values.len() / rows) + at / rows]).collect()
 }

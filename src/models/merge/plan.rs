@@ -1,5 +1,6 @@
 //! Decides where each tensor of a merged model comes from, and what is added to it.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
@@ -8,17 +9,18 @@ use crate::base::{Error, Result};
 use crate::formats::File;
 use crate::formats::safetensors::Entry;
 use crate::layers::Factors;
-use crate::models::adapter::{Places, current};
+use crate::models::adapter::{Places, current, transpose};
 use crate::models::families::Spec;
 use crate::models::weights::differ;
-use crate::models::{Adapter, AdapterFiles, Module, decoder};
+use crate::models::{Adapter, AdapterFiles, Module};
 use crate::sources::Checkpoint;
 
 /// One tensor of the merged model.
 pub(super) struct Merged<'a> {
     pub name: &'a str,
     pub from: (&'a Entry, &'a dyn File),
-    pub factors: Option<&'a Factors>,
+    /// As the tensor lies in its file.
+    pub factors: Option<Cow<'a, Factors>>,
 }
 
 pub(super) struct Plan<'a> {
@@ -29,28 +31,37 @@ pub(super) struct Plan<'a> {
     /// Whether the two are one matrix in the model, and the adapter makes them differ.
     unties: bool,
     is_decoder: bool,
+    /// Whether the layers' matrices are stored as [in, out].
+    transposed: bool,
 }
 
 impl<'a> Plan<'a> {
     pub async fn new(checkpoint: &'a Checkpoint, spec: &Spec, files: AdapterFiles) -> Result<Self> {
-        let (embedding, head, tied, unused) = match spec {
-            Spec::Decoder(spec) => {
-                let (body, head) = decoder::prefixes(|name| checkpoint.get(name).is_some());
-                (format!("{body}.embed_tokens"), head, spec.tied, spec.unused)
+        let (embedding, head, tied, unused, transposed) = match spec {
+            Spec::Transformer(spec) => {
+                let (body, head) = spec.names.body_and_head(|name| checkpoint.get(name).is_some());
+                let tied = spec.head.is_some_and(|head| head.tied);
+                (
+                    format!("{body}{}", spec.names.embedding),
+                    head,
+                    tied,
+                    spec.names.unused,
+                    spec.names.transposed,
+                )
             }
-            Spec::T5(spec) => ("shared".to_owned(), "lm_head", spec.tied, &[][..]),
+            Spec::T5(spec) => ("shared".to_owned(), "lm_head", spec.tied, &[][..], false),
         };
         let tables = [&*embedding, head].map(|module| format!("{module}.weight"));
         let shape = tables.iter().find_map(|name| checkpoint.get(name)).map(|(entry, _)| &entry.shape[..]);
         let Some(&[rows, width]) = shape else {
             return Err(Error::format(checkpoint.name(), format!("tensor {:?} is missing", tables[0])));
         };
-        let is_decoder = matches!(spec, Spec::Decoder(_));
+        let is_decoder = matches!(spec, Spec::Transformer(_));
         let for_text =
             || checkpoint.entries().filter(|entry| !unused.iter().any(|start| entry.name.starts_with(start)));
         let norms = for_text().filter(|entry| is_decoder && entry.name.ends_with("norm.weight"));
         let places = Places {
-            modules: for_text().filter_map(module_of).collect(),
+            modules: for_text().filter_map(|entry| module_of(entry, transposed)).collect(),
             embedding: Module { name: embedding, rows, width },
             tied: tied && !differ(checkpoint, &tables).await?,
             norms: norms.map(|entry| entry.name.clone()).collect(),
@@ -58,7 +69,7 @@ impl<'a> Plan<'a> {
         };
         let adapter = files.fit(&places)?;
 
-        let mut plan = Self { adapter, checkpoint, tables, unties: false, is_decoder };
+        let mut plan = Self { adapter, checkpoint, tables, unties: false, is_decoder, transposed };
         let [of_embedding, of_head] =
             plan.tables.each_ref().map(|name| (plan.replacement(name), plan.factors(name)));
         plan.unties = places.tied && of_embedding != of_head;
@@ -97,11 +108,18 @@ impl<'a> Plan<'a> {
         let replacement = self.replacement(name).zip(file).and_then(|(stored, (file, _))| file.get(stored));
         let own = own.expect("the checkpoint has one of the tables");
         let from = replacement.unwrap_or(own);
-        let factors = self.factors(name);
-
         let rank = self.adapter.rank;
+        let factors =
+            self.factors(name).map(|factors @ Factors { a, b }| match self.transposed && is_in_layer(name) {
+                true => Cow::Owned(Factors { a: transpose(b, b.len() / rank), b: transpose(a, rank) }),
+                false => Cow::Borrowed(factors),
+            });
+
         let resized = from.0.shape != own.0.shape && !self.tables.iter().any(|table| table == name);
-        if resized || factors.is_some_and(|Factors { a, b }| from.0.shape != [b.len() / rank, a.len() / rank])
+        if resized
+            || factors
+                .as_deref()
+                .is_some_and(|Factors { a, b }| from.0.shape != [b.len() / rank, a.len() / rank])
         {
             let cause =
                 format!("tensor {name:?} has another shape than the adapter implies; is it another model's?");
@@ -139,8 +157,14 @@ impl<'a> Plan<'a> {
 }
 
 /// The module whose weight this is, if it is one in a layer.
-fn module_of(entry: &Entry) -> Option<Module> {
+fn module_of(entry: &Entry, transposed: bool) -> Option<Module> {
     let (name, &[rows, width]) = (entry.name.strip_suffix(".weight")?, &entry.shape[..]) else { return None };
-    let in_layer = name.contains(".layers.") || name.contains(".block.");
-    (in_layer && rows * width > 0).then(|| Module { name: name.into(), rows, width })
+    let [rows, width] = if transposed { [width, rows] } else { [rows, width] };
+    (is_in_layer(name) && rows * width > 0).then(|| Module { name: name.into(), rows, width })
+}
+
+fn is_in_layer(name: &str) -> bool {
+    [".layers.", ".block.", "transformer.h.", ".per_layer_model_projection"]
+        .iter()
+        .any(|part| current(name).contains(part))
 }

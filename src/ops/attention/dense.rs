@@ -170,7 +170,7 @@ impl Dense {
             None => None,
         };
         let spans = Spans::dense(q.home(), items, queries, position, key_count)?;
-        let pattern = Pattern { spans, window: self.window, scale: self.scale, mask };
+        let pattern = Pattern { spans, window: self.window, scale: self.scale, cap: None, mask };
         let mut parts = Vec::new();
         for first in (0..out).step_by(MAX_HEAD_DIM) {
             let part = if out > MAX_HEAD_DIM {

@@ -38,6 +38,11 @@ impl Window {
     pub fn causal(size: Option<usize>) -> Self {
         Self { behind: size.map(|size| size - 1), ahead: Some(0) }
     }
+
+    /// The keys within `reach` of the query on either side.
+    pub fn around(reach: Option<usize>) -> Self {
+        Self { behind: reach, ahead: reach }
+    }
 }
 
 /// What is added to the scores. In u32 it instead hides the keys where it is zero.
@@ -55,6 +60,8 @@ pub(crate) struct Pattern {
     pub spans: Spans,
     pub window: Window,
     pub scale: f64,
+    /// Holds each score within this, through tanh. It excludes a mask.
+    pub cap: Option<f64>,
     pub mask: Option<Mask>,
 }
 
@@ -116,6 +123,7 @@ impl Pattern {
             behind: reach(self.window.behind),
             ahead: reach(self.window.ahead),
             scale: self.scale as f32,
+            cap: self.cap.unwrap_or(0.0) as f32,
             ..Attention::default()
         }
     }

@@ -1,13 +1,12 @@
 //! Self-attention from a fused QKV projection: RoPE, the KV cache, and then attention.
 
 use super::{OP, Pattern};
-use crate::base::layout::Layout;
 use crate::base::{DType, Result};
-use crate::kernels::{Call, PAGE_TOKENS, Rope, SPAN_WORDS};
+use crate::kernels::{Attention, Call, PAGE_TOKENS, Rope, SPAN_WORDS};
 use crate::tensor::Tensor;
 
 /// The heads of a fused projection, whose rows are `[heads + 2 · kv_heads, head_dim]`. RoPE needs an even
-/// `head_dim`.
+/// `head_dim`. A layer that borrows its keys and values has no `kv_heads`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Heads {
     pub heads: usize,
@@ -18,7 +17,7 @@ pub(crate) struct Heads {
 /// What happens to queries and keys before they meet.
 #[derive(Clone, Copy)]
 pub(crate) struct Rotation<'a> {
-    /// f32 `[rows, head_dim]`, from `rope_table`.
+    /// f32 `[rows, rotary]`, from `rope_table`. Only the first `rotary` values of a head turn.
     pub table: &'a Tensor,
     /// The weights `[2 · head_dim]` of RMS norms of each query and each key, which come first, and their epsilon.
     pub norms: Option<(&'a Tensor, f64)>,
@@ -32,35 +31,40 @@ impl Heads {
     }
 
     /// The queries, keys and values of `[rows, heads + 2 · kv_heads, head_dim]`.
-    fn split(self, qkv: &Tensor) -> [Tensor; 3] {
+    pub fn split(self, qkv: &Tensor) -> [Tensor; 3] {
         let Self { heads, kv_heads, .. } = self;
         [qkv.narrow(1, 0, heads), qkv.narrow(1, heads, kv_heads), qkv.narrow(1, heads + kv_heads, kv_heads)]
     }
 
-    fn rope(self, rows: usize) -> Rope {
-        let [rows, heads, kv_heads, head_dim] =
-            [rows, self.heads, self.kv_heads, self.head_dim].map(|n| n as u32);
-        Rope { rows, heads, kv_heads, head_dim, ..Rope::default() }
+    /// A projection as `[rows, heads + 2 · kv_heads, head_dim]`, after the rotation and with a gradient.
+    pub fn turn(self, qkv: &Tensor, rotation: Option<Rotation>) -> Result<Tensor> {
+        let Self { heads, kv_heads, head_dim } = self;
+        let mut all = qkv.reshape(&[qkv.shape()[0], heads + 2 * kv_heads, head_dim])?;
+        let Some(mut rotation) = rotation else { return Ok(all) };
+        // The kernel's own norms have no gradient.
+        if let Some((weights, eps)) = rotation.norms.take_if(|_| all.records_gradient()) {
+            let mut parts = self.split(&all.to(DType::F32)?);
+            for (part, first) in parts.iter_mut().zip((0..weights.numel()).step_by(head_dim)) {
+                *part = part.rms_norm(&weights.narrow(0, first, head_dim), eps)?;
+            }
+            all = Tensor::join(&parts, 1)?;
+        }
+        rotate(&all, self, rotation, false)
+    }
+
+    fn rope(self, rows: usize, rotation: Option<Rotation>) -> Rope {
+        let rotary = rotation.map_or(0, |rotation| rotation.table.shape()[1]);
+        let [rows, heads, kv_heads, head_dim, rotary] =
+            [rows, self.heads, self.kv_heads, self.head_dim, rotary].map(|n| n as u32);
+        let eps = rotation.and_then(|rotation| rotation.norms).map_or(0.0, |(_, eps)| eps as f32);
+        Rope { rows, heads, kv_heads, head_dim, rotary, eps, ..Rope::default() }
     }
 }
 
 impl Pattern {
-    /// Self-attention within whole texts, as `[rows, heads · head_dim]`, with a gradient.
-    pub fn attend_within(&self, qkv: &Tensor, heads: Heads, rotation: Option<Rotation>) -> Result<Tensor> {
-        let Heads { head_dim, .. } = heads;
-        let mut all = qkv.reshape(&[qkv.shape()[0], heads.heads + 2 * heads.kv_heads, head_dim])?;
-        if let Some(Rotation { table, norms }) = rotation {
-            all = all.to(DType::F32)?;
-            if let Some((weights, eps)) = norms {
-                let [q, keys, values] = heads.split(&all);
-                let q = q.rms_norm(&weights.narrow(0, 0, head_dim), eps)?;
-                let keys = keys.rms_norm(&weights.narrow(0, head_dim, head_dim), eps)?;
-                all = q.cat(&[&keys, &values], 1)?;
-            }
-            all = rotate(&all, heads, table, false)?;
-        }
-        let [q, keys, values] = heads.split(&all);
-        self.attend(&q, &keys, &values, qkv.dtype())?.flatten(1)
+    /// Attends with `q` `[rows, heads, head_dim]` to a cache that already has the rows' keys and values.
+    pub fn attend_pages(&self, q: &Tensor, cache: &Tensor, dtype: DType) -> Result<Tensor> {
+        self.attend(q, &cache_half(cache, 0), &cache_half(cache, 1), dtype)?.flatten(1)
     }
 
     /// Adds the rows' keys and values to `cache`, and attends to it. The spans are paged, and there is no gradient.
@@ -85,29 +89,27 @@ impl Pattern {
         }
         let spans = &self.spans.table;
         let table = rotation.map(|rotation| rotation.table);
-        let (norms, eps) = rotation.and_then(|rotation| rotation.norms).unzip();
-        let eps = eps.unwrap_or_default() as f32;
-        let [keys, values] = [0, 1].map(|half| cache_half(cache, half));
+        let norms = rotation.and_then(|rotation| rotation.norms).map(|(weights, _)| weights);
+        let rope = heads.rope(rows, rotation);
         let q_shape = [rows, heads.heads, heads.head_dim];
-        let y_shape = Layout::contiguous(&[rows, heads.heads * heads.head_dim]);
 
         // With one token of each sequence, as in decoding, one kernel does it all.
         if let Some(table) = table.filter(|_| self.mask.is_none() && rows == self.spans.list().len()) {
             let y = Tensor::empty(OP, qkv.home(), &q_shape, qkv.dtype())?;
-            let mut p = self.params(&y, &keys, &values);
-            p.eps = eps;
+            let p = self.params(&y, &cache_half(cache, 0), &cache_half(cache, 1));
+            let p = Attention { eps: rope.eps, rotary: rope.rotary, ..p };
             self.launch(p, &y, None, |p, y, stats| {
                 Tensor::launch(OP, Call::RopeAttention { p, qkv, table, norms, spans, y, stats, cache })
             })?;
-            return Ok(y.view(y_shape));
+            return y.flatten(1);
         }
         let q = Tensor::empty(OP, qkv.home(), &q_shape, qkv.dtype())?;
-        let p = Rope { eps, rows_at: self.spans.list().len() as u32 * SPAN_WORDS, ..heads.rope(rows) };
+        let p = Rope { rows_at: self.spans.list().len() as u32 * SPAN_WORDS, ..rope };
         Tensor::launch(
             OP,
             Call::Rope { p, qkv, table, norms, spans: Some(spans), y: &q, cache: Some(cache) },
         )?;
-        Ok(self.attend(&q, &keys, &values, qkv.dtype())?.view(y_shape))
+        self.attend_pages(&q, cache, qkv.dtype())
     }
 }
 
@@ -119,20 +121,19 @@ fn cache_half(cache: &Tensor, half: usize) -> Tensor {
     cache.view(layout)
 }
 
-/// Turns the queries and keys of f32 `[rows, heads + 2 · kv_heads, head_dim]`. The gradient is the turn back.
-fn rotate(qkv: &Tensor, heads: Heads, table: &Tensor, backwards: bool) -> Result<Tensor> {
+/// Turns the queries and keys of `[rows, heads + 2 · kv_heads, head_dim]`, in f32. The gradient is the turn back.
+fn rotate(qkv: &Tensor, heads: Heads, rotation: Rotation, backwards: bool) -> Result<Tensor> {
     let y = Tensor::empty(OP, qkv.home(), qkv.shape(), DType::F32)?;
-    let p = Rope { backwards: backwards.into(), ..heads.rope(qkv.shape()[0]) };
     let call = Call::Rope {
-        p,
+        p: Rope { backwards: backwards.into(), ..heads.rope(qkv.shape()[0], Some(rotation)) },
         qkv: &qkv.compact(OP)?,
-        table: Some(table),
-        norms: None,
+        table: Some(rotation.table),
+        norms: rotation.norms.map(|(weights, _)| weights),
         spans: None,
         y: &y,
         cache: None,
     };
     Tensor::launch(OP, call)?;
-    let table = table.clone();
-    Ok(y.with_rule(qkv, move |g| rotate(g, heads, &table, !backwards)))
+    let table = rotation.table.clone();
+    Ok(y.with_rule(qkv, move |g| rotate(g, heads, Rotation { table: &table, norms: None }, !backwards)))
 }

@@ -11,8 +11,8 @@ use super::cache::{Cache, Key, write};
 const RECORDS: &str = ".brainfloat/files";
 const UNLISTED: &str = "unlisted";
 
-/// Every program that loads a model asks for these, so a cache with no word of them is not whole.
-const ALWAYS_ASKED_FOR: [&str; 2] = ["generation_config.json", "tokenizer_config.json"];
+/// Every program that runs a model in our way asks for these, so a cache with no word of them is not whole.
+const ALWAYS_ASKED_FOR: [&str; 3] = ["generation_config.json", "modules.json", "tokenizer_config.json"];
 
 pub(super) enum Record {
     Present(Blob),

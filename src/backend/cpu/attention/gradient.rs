@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 
@@ -136,6 +137,8 @@ impl<'a> Job<'a> {
             multiply(simd, &backs, &sides.backs, [PITCH, 1], &mut weights[..whole]);
             let scores = &mut scores[..tile.len()];
             let weights = &mut weights[..tile.len()];
+            self.group.cap(cast_slice_mut(scores));
+            let capped = self.group.score_cap().map(|cap| (cap, scores.to_vec()));
             self.apply_mask(&tile, scores);
             for (i, (Column(scores), Column(weights))) in
                 scores.iter_mut().zip(weights.iter_mut()).enumerate()
@@ -151,6 +154,13 @@ impl<'a> Job<'a> {
                         scores[lane] =
                             terms(owners_stats[lane], (first + i) as u32, scores[lane], weights[lane]).0;
                     }
+                }
+            }
+            if let Some((cap, capped)) = capped {
+                for (slope, score) in
+                    cast_slice_mut::<_, f32>(scores).iter_mut().zip(cast_slice::<_, f32>(&capped))
+                {
+                    *slope *= 1.0 - (score / cap).powi(2);
                 }
             }
             if self.of == GradientOf::Scores {
@@ -236,7 +246,7 @@ pub(in crate::backend::cpu) fn attention_grad(
             }
         });
         for job in jobs.iter().flatten() {
-            job.store(bytemuck::cast_slice_mut(y.bytes));
+            job.store(cast_slice_mut(y.bytes));
         }
     }
 }

@@ -64,6 +64,7 @@ impl Softmax {
         tile: &Range<usize>,
         scores: &mut [f32; KEYS],
     ) -> f32 {
+        group.cap(scores);
         if let Some(mask) = group.operands.mask {
             let mut biases = [0.0; KEYS];
             group.load_mask(mask, self.row, tile.start, &mut biases[..tile.len()]);
@@ -246,6 +247,7 @@ impl<'a> Job<'a> {
             group.fetch(tile.end..tile.end + KEYS, false);
             multiply(simd, &queries, staged, [PITCH, 1], &mut scores[..tile.len().next_multiple_of(GROUP)]);
             let scores = &mut scores[..tile.len()];
+            group.cap(cast_slice_mut(scores));
             if let Some(mask) = mask {
                 let mut biases = [0.0; KEYS];
                 for (lane, row) in self.rows.iter().enumerate() {
@@ -353,8 +355,9 @@ pub(super) fn rope_attention(
 ) {
     let Unrotated { qkv, table, norms, spans } = given;
     // Every span of the batch is in this launch, and has one row.
-    let &Attention { spans: rows, heads, kv_heads, head_dim, eps, .. } = p;
-    let rotation = Rope { rows, heads, kv_heads, head_dim, eps, rows_at: rows * SPAN_WORDS, backwards: 0 };
+    let &Attention { spans: rows, heads, kv_heads, head_dim, rotary, eps, .. } = p;
+    let rotation =
+        Rope { rows, heads, kv_heads, head_dim, rotary, eps, rows_at: rows * SPAN_WORDS, backwards: 0 };
     let mut q = vec![0.0_f32; (rows * heads * head_dim) as usize];
     let overflows = Default::default();
     let mut q = Output::new(bytemuck::cast_slice_mut(&mut q), DType::F32, qkv.level, &overflows);

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::prelude::*;
-use fearless_simd::u16x32;
+use fearless_simd::{dispatch, u16x32};
 
 use crate::backend::cpu::f16;
+use crate::backend::cpu::math::tanh;
 use crate::backend::cpu::memory::prefetch_later;
 use crate::backend::cpu::view::{Direct, Input};
 use crate::base::DType;
@@ -186,6 +187,18 @@ impl<'a> Group<'a> {
         place(strides, page, self.kv_head, (key % PAGE_TOKENS) as u32)
     }
 
+    /// Applies the cap, which only models have.
+    #[inline(always)]
+    pub fn cap(&self, scores: &mut [f32]) {
+        if let Some(cap) = self.score_cap() {
+            cap_scores(self.operands.q, cap, scores);
+        }
+    }
+
+    pub fn score_cap(&self) -> Option<f32> {
+        Some(self.operands.p.cap).filter(|&cap| cfg!(feature = "models") && cap != 0.0)
+    }
+
     /// Fills `into` with what the mask adds to a row's scores from key `first` on: minus infinity hides a key.
     pub fn load_mask(&self, mask: Input, row: Row, first: usize, into: &mut [f32]) {
         let p = self.operands.p;
@@ -198,6 +211,12 @@ impl<'a> Group<'a> {
             }
         }
     }
+}
+
+/// It stays out of line, where it costs the usual loops no registers.
+#[inline(never)]
+fn cap_scores(like: Input, cap: f32, scores: &mut [f32]) {
+    dispatch!(like.level, _ => scores.iter_mut().for_each(|score| *score = cap * tanh(*score / cap)));
 }
 
 #[inline(always)]

@@ -170,11 +170,19 @@ pub(super) fn add_from(x: Option<Input>, start: usize, values: &mut [f32]) {
     }
 }
 
+/// The matrix of `b` that a matrix of `a` meets, if `b` has it.
+pub(super) fn matrix_of(p: &Matmul, routes: Option<Input>, batch: usize) -> Option<usize> {
+    let Some(routes) = routes.filter(|_| cfg!(feature = "models")) else { return Some(batch) };
+    let matrix = routes.raw(batch).wrapping_sub(p.first_matrix);
+    (matrix < p.matrices).then_some(matrix as usize)
+}
+
 /// `coded` is `b`, if that is compressed.
 pub(super) fn matmul(
     p: &Matmul,
     [a, b]: [Input; 2],
     coded: Option<Coded>,
+    routes: Option<Input>,
     [bias, residual]: [Option<Input>; 2],
     mut y: Output,
 ) {
@@ -187,16 +195,19 @@ pub(super) fn matmul(
 
     // `y` starts at row `first` of the matrix `batch`.
     let block = |batch: usize, first: usize, mut y: Output| {
+        let Some(matrix) = matrix_of(p, routes, batch) else { return };
+        // Compressed matrices lie below each other, as one.
+        let top = coded.map_or(0, |_| matrix * p.b[1] as usize);
         let rows = y.len() / stride;
         let left = Left::new(a.level, Matrix::new(a, p.a, batch, first), rows, k, is_bf16);
-        let right = coded.map_or(Right::Dense(Matrix::new(b, p.b, batch, 0)), Right::Coded);
+        let right = coded.map_or(Right::Dense(Matrix::new(b, p.b, matrix, 0)), Right::Coded);
         y.for_strips(stride, offset..offset + n, strips * COLUMNS, &|from, mut y| {
             let mut panel = Panel([[0; COLUMNS]; STEPS]);
             let mut sums = vec![[0.0; COLUMNS]; left.padded_rows()];
             for at in (0..y.width()).step_by(COLUMNS) {
                 let column = from + at;
                 let count = COLUMNS.min(n - column);
-                left.strip(a.level, &right, column..column + count, &mut panel, &mut sums);
+                left.strip(a.level, &right, top + column..top + column + count, &mut panel, &mut sums);
                 for (row, sums) in sums[..rows].iter_mut().enumerate() {
                     let values = &mut sums[..count];
                     add_from(bias, offset + column, values);

@@ -12,7 +12,7 @@ use fearless_simd::{Level, dispatch, f32x8};
 
 use super::coded::{Coded, CodedRows};
 use super::math::{dot, silu};
-use super::matmul::add_from;
+use super::matmul::{add_from, matrix_of};
 use super::memory::{LOOKAHEAD, STREAMS};
 use super::norm::normalize;
 use super::threads::{self, grain};
@@ -111,19 +111,28 @@ impl<const ROWS: usize> Rows<ROWS> {
 }
 
 /// `coded` is `b`, if that is compressed.
-pub(super) fn matvec(p: &Matmul, [a, b]: [Input; 2], coded: Option<Coded>, fused: Fused, mut y: Output) {
+pub(super) fn matvec(
+    p: &Matmul,
+    [a, b]: [Input; 2],
+    coded: Option<Coded>,
+    routes: Option<Input>,
+    fused: Fused,
+    mut y: Output,
+) {
     let [m, n, k, stride] = [p.m, p.n, p.k, p.y_stride].map(|n| n as usize);
     let [b_offset, b_batch, b_row, b_depth] = p.b.map(|n| n as usize);
     let matrices = grain(n.saturating_mul(k));
     y.for_chunks(p.batch as usize * m * stride, matrices * m * stride, |start, mut y| {
         let len = y.len();
         for (batch, y) in (start / (m * stride)..).zip(y.chunks(len, m * stride)) {
+            let Some(matrix) = matrix_of(p, routes, batch) else { continue };
             let plain = widened(p, batch, a, fused.norm);
-            let from = |column: usize| b_offset + batch * b_batch + column * b_row;
+            let from = |column: usize| b_offset + matrix * b_batch + column * b_row;
             let run = |products: Products| one_matrix(p, batch, products, fused, y);
             if let Some(coded) = coded {
                 let rows = CodedRows::new(coded, plain);
-                run(&|columns, sums| rows.products(columns, sums));
+                let top = matrix * b_batch;
+                run(&|columns, sums| rows.products(top + columns.start..top + columns.end, sums));
             } else if m == 1 {
                 let rows = Rows::<1>::new(b, plain);
                 run(&|columns, sums| rows.products(b, from(columns.start), [b_row, b_depth], sums));

@@ -45,6 +45,7 @@ pub(super) fn attention_merge<'a>(launch: &'a Launch, p: &'a Attention) -> Plan<
     Plan::new(launch, p)
         .with("PAGED", false)
         .with("MASKED", false)
+        .with("CAPPED", false)
         .aligned_if(p.value_dim.is_multiple_of(4), &["partial", "y"])
         .unchecked()
         .invocations(quads, p.splits)
@@ -101,6 +102,7 @@ fn operands<'a>(launch: &'a Launch, p: &'a Attention) -> Plan<'a> {
         .with("PAGED", p.paged)
         .with("PAGE_TOKENS", PAGE_TOKENS as u32)
         .with("MASKED", launch.slot("mask").is_some())
+        .with("CAPPED", p.cap != 0.0)
         .unchecked();
     if launch.slot("cache").is_some() {
         return plan.aligned_if(p.head_dim.is_multiple_of(4), &["cache"]);

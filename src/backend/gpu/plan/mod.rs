@@ -2,6 +2,7 @@
 
 mod attention;
 mod product;
+mod recurrent;
 
 use product::product;
 
@@ -32,7 +33,15 @@ pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants, choices: Option<
     let quads = |len: u32| u64::from(len.div_ceil(4));
     match &launch.kernel {
         // This drops their code from a build without models.
-        Kernel::Pick(_) | Kernel::Rope(_) | Kernel::Unpack(_) if cfg!(not(feature = "models")) => {
+        Kernel::DeltaGates(_)
+        | Kernel::DeltaRule(_)
+        | Kernel::Group(_)
+        | Kernel::Pick(_)
+        | Kernel::Rope(_)
+        | Kernel::ShortConv(_)
+        | Kernel::Unpack(_)
+            if cfg!(not(feature = "models")) =>
+        {
             unreachable!("only models launch these")
         }
         Kernel::Attention(p) | Kernel::RopeAttention(p) => attention::attention(launch, p, variants),
@@ -41,6 +50,8 @@ pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants, choices: Option<
         Kernel::BeginStep(p) => {
             Plan::new(launch, p).with("MAX_SKIPS", MAX_SKIPS_IN_A_ROW).aligned(&["clock"]).groups(1, 1, 1)
         }
+        Kernel::DeltaGates(p) => recurrent::delta_gates(launch, p),
+        Kernel::DeltaRule(p) => recurrent::delta_rule(launch, p, variants),
         Kernel::Peak(p) => peak(launch, p, variants),
         Kernel::Fill(op, p) => {
             Plan::new(launch, p).op(*op as u32, FillOp::NAMES).aligned(&["y"]).invocations(quads(p.len), 16)
@@ -52,6 +63,10 @@ pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants, choices: Option<
             .aligned(&["earlier", "y"])
             .aligned_if(p.index_inner == 0 && p.inner.is_multiple_of(4), &["x"])
             .invocations(quads(p.outer * p.count * p.inner), 1),
+        Kernel::Group(p) => {
+            let cost = 32 * u64::from(p.len) * u64::from(p.experts);
+            Plan::new(launch, p).with("MAX_EXPERTS", MAX_EXPERTS as u32).groups(THREADS, 1, cost)
+        }
         Kernel::LayerNorm(p) => norm(launch, p, variants, &["x", "weight", "bias", "y"]),
         Kernel::Map(formula, p) => map(launch, formula, p),
         Kernel::Matmul(p) => product(launch, p, variants.matmul, variants, choices),
@@ -69,6 +84,7 @@ pub(super) fn plan<'a>(launch: &'a Launch, variants: &Variants, choices: Option<
         Kernel::Scatter(op, p) => {
             combining(launch, *op, p).invocations(u64::from(p.outer * p.rows * p.inner), p.rows)
         }
+        Kernel::ShortConv(p) => recurrent::short_conv(launch, p),
         Kernel::Softmax(log, p) => norm(launch, p, variants, &["x", "y"]).with("LOG", *log),
         Kernel::Sort(p) => Plan::new(launch, p).invocations(u64::from(p.rows * p.len), 32),
         Kernel::Step(p) => Plan::new(launch, p)

@@ -22,7 +22,7 @@ pub(super) fn product<'a>(
     let mut plan = loads(launch, p, matvec);
     let along_rows = plan.shader.constants.contains(&("b_ALONG_ROWS", 1));
     let is_coded = p.code.is_some();
-    plan.class = choices.filter(|_| !is_coded).map(|_| Class::new(launch, p, along_rows));
+    plan.class = choices.filter(|_| !is_coded && p.matrices == 0).map(|_| Class::new(launch, p, along_rows));
     // Neighbouring words of a tile belong to different teams, which a subgroup would not load together.
     let untuned = if is_coded && untuned == MatvecSubgroup && !variants.forces_products() {
         MatvecWorkgroup
@@ -99,8 +99,9 @@ fn teams<'a>(plan: Plan<'a>, p: &Matmul, tile: Tile) -> Plan<'a> {
 /// Finds the widest loads that each operand's strides allow.
 fn loads<'a>(launch: &'a Launch, p: &'a Matmul, matvec: bool) -> Plan<'a> {
     // Each index follows from `p`, and is clamped or tested where a tile passes an edge. No product is empty.
+    // A route is tested against the number of matrices.
     let is_coded = p.code.is_some();
-    let mut plan = Plan::new(launch, p).unchecked().with("CODED", is_coded);
+    let mut plan = Plan::new(launch, p).unchecked().with("CODED", is_coded).with("ROUTED", p.matrices > 0);
     if is_coded {
         plan = plan.code(p.code).with("b_ALONG_ROWS", true).aligned(&["b"]);
         plan = plan.with("NORMED", launch.slot("norm").is_some());

@@ -7,7 +7,7 @@ import type { Layout } from "./layout.js";
 const RECORDS = ".brainfloat/files";
 
 /** Every program that loads a model asks for these, so a cache with no word of them is not whole. */
-const ALWAYS_ASKED_FOR = ["generation_config.json", "tokenizer_config.json"];
+const ALWAYS_ASKED_FOR = ["generation_config.json", "modules.json", "tokenizer_config.json"];
 
 /** A file is `unlisted` if a mirror lacked it but named no commit. That holds only while nobody can be asked. */
 export type FileRecord = Content | "absent" | "unlisted";
