@@ -1,4 +1,4 @@
-"""Language models: loading, generating, scoring and fine-tuning."""
+"""Language models: loading, generating, embedding, scoring and fine-tuning."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from brainfloat.options import (
     Data,
     DataOptions,
     DeviceOptions,
+    EmbedOptions,
     EvaluateOptions,
     FinetuneOptions,
     GenerateOptions,
@@ -71,6 +72,8 @@ class Model:
         self.context: int = info["context"]
         """The most tokens in a prompt and its answer together."""
         self.vocabulary_size: int = info["vocabulary_size"]
+        self.embedding_size: int | None = info["embedding_size"]
+        """The length of the vectors that `embed` gives, if this model embeds."""
 
     def generate(
         self, prompt: Prompt, *, on_prompt: OnPrompt = None, **options: Unpack[GenerateOptions]
@@ -89,6 +92,21 @@ class Model:
         """Starts a conversation that keeps its KV cache."""
         model = self._model
         return Chat(lambda: model.chat(options_json(options)))
+
+    def embed(self, texts: Sequence[str], **options: Unpack[EmbedOptions]) -> list[list[float]]:
+        """The vector of each text, as sentence-transformers gives it."""
+        job = self._model.embed(None, _texts("embed", texts), options_json(options))
+        vectors: list[list[float]] = _result(job)
+        return vectors
+
+    def rerank(
+        self, query: str, texts: Sequence[str], **options: Unpack[EmbedOptions]
+    ) -> list[float]:
+        """How well each text matches the query, by a cross-encoder. Higher is better."""
+        if not isinstance(query, str):
+            raise errors.make("argument", f"rerank: expected a string as the query, got {query!r}")
+        job = self._model.embed(query, _texts("rerank", texts), options_json(options))
+        return [score for (score,) in _result(job)]
 
     def encode(self, text: str) -> list[int]:
         """The ids of plain text, with the start or end token that the tokenizer adds."""
@@ -203,6 +221,12 @@ def _result(job: _core.Job, **listeners: Callable[[Any], object]) -> Any:
             if kind in listeners:
                 listeners[kind](json.loads(event))
     raise errors.Error("the work ended without a result")
+
+
+def _texts(op: str, texts: Sequence[str]) -> list[str]:
+    if isinstance(texts, str):
+        raise errors.make("argument", f"{op}: expected a list of texts, got one string")
+    return list(texts)
 
 
 def _dataset(name: str, data: Data, keys: str) -> _core.Dataset:

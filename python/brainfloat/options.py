@@ -49,6 +49,11 @@ class GenerateOptions(TypedDict, total=False):
     batch_size: int
 
 
+class EmbedOptions(TypedDict, total=False):
+    prompt_name: str | None
+    truncate: bool
+
+
 class DataOptions(TypedDict, total=False):
     prompt_key: str | None
     completion_key: str | None

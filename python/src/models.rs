@@ -80,6 +80,7 @@ impl Model {
             "weight_bytes": model.weight_bytes(),
             "context": model.context(),
             "vocabulary_size": model.vocabulary_size(),
+            "embedding_size": model.embedding_size(),
         });
         info.to_string()
     }
@@ -143,6 +144,22 @@ impl Model {
         let options = parse("chat", options)?;
         let chat = py.detach(|| self.0.chat(&options)).map_err(raise)?;
         Ok(Chat(Arc::new(Mutex::new(chat))))
+    }
+
+    /// Sends `step` after each batch, and then the vectors. With a query, each is one score.
+    fn embed(&self, query: Option<String>, texts: Vec<String>, options: &str) -> PyResult<Job> {
+        let options = parse(if query.is_some() { "rerank" } else { "embed" }, options)?;
+        let model = self.0.clone();
+        Job::start(async move |events| {
+            let mut embedder = model.embedder(query.as_deref(), &texts, &options)?;
+            while embedder.next().await?.is_some() {
+                if events.send("step", &()).is_break() {
+                    return Ok(());
+                }
+            }
+            _ = events.send_object("result", embedder.finish().await?.embeddings);
+            Ok(())
+        })
     }
 
     fn score(&self, tokens: Vec<u32>) -> PyResult<Job> {

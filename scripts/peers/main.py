@@ -15,6 +15,8 @@ import transformers
 import accuracy
 import batch
 import compress
+import embed
+import experts
 import finetune
 import hardware
 import scaling
@@ -26,7 +28,7 @@ from ours import Ours
 from report import Row, print_table
 from workload import MODEL, NEW_TOKENS, PROMPT_TOKENS, model_folder
 
-SECTIONS = ["accuracy", "gpu", "cpu", "compress", "batch", "finetune", "torch"]
+SECTIONS = ["accuracy", "gpu", "cpu", "compress", "batch", "embed", "experts", "finetune", "torch"]
 # These take long, or need a large download or a GPU.
 ON_REQUEST = ["large", "startup", "scaling", "hardware"]
 
@@ -87,6 +89,10 @@ def main() -> int:
         rows += print_table(startup.MODEL, compress.measure(large, peer, args.rounds))
     if "batch" in sections:
         rows += print_table(batch.TITLE, batch.measure(ours, args.rounds))
+    if "embed" in sections:
+        rows += print_table(embed.TITLE, embed.measure(ours, args.rounds))
+    if "experts" in sections:
+        rows += print_table(experts.TITLE, experts.measure(ours, args.rounds))
     if "finetune" in sections:
         rows += print_table(finetune.TITLE, finetune.measure(ours, args.rounds))
     if "torch" in sections:

@@ -77,6 +77,10 @@ class Ours:
         flags = ["--temperature", 0, "--max-tokens", count, "--batch-size", batch_size]
         return self._compute("cpu", "bf16", "generate", "--input", prompts, *flags)
 
+    def embed(self, texts: Path) -> Json:
+        """The result of `embed --input` on the CPU, with `peak_resident_bytes` added."""
+        return self._compute("cpu", "bf16", "embed", "--input", texts, measured=True)
+
     def finetune(self, *flags: object) -> Json:
         """The result of `finetune` on the CPU, with `peak_resident_bytes` added."""
         with tempfile.TemporaryDirectory() as out:

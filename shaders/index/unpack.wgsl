@@ -4,6 +4,10 @@
 #import lookup
 #import coded x
 
+fn rows_of_a_matrix() -> u32 {
+    return p.rows;
+}
+
 // The f32 bits of four weights of a row.
 fn weights(row: u32, column: u32) -> vec4u {
     let fetched = x_fetch(x_starts(0u, row, p.rows), column);

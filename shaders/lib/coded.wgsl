@@ -10,14 +10,15 @@ struct $_Fetched {
 
 const $_GROUP_LINES = SCALE_LINES + GROUP / 8u * OCTET_LINES;
 
-// Where the four rows from `row` on start. Those past the last are zeros, or repeat earlier ones.
+// Where the four rows from `row` on start. Those past the last are zeros, or repeat earlier ones. The importer says
+// how far apart a batch's matrices lie.
 fn $_starts(batch: u32, row: u32, rows: u32) -> vec4u {
 #if LOSSLESS
     let tile_lines = 1u + p.code.w / 8u * OCTET_LINES;
 #else
     let tile_lines = p.code.w / GROUP * $_GROUP_LINES;
 #end
-    let quad = (batch * p.$.y + min(row, rows - 1u)) / 4u;
+    let quad = (batch * rows_of_a_matrix() + min(row, rows - 1u)) / 4u;
     return vec4u(quad / 4u * 4u * tile_lines + quad % 4u);
 }
 

@@ -17,6 +17,11 @@ fn matrix_of(batch: u32) -> u32 {
 #end
 }
 
+// For a compressed `b`, whose batch stride counts rows.
+fn rows_of_a_matrix() -> u32 {
+    return p.b.y;
+}
+
 // Adds to a row's four sums from `column` on the terms of the weights that have no code.
 fn with_exceptions(sums: vec4f, batch: u32, row: u32, column: u32) -> vec4f {
     var all = sums;

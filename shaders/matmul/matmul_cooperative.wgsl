@@ -97,6 +97,11 @@ fn stage(start: u32, share: Share, block: mat4x4f, top: u32) {
 #end
 }
 
+#if ROUTED
+// Through this, naga sees that a whole workgroup leaves or stays.
+var<workgroup> route: u32;
+#end
+
 @compute @workgroup_size(THREADS)
 fn main(
     @builtin(workgroup_id) group: vec3u,
@@ -105,7 +110,10 @@ fn main(
 ) {
     let tile = find_tile(group);
 #if ROUTED
-    if matrix_of(tile.batch) >= p.matrices {
+    if local == 0u {
+        route = matrix_of(tile.batch);
+    }
+    if workgroupUniformLoad(&route) >= p.matrices {
         return;
     }
 #end

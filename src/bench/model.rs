@@ -70,6 +70,7 @@ pub struct ModelSpeed {
 /// Times a prompt and the decoding after it, once a first run has compiled the shaders and a device that tunes
 /// itself has finished that. Such a device is first timed untuned.
 pub async fn model(model: &Model, options: &ModelOptions) -> Result<ModelSpeed> {
+    model.expect_generator("bench")?;
     let &ModelOptions { prompt_tokens, new_tokens, ceilings, .. } = options;
     let tokens = prompt_tokens.saturating_add(new_tokens);
     if prompt_tokens == 0 || new_tokens == 0 {

@@ -12,6 +12,7 @@ pub(super) async fn everything(recorder: &Device, thorough: bool) -> Result<()> 
     for &head in if thorough { &[64, 128, 256][..] } else { &[64] } {
         model(recorder, head).await?;
     }
+    other_layers(recorder).await?;
     compressed(recorder, Compress::Lossless)?;
     compressed(recorder, Compress::Q4)?;
     if thorough {
@@ -45,8 +46,25 @@ async fn model(recorder: &Device, head: usize) -> Result<()> {
         "model_type": "qwen3", "vocab_size": 4096, "hidden_size": 128, "intermediate_size": 256, "head_dim": head,
         "num_hidden_layers": 1, "num_attention_heads": 4, "num_key_value_heads": 2, "tie_word_embeddings": true,
     });
-    let config = Config { file: "the checks".into(), values: Default::default() }.with_defaults(values);
-    rehearse_config(recorder, &config, &STEPS).await
+    rehearse_config(recorder, &config(values), &STEPS).await
+}
+
+/// A recurrent layer, and one with experts.
+async fn other_layers(recorder: &Device) -> Result<()> {
+    for family in ["qwen3_5_text", "qwen3_moe"] {
+        let values = serde_json::json!({
+            "model_type": family, "vocab_size": 4096, "hidden_size": 128, "intermediate_size": 256, "head_dim": 64,
+            "num_hidden_layers": 1, "num_attention_heads": 4, "num_key_value_heads": 2, "tie_word_embeddings": true,
+            "linear_num_key_heads": 1, "linear_num_value_heads": 2, "linear_key_head_dim": 16,
+            "linear_value_head_dim": 16, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32,
+        });
+        rehearse_config(recorder, &config(values), &STEPS[..2]).await?;
+    }
+    Ok(())
+}
+
+fn config(values: serde_json::Value) -> Config {
+    Config { file: "the checks".into(), values: Default::default() }.with_defaults(values)
 }
 
 /// A step through a lookup, a convolution, a norm and attention.

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::cli::input::read_text;
+use crate::cli::input::read_file_or_stdin;
 use crate::cli::report::print_model_report;
 use crate::cli::shared::Shared;
 use crate::cli::terminal::{bar, print_json, tell};
@@ -16,13 +16,7 @@ use crate::{EngineOptions, Event, GenerateOptions, StopReason};
 
 /// Prints the answers in the order of the prompts, each as soon as those before it are done.
 pub async fn run(input: &Path, options: &GenerateOptions, shared: &Shared) -> Outcome {
-    let is_stdin = input == Path::new("-");
-    let name = if is_stdin { "stdin".to_owned() } else { input.display().to_string() };
-    let text = if is_stdin {
-        read_text(&name, Ok(std::io::stdin()))?
-    } else {
-        read_text(&name, std::fs::File::open(input))?
-    };
+    let (name, text) = read_file_or_stdin(input)?;
     let (lines, prompts): (Vec<_>, Vec<_>) = read_prompts(&name, &text)?.into_iter().unzip();
     let at_line =
         |index: usize, cause: &dyn std::fmt::Display| format!("{name}: line {}: {cause}", lines[index]);

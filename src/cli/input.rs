@@ -1,6 +1,7 @@
 //! Reads a user's text.
 
 use std::io::{BufRead, Read};
+use std::path::Path;
 
 use crate::cli::{Failure, Outcome};
 
@@ -12,6 +13,14 @@ pub fn read_text(name: impl std::fmt::Display, source: std::io::Result<impl Read
     let mut bytes = Vec::new();
     let read = source.and_then(|source| source.take(MAX_BYTES + 1).read_to_end(&mut bytes));
     decode(&name.to_string(), read, &bytes)
+}
+
+/// What messages call the file, and its text. The path `-` stands for stdin.
+pub fn read_file_or_stdin(path: &Path) -> Outcome<(String, String)> {
+    if path == Path::new("-") {
+        return Ok(("stdin".to_owned(), read_text("stdin", Ok(std::io::stdin()))?));
+    }
+    Ok((path.display().to_string(), read_text(path.display(), std::fs::File::open(path))?))
 }
 
 /// The next line of stdin, or `None` at its end.

@@ -7,6 +7,7 @@ mod chat;
 mod compare;
 mod data;
 mod doctor;
+mod embed;
 mod evaluate;
 mod files;
 mod finetune;
@@ -16,6 +17,7 @@ mod generate;
 mod headless;
 mod input;
 mod merge;
+mod output;
 mod quantize;
 mod report;
 mod score;
@@ -33,6 +35,7 @@ use shared::Shared;
 const EXAMPLES: &str = "Examples:
   brainfloat generate \"Why is the sky blue?\"
   brainfloat chat --model HuggingFaceTB/SmolLM2-360M-Instruct
+  brainfloat embed --input sentences.txt --out vectors.npy
   brainfloat finetune --data chats.jsonl --out my-adapter
   brainfloat evaluate --data test.jsonl --lora my-adapter
   brainfloat audit --model google/flan-t5-small \"Translate to German: Good morning.\"
@@ -57,6 +60,10 @@ enum Command {
     /// Hold a conversation
     #[command(after_help = "Example:\n  brainfloat chat --system \"Answer briefly.\" --temperature 0.7")]
     Chat(generate::Sampling),
+    /// Give each text a vector, for search and clustering
+    Embed(embed::Embed),
+    /// Score how well each text matches a query
+    Rerank(embed::Rerank),
     /// Train a LoRA adapter on your own examples
     Finetune(finetune::Finetune),
     /// Measure a model or an adapter on held-out examples, and show its answers
@@ -122,6 +129,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         match command {
             Command::Generate(args) => args.run(&shared).await,
             Command::Chat(args) => chat::run(&args, &shared).await,
+            Command::Embed(args) => args.run(&shared).await,
+            Command::Rerank(args) => args.run(&shared).await,
             Command::Finetune(args) => args.run(&shared).await,
             Command::Evaluate(args) => args.run(&shared).await,
             Command::Merge(args) => args.run(&shared).await,

@@ -1,6 +1,6 @@
 //! Prints results with the device that computed them.
 
-use crate::{Device, Model};
+use crate::{Device, DeviceInfo, Model};
 use serde::Serialize;
 
 use crate::cli::{Outcome, terminal};
@@ -23,8 +23,16 @@ pub fn print_report(device: &Device, report: impl Serialize) -> Outcome {
 
 /// Prints `report` with the model's device and memory.
 pub fn print_model_report(model: &Model, report: impl Serialize) -> Outcome {
-    let mut object = serde_json::json!(report);
-    object["weight_bytes"] = model.weight_bytes().into();
-    object["peak_device_bytes"] = model.device().peak_bytes().into();
-    print_report(model.device(), object)
+    /// A report may have millions of numbers, so it is not copied into a tree.
+    #[derive(Serialize)]
+    struct Whole<T> {
+        #[serde(flatten)]
+        report: T,
+        weight_bytes: u64,
+        peak_device_bytes: u64,
+        device: DeviceInfo,
+    }
+    let device = model.device();
+    let (weight_bytes, peak_device_bytes) = (model.weight_bytes(), device.peak_bytes());
+    terminal::print_json(&Whole { report, weight_bytes, peak_device_bytes, device: device.info() })
 }

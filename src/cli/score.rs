@@ -8,7 +8,7 @@ use crate::cli::input::read_text;
 use crate::cli::report::print_model_report;
 use crate::cli::shared::Shared;
 use crate::cli::terminal::print;
-use crate::cli::{Failure, Outcome};
+use crate::cli::{Outcome, output};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input").required(true))]
@@ -35,15 +35,8 @@ impl Score {
             .map(|path| read_text(path.display(), std::fs::File::open(path)))
             .transpose()?;
         let model = shared.model().await?;
-        let is_text =
-            |out: &PathBuf| self.text.iter().any(|text| same_file::is_same_file(text, out).unwrap_or(false));
-        if let Some(out) =
-            self.logits.as_ref().filter(|&out| out.is_file() && (is_text(out) || model.was_loaded_from(out)))
-        {
-            return Err(Failure::Error(format!(
-                "{}: this is one of the inputs; name another file for --logits",
-                out.display()
-            )));
+        if let Some(out) = &self.logits {
+            output::refuse_input("--logits", out, self.text.as_deref(), &model)?;
         }
         let ids = match text {
             Some(text) => model.prompt_tokens(text, &GenerateOptions::default().raw(true))?,

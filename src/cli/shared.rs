@@ -13,7 +13,7 @@ const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Shared options")]
 pub struct Shared {
-    /// A Hugging Face Hub id, or a folder [default: the base of --lora, or HuggingFaceTB/SmolLM2-135M-Instruct]
+    /// A Hugging Face Hub id, or a folder [default: the base of --lora, or HuggingFaceTB/SmolLM2-135M-Instruct to generate]
     #[arg(long, global = true, value_name = "ID|DIR")]
     model: Option<String>,
     /// A branch, tag or commit of the model on the Hub [default: main]
@@ -122,21 +122,32 @@ impl Shared {
         self.model_with(&self.load_options()).await
     }
 
+    /// For a command that has a `default` model of its own.
+    pub async fn model_or(&self, default: &str) -> Outcome<Model> {
+        self.load(&self.model_name_or(default).await?, &self.load_options()).await
+    }
+
     pub async fn model_with(&self, options: &LoadOptions) -> Outcome<Model> {
-        let name = self.model_name().await?;
-        Ok(Model::load_with_progress(&self.device().await?, &name, options, terminal::progress_bars())
-            .await?)
+        self.load(&self.model_name().await?, options).await
+    }
+
+    pub async fn load(&self, name: &str, options: &LoadOptions) -> Outcome<Model> {
+        Ok(Model::load_with_progress(&self.device().await?, name, options, terminal::progress_bars()).await?)
+    }
+
+    pub async fn model_name(&self) -> Outcome<String> {
+        self.model_name_or(DEFAULT_MODEL).await
     }
 
     /// `--model`, or else the adapter's base, or else the default.
-    pub async fn model_name(&self) -> Outcome<String> {
+    async fn model_name_or(&self, default: &str) -> Outcome<String> {
         let (None, Some(lora)) = (&self.model, &self.lora) else {
-            return Ok(self.model.as_deref().unwrap_or(DEFAULT_MODEL).into());
+            return Ok(self.model.as_deref().unwrap_or(default).into());
         };
         let (name, reason) = match crate::base_of_adapter(lora, terminal::progress_bars()).await? {
-            Some(base) if base == DEFAULT_MODEL => return Ok(base),
+            Some(base) if base == default => return Ok(base),
             Some(base) => (base, "which the adapter was trained on"),
-            None => (DEFAULT_MODEL.into(), "as the adapter names no base that can be found here"),
+            None => (default.into(), "as the adapter names no base that can be found here"),
         };
         terminal::tell("note", &format!("using {name}, {reason}; --model names another"));
         Ok(name)

@@ -41,10 +41,13 @@ pub fn print(text: &str) -> Outcome {
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Outcome {
+    let json = serde_json::to_string(value).expect("reports have only strings as keys");
     // Such characters occur only in strings, where JSON has its own way to spell them.
-    let spell = |c: char| if drives_terminal(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-    let json: String = serde_json::json!(value).to_string().chars().map(spell).collect();
-    print(&(json + "\n"))
+    let mut safe = String::with_capacity(json.len() + 1);
+    for c in json.chars() {
+        if drives_terminal(c) { safe += &format!("\\u{:04x}", u32::from(c)) } else { safe.push(c) }
+    }
+    print(&(safe + "\n"))
 }
 
 /// Prints rows under a header, with the first `left` columns aligned left and the rest right.

@@ -84,6 +84,11 @@ impl Model {
         Ok(self.embedder(Some(query), texts, options)?.finish().await?.into())
     }
 
+    /// The length of the vectors that [`embed`](Self::embed) gives, if this model embeds.
+    pub fn embedding_size(&self) -> Option<usize> {
+        self.sentences("embed", Task::Embed).ok().map(|sentences| sentences.rules.width)
+    }
+
     /// Starts to [`embed`](Self::embed) or, with a `query`, to [`rerank`](Self::rerank). Every text is checked at once,
     /// and one that is refused is an [`Error::Text`] that has its place.
     pub fn embedder(

@@ -18,9 +18,9 @@ pub(super) fn overflowed(model: &Model, activations: DType) -> Error {
     Error::Overflow { message }
 }
 
-/// For logits that are not finite although nothing overflowed.
+/// For logits or vectors that are not finite although nothing overflowed.
 pub(super) fn not_finite() -> Error {
-    let message = "the model's logits are not finite, with no overflow of a 16-bit value: its weights may be \
+    let message = "the model's results are not finite, with no overflow of a 16-bit value: its weights may be \
                    damaged; `inspect` counts their NaNs, and bf16 has the range of f32";
     Error::Overflow { message: message.to_owned() }
 }

@@ -107,6 +107,10 @@ pub async fn merge(
         done += tensor.from.0.bytes;
         on_progress(Progress::Load { done, total });
     }
+    // Early configs name no type.
+    if !config.values.contains_key("torch_dtype") {
+        config.values.entry("dtype").or_insert("".into());
+    }
     set_dtype(&mut config.values, dtype);
     plan.describe_in(&mut config.values);
     export.finish(config.values)?;

@@ -26,12 +26,12 @@ pub(super) async fn rehearse(
     let network = spec.load(weights).await?;
     let device = weights.device();
     // A step that is too large for the device is for the real run to avoid or to report.
-    match pooler {
-        Some(pooler) => {
-            let pooler = pooler.load(weights)?;
-            _ = TEXTS.iter().try_for_each(|lengths| read(&*network, &pooler, device, activations, lengths));
-        }
-        None => _ = answer(&*network, device, activations, &STEPS).await,
+    if let Some(pooler) = pooler {
+        let pooler = pooler.load(weights)?;
+        _ = TEXTS.iter().try_for_each(|lengths| read(&*network, &pooler, device, activations, lengths));
+    }
+    if network.generates() {
+        _ = answer(&*network, device, activations, &STEPS).await;
     }
     Ok(())
 }

@@ -127,8 +127,9 @@ mod tests {
         let options = DeviceOptions::default().backend(Backend::Cpu).dtype(DType::F32);
         let device = block_on(Device::new(&options)).unwrap();
         let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
-        let entries =
-            ["llama", "families"].into_iter().flat_map(|group| root.join(group).read_dir().unwrap());
+        let entries = ["llama", "families", "published"]
+            .into_iter()
+            .flat_map(|group| root.join(group).read_dir().unwrap());
         let folders: Vec<_> =
             entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
         assert!(folders.len() > 14);

@@ -4,8 +4,8 @@ use super::*;
 use crate::layers::{Cache, Input, PROMPT_CHUNK, Probe, SequenceId};
 use crate::{Model, TensorFile};
 
-/// How many tiny models `make_llama.py` and `make_families.py` write.
-const FAMILIES: usize = 14;
+/// How many tiny models `make_llama.py`, `make_families.py` and `make_published.py` write.
+const FAMILIES: usize = 29;
 
 /// Appends tokens to some sequences, and gives the logits of all the rows.
 fn feed(model: &Model, cache: &mut Cache, parts: &[(SequenceId, &[u32])]) -> Tensor {
@@ -63,8 +63,9 @@ pub(super) fn check_logits(device: &Device, fixture: &str) {
 #[test]
 fn every_family_matches_transformers() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
-    let folders =
-        ["llama", "families"].into_iter().flat_map(|group| std::fs::read_dir(root.join(group)).unwrap());
+    let folders = ["llama", "families", "published"]
+        .into_iter()
+        .flat_map(|group| std::fs::read_dir(root.join(group)).unwrap());
     let folders: Vec<_> = folders.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
     assert_eq!(folders.len(), FAMILIES);
     let sets = ["software", "hardware"].map(|set| gpu_options().kernel(set.to_owned()));

@@ -89,6 +89,16 @@ fn launches(dtype: DType, wide: bool) -> Vec<Launch> {
             &[float],
         );
     }
+    let routed = Matmul { matrices: 2, m: 16, ..p };
+    add(Kernel::Matmul(routed), &[f32, u32, exceptions, None, None, u32], &[f32]);
+    let routed = Matmul { m: 1, code: Code::default(), b: [0, 0, 64, 1], ..routed };
+    add(Kernel::Matvec(routed), &[f32, float, None, None, None, None, None, None, u32], &[f32]);
+    let taps = ShortConv { channels: n, pitch: n, taps: 3, gated: wide.into(), ..ShortConv::default() };
+    add(Kernel::ShortConv(taps), &[float, float, maybe(float), u32], &[f32; 2]);
+    let heads = Delta { key_dim: if wide { 16 } else { n }, value_dim: n, ..Delta::default() };
+    add(Kernel::DeltaGates(heads), &[f32, float, float, u32], &[f32]);
+    add(Kernel::DeltaRule(heads), &[f32, f32, u32], &[f32; 2]);
+    add(Kernel::Group(Group::default()), &[u32], &[u32; 3]);
     add(Kernel::Unpack(Gather { code, ..gather }), &[u32, exceptions, u32, maybe(float)], &[float]);
     for queries in [1, 2] {
         let head_dim = if wide && dtype == DType::BF16 { MAX_HEAD_DIM as u32 } else { n };
@@ -98,6 +108,7 @@ fn launches(dtype: DType, wide: bool) -> Vec<Launch> {
             kv_heads: 1,
             head_dim,
             value_dim: head_dim,
+            cap: if wide { 0.0 } else { 50.0 },
             ..Attention::default()
         };
         let p = Attention { paged: wide.into(), ..sizes };
@@ -186,6 +197,7 @@ fn the_catalogue_has_every_file_and_both_sides_of_every_switch() {
         ("attention_grad_tiled", "PAGED"),
         ("attention_merge", "PAGED"),
         ("attention_merge", "MASKED"),
+        ("attention_merge", "CAPPED"),
     ];
     let fixed = values.iter().filter(|&(key, values)| values.iter().eq([&0]) && !never.contains(key));
     assert_eq!(fixed.collect::<Vec<_>>(), []);

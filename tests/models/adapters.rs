@@ -5,7 +5,7 @@ use serde_json::json;
 use super::*;
 
 /// The tiny decoders that `make_lora.py` has made an adapter for.
-pub const ADAPTED: [&str; 7] = [
+pub const ADAPTED: [&str; 17] = [
     "llama/odd",
     "llama/biased",
     "families/mistral",
@@ -13,7 +13,19 @@ pub const ADAPTED: [&str; 7] = [
     "families/qwen3_tied",
     "families/gemma3",
     "families/gemma3_nested",
+    "published/gemma2",
+    "published/gemma4",
+    "published/gemma4_large",
+    "published/gpt2",
+    "published/granite4",
+    "published/lfm2",
+    "published/phi3",
+    "published/qwen3_moe",
+    "published/smollm3",
+    "published/qwen3_5",
 ];
+/// All but the last, whose layers have no gradient.
+pub const TRAINED: &[&str] = ADAPTED.split_last().unwrap().1;
 const CONFIG: &str = "adapter_config.json";
 const WEIGHTS: &str = "adapter_model.safetensors";
 

@@ -51,7 +51,7 @@ fn an_unsupported_config_is_refused_before_the_weights_are_opened() {
     for (key, value, cause) in [
         ("model_type", json!("mamba"), "\"mamba\" is not supported"),
         ("architectures", json!(["LlamaForSequenceClassification"]), "LlamaForSequenceClassification"),
-        ("rope_parameters", json!({ "rope_type": "longrope" }), "\"longrope\" is not supported"),
+        ("rope_parameters", json!({ "rope_type": "spiral" }), "\"spiral\" is not supported"),
         ("rope_scaling", json!({ "type": "linear" }), "factor is missing"),
         ("partial_rotary_factor", json!(0.5), "partial_rotary_factor"),
         ("quantization_config", json!({ "quant_method": "awq" }), "quantised with awq"),
@@ -67,8 +67,6 @@ fn an_unsupported_config_is_refused_before_the_weights_are_opened() {
     }
     let beams = Scratch::of("llama/tied").set("generation_config.json", "num_beams", 4);
     assert_fails(&mut generate(beams.path(), &[]), &["generation_config.json", "num_beams"]);
-    let capped = Scratch::of("families/gemma3").set("config.json", "final_logit_softcapping", 30.0);
-    assert_fails(&mut generate(capped.path(), &[]), &["config.json", "final_logit_softcapping"]);
 }
 
 #[test]

@@ -9,6 +9,8 @@ mod commands;
 mod common;
 mod compress;
 mod defaults;
+mod embeddings;
+mod families;
 mod finetune;
 mod foreign_adapters;
 mod generation;

@@ -113,3 +113,62 @@ fn the_largest_smollm2_runs_at_default_limits() {
         assert_eq!(run_json(&[&generate[..], &flags].concat())["text"], " Paris");
     }
 }
+
+#[test]
+fn gpt2_and_granite_continue_as_transformers_does() {
+    for (name, expected) in read_json(fixture("sentences/greedy.json")).as_object().unwrap() {
+        for backend in
+            ["gpu", "cpu"].into_iter().filter(|backend| is_due(backend) && (full() || name.ends_with("gpt2")))
+        {
+            let count = if backend == "cpu" { 32 } else { 8 };
+            let flags = ["--raw", "--model", name, "--backend", backend, "--max-tokens", &count.to_string()];
+            let result =
+                run_json(&[&["generate", expected["prompt"].as_str().unwrap()], &flags[..]].concat());
+            assert_eq!(result["prompt_tokens"], expected["prompt_tokens"]);
+            assert_eq!(
+                ids_of(&result["tokens"]),
+                ids_of(&expected["tokens"])[..count],
+                "{name} on {backend}"
+            );
+        }
+    }
+}
+
+fn cosine(a: &[f32], b: &[f32]) -> f64 {
+    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
+    dot(a, b) / (dot(a, a) * dot(b, b)).sqrt()
+}
+
+/// The quick run takes the two default models, on the CPU.
+#[test]
+fn encoders_in_bf16_agree_with_sentence_transformers() {
+    let (texts, query) =
+        (embeddings::input::<Vec<String>>("real_texts"), embeddings::input::<String>("query"));
+    let options = brainfloat::EmbedOptions::default().truncate(true);
+    let references = tensors(fixture("sentences/real.safetensors"));
+    for (name, reference) in references.iter().filter(|(name, _)| full() || name.contains("MiniLM-L6")) {
+        let wanted = block_on(reference.to_vec()).unwrap();
+        let is_small = name.contains("MiniLM-L6");
+        for device in devices().iter().filter(|device| device.info().backend == "cpu" || (full() && is_small))
+        {
+            let model = load(&device.with_dtype(DType::BF16), name);
+            let Some(width) = model.embedding_size() else {
+                let scores = block_on(model.rerank(&query, &texts, &options)).unwrap().scores;
+                let order = |scores: &[f32]| {
+                    let mut places: Vec<_> = (0..scores.len()).collect();
+                    places.sort_by(|&a, &b| scores[a].total_cmp(&scores[b]));
+                    places
+                };
+                assert!(
+                    order(&scores) == order(&wanted) && largest_difference(&scores, &wanted) < 0.05,
+                    "{scores:?}"
+                );
+                continue;
+            };
+            let found = block_on(model.embed(&texts, &options)).unwrap().embeddings;
+            let least = found.iter().zip(wanted.chunks(width)).map(|(a, b)| cosine(a, b)).fold(1.0, f64::min);
+            println!("{name} on {}: a cosine of {least:.6}", device.info().backend);
+            assert!(least >= 0.9995, "{name}: {least}");
+        }
+    }
+}

@@ -1,8 +1,11 @@
-// Measures the npm package beside jax-js and TensorFlow.js in Chromium. Exits with 1 if it misses a target.
+// Measures the npm package beside jax-js, TensorFlow.js and transformers.js in Chromium. Exits with 1 if it misses
+// a target.
 
+import { existsSync } from "node:fs";
 import { parseArgs } from "node:util";
 import { chromium } from "@playwright/test";
 import { build } from "esbuild";
+import { compareEmbedding } from "./embed.js";
 import { compareModels } from "./models.js";
 
 const WORK = [
@@ -10,7 +13,9 @@ const WORK = [
   { size: [1, 2048, 2048], count: 8, target: 1.5 },
 ];
 
-const options = { rounds: { type: "string", default: "5" }, binary: { type: "string" } };
+const text = { type: "string" };
+// `original` and `onnx` are the folders of MiniLM.
+const options = { rounds: { ...text, default: "5" }, binary: text, original: text, onnx: text };
 const { values } = parseArgs({ strict: false, options });
 const rounds = Number(values.rounds);
 if (!Number.isInteger(rounds) || rounds < 1) throw new Error("--rounds must be at least 1");
@@ -19,12 +24,19 @@ if (!Number.isInteger(rounds) || rounds < 1) throw new Error("--rounds must be a
 const turns = 3 * rounds;
 
 const { outputFiles } = await build({
-  entryPoints: [`${import.meta.dirname}/page.js`],
+  entryPoints: ["page.js", "embed-page.js"].map((name) => `${import.meta.dirname}/${name}`),
+  outdir: "/",
   bundle: true,
   format: "esm",
   external: ["/dist/*"],
   write: false,
 });
+const folders = {
+  "/dist/": `${import.meta.dirname}/../package/dist`,
+  "/onnxruntime/": `${import.meta.dirname}/node_modules/onnxruntime-web/dist`,
+  "/models/original/": values.original,
+  "/models/onnx/": values.onnx,
+};
 const executablePath = process.env.CHROMIUM || undefined;
 const browser = await chromium.launch({
   channel: "chromium",
@@ -35,10 +47,13 @@ try {
   const page = await browser.newPage();
   await page.context().route("http://localhost/**", (route) => {
     const { pathname } = new URL(route.request().url());
-    if (pathname.startsWith("/dist/"))
-      return route.fulfill({ path: `${import.meta.dirname}/../package${pathname}` });
-    if (pathname === "/page.js")
-      return route.fulfill({ contentType: "text/javascript", body: outputFiles[0].text });
+    const [prefix, folder] = Object.entries(folders).find(([prefix]) => pathname.startsWith(prefix)) ?? [];
+    if (prefix) {
+      const path = `${folder}/${pathname.slice(prefix.length)}`;
+      return route.fulfill(existsSync(path) ? { path } : { status: 404 });
+    }
+    const script = outputFiles.find(({ path }) => path === pathname);
+    if (script) return route.fulfill({ contentType: "text/javascript", body: script.text });
     return route.fulfill({ contentType: "text/html", body: "<!doctype html>" });
   });
   await page.goto("http://localhost/");
@@ -62,6 +77,7 @@ try {
     }
   }
   await compareModels(page, values.binary, rounds);
+  await compareEmbedding(page, /swiftshader/i.test(adapter), rounds);
 } finally {
   await browser.close();
 }

@@ -14,7 +14,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use meter::Meter;
 
 use crate::cli::data::DataKeys;
-use crate::cli::report::print_model_report;
+use crate::cli::report::print_report;
 use crate::cli::shared::{Shared, number};
 use crate::cli::signals::{self, Response};
 use crate::cli::terminal::{argument, print, tell};
@@ -171,7 +171,9 @@ impl Finetune {
 
         let report = training.report();
         if shared.json {
-            return print_model_report(&model, report);
+            let mut object = serde_json::json!(report);
+            object["weight_bytes"] = model.weight_bytes().into();
+            return print_report(model.device(), object);
         }
         let first = report.losses[0];
         let last = report.losses[report.losses.len() - 1];

@@ -34,7 +34,7 @@ pub(super) fn read(outer: &Config) -> Result<TransformerSpec> {
         key_dim: config.size_within("linear_key_head_dim", 1..=MAX_DELTA_KEY_DIM)?,
         value_dim: config.size_within("linear_value_head_dim", 1..=1024)?,
     };
-    if heads.heads % heads.key_heads != 0 || heads.heads > 1024 {
+    if !heads.heads.is_multiple_of(heads.key_heads) || heads.heads > 1024 {
         return Err(
             config.invalid("linear_num_value_heads is not a multiple of linear_num_key_heads, up to 1024")
         );

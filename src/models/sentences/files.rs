@@ -61,6 +61,7 @@ impl SentenceSpec {
             include_prompt: true,
             lowercase: false,
             max_tokens: None,
+            width: 0,
         };
         let mut spec = Self { rules, pooler: PoolerSpec::default(), folders: Vec::new() };
         let mut settings = Config { values: Default::default(), ..config.clone() };
@@ -88,6 +89,14 @@ impl SentenceSpec {
             Task::Rerank => score_function(config, &settings)?,
         };
         spec.pooler.stages.extend(last.map(StageSpec::Function));
+        spec.rules.width = spec.pooler.width(network.hidden);
+        if spec.rules.task == Task::Rerank && spec.rules.width != 1 {
+            let cause = format!(
+                "this cross-encoder gives {} scores for a text, and only one is supported",
+                spec.rules.width
+            );
+            return Err(config.unsupported(cause));
+        }
         Ok(Some(spec))
     }
 
@@ -112,17 +121,16 @@ impl SentenceSpec {
                 format!("it lists more than {MAX_MODULES} modules"),
             ));
         }
-        // The length of a text's vector so far.
-        let mut width = 0;
         for (i, Module { path, class }) in modules.iter().enumerate() {
             let own = async || Config::read(&*require(source, &format!("{path}/config.json")).await?).await;
             let name = class.strip_prefix("sentence_transformers.").and_then(|rest| rest.rsplit('.').next());
+            let width = self.pooler.width(hidden);
             match (i, name.filter(|_| if i == 0 { path.is_empty() } else { stays_inside(path) })) {
                 (0, Some("Transformer")) => {
                     self.read_transformer(&optional(source, "sentence_bert_config.json").await?)?
                 }
-                (1, Some("Pooling")) => width = hidden * self.read_pooling(&own().await?)?,
-                (2.., Some("Dense")) => width = self.read_dense(&own().await?, path, width)?,
+                (1, Some("Pooling")) => self.read_pooling(&own().await?)?,
+                (2.., Some("Dense")) => self.read_dense(&own().await?, path, width)?,
                 (2.., Some("LayerNorm")) => {
                     let spec = NormSpec::layer(1e-5, true);
                     self.pooler.stages.push(StageSpec::Norm { module: format!("{path}.norm"), width, spec });
@@ -151,8 +159,7 @@ impl SentenceSpec {
         Ok(())
     }
 
-    /// Gives the number of poolings.
-    fn read_pooling(&mut self, config: &Config) -> Result<usize> {
+    fn read_pooling(&mut self, config: &Config) -> Result<()> {
         let mut poolings = config.list("pooling_mode")?.unwrap_or_default();
         if poolings.is_empty() {
             for (key, pooling) in POOLING_FLAGS {
@@ -164,11 +171,10 @@ impl SentenceSpec {
         }
         self.pooler.poolings = if poolings.is_empty() { vec![Pooling::Mean] } else { poolings };
         self.rules.include_prompt = config.get("include_prompt")?.unwrap_or(true);
-        Ok(self.pooler.poolings.len())
+        Ok(())
     }
 
-    /// Gives the length of its result.
-    fn read_dense(&mut self, config: &Config, folder: &str, width: usize) -> Result<usize> {
+    fn read_dense(&mut self, config: &Config, folder: &str, width: usize) -> Result<()> {
         config.expect("in_features", width)?;
         config.expect("module_input_name", "sentence_embedding")?;
         config.expect("use_residual", false)?;
@@ -177,7 +183,7 @@ impl SentenceSpec {
         let class = config.get("activation_function")?.unwrap_or_else(|| "torch.nn.Tanh".to_owned());
         self.pooler.stages.extend(function(config, &class)?.map(StageSpec::Function));
         self.folders.push(folder.to_owned());
-        Ok(rows)
+        Ok(())
     }
 }
 

@@ -38,6 +38,8 @@ pub(crate) struct TextRules {
     pub lowercase: bool,
     /// The most tokens of a text. Failing it, the tokenizer says.
     pub max_tokens: Option<usize>,
+    /// The length of each one's result.
+    pub width: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -67,6 +69,15 @@ pub(crate) struct Sentences {
 }
 
 impl PoolerSpec {
+    /// The length of a text's result, from a network of this width.
+    pub fn width(&self, hidden: usize) -> usize {
+        self.stages.iter().fold(hidden * self.poolings.len(), |width, stage| match *stage {
+            StageSpec::Dense { rows, .. } => rows,
+            StageSpec::Function(Function::Keep(most)) => width.min(most),
+            _ => width,
+        })
+    }
+
     pub fn load(&self, weights: &mut Weights) -> Result<Pooler> {
         let stage = |stage: &StageSpec| match stage.clone() {
             StageSpec::Dense { module, rows, width, bias } => {

@@ -1,6 +1,7 @@
 //! Language models, for the package's worker. It makes one call at a time, and passes JSON.
 
 mod batch;
+mod embed;
 mod evaluate;
 mod source;
 mod train;
@@ -73,6 +74,7 @@ pub fn model_info(model: Handle) -> Result<String> {
         "weight_bytes": model.weight_bytes(),
         "context": model.context(),
         "vocabulary_size": model.vocabulary_size(),
+        "embedding_size": model.embedding_size(),
     })))
 }
 

@@ -4,7 +4,8 @@ use super::*;
 
 #[test]
 fn every_family_learns_as_in_peft() {
-    for (device, name) in devices().iter().flat_map(|device| ADAPTED.map(|name| (wide(device), name))) {
+    for (device, name) in devices().iter().flat_map(|device| TRAINED.iter().map(|&name| (wide(device), name)))
+    {
         let what = format!("{name} on {}", device.info().backend);
         let (model, options) = (adapted(&device, name), pefts_options().validate_every(20));
         let mut training = model.finetune(&data(), Some(&data()), &options).unwrap();
@@ -29,8 +30,7 @@ fn every_family_learns_as_in_peft() {
 #[test]
 fn bf16_stays_near_pefts_losses() {
     let hardware = open(&gpu_options().kernel("hardware".to_owned()));
-    let on_cpu =
-        ADAPTED.into_iter().flat_map(|name| [DType::F32, DType::BF16].map(|a| (&devices()[1], name, a)));
+    let on_cpu = TRAINED.iter().flat_map(|&name| [DType::F32, DType::BF16].map(|a| (&devices()[1], name, a)));
     let on_gpu = [(&devices()[0], ADAPTED[0], DType::BF16), (&hardware, ADAPTED[5], DType::F32)];
     // A software adapter is slow to compile the hardware kernels.
     for (device, name, activations) in on_cpu.chain(on_gpu.into_iter().take(1 + usize::from(full()))) {

@@ -27,7 +27,7 @@ fn data() -> Dataset {
     Dataset::read(fixture("lora/data.jsonl")).unwrap()
 }
 
-fn with_tokenizer(name: &str) -> Scratch {
+pub(super) fn with_tokenizer(name: &str) -> Scratch {
     let copy =
         |scratch: Scratch, file| scratch.write(file, std::fs::read(fixture("lora").join(file)).unwrap());
     ["tokenizer.json", "tokenizer_config.json"].into_iter().fold(Scratch::of(name), copy)

@@ -165,9 +165,12 @@ pub(super) fn add_from(x: Option<Input>, start: usize, values: &mut [f32]) {
     let Some(x) = x else { return };
     let mut scratch = [0.0; 64];
     for (start, values) in (start..).step_by(64).zip(values.chunks_mut(64)) {
-        let terms = x.read(start, &mut scratch[..values.len()]);
-        values.iter_mut().zip(terms).for_each(|(value, term)| *value += term);
+        add(values, x.read(start, &mut scratch[..values.len()]));
     }
+}
+
+fn add(values: &mut [f32], terms: &[f32]) {
+    values.iter_mut().zip(terms).for_each(|(value, term)| *value += term);
 }
 
 /// The matrix of `b` that a matrix of `a` meets, if `b` has it.
@@ -208,10 +211,16 @@ pub(super) fn matmul(
                 let column = from + at;
                 let count = COLUMNS.min(n - column);
                 left.strip(a.level, &right, top + column..top + column + count, &mut panel, &mut sums);
+                let (mut for_bias, mut for_residual) = ([0.0; COLUMNS], [0.0; COLUMNS]);
+                let biases =
+                    bias.as_ref().map_or(&[][..], |bias| bias.read(offset + column, &mut for_bias[..count]));
                 for (row, sums) in sums[..rows].iter_mut().enumerate() {
                     let values = &mut sums[..count];
-                    add_from(bias, offset + column, values);
-                    add_from(residual, (batch * m + first + row) * stride + offset + column, values);
+                    add(values, biases);
+                    if let Some(residual) = &residual {
+                        let start = (batch * m + first + row) * stride + offset + column;
+                        add(values, residual.read(start, &mut for_residual[..count]));
+                    }
                     y.row(row).store(at, values);
                 }
             }

@@ -6,6 +6,7 @@ import { optionsOf, stringify, toJson } from "../runtime/json.js";
 import type { DeviceInfo } from "../runtime/types.js";
 import { generateBatch } from "./batch.js";
 import type { Connection } from "./connection.js";
+import { embed } from "./embed.js";
 import { evaluate } from "./evaluate.js";
 import { finetune, preview } from "./finetune.js";
 import { Generation } from "./generation.js";
@@ -16,6 +17,7 @@ import type {
   Audit,
   BatchOptions,
   BenchOptions,
+  EmbedOptions,
   EvaluateOptions,
   Evaluation,
   FinetuneOptions,
@@ -48,6 +50,8 @@ export class Model extends Owner {
   readonly context: number;
   /** How many token ids there are. An adapter can add some. */
   vocabularySize: number;
+  /** The length of the vectors that {@link embed} gives, or `null` if this model does not embed. */
+  readonly embeddingSize: number | null;
   /** The class's name. It also stops Vue and its like from wrapping this object in a proxy. */
   readonly [Symbol.toStringTag] = "Model";
   /** The files of the adapter that the latest fine-tuning run left, also if it was cancelled or overflowed. */
@@ -63,6 +67,7 @@ export class Model extends Owner {
     this.weightBytes = info.weightBytes;
     this.context = info.context;
     this.vocabularySize = info.vocabularySize;
+    this.embeddingSize = info.embeddingSize;
     forgotten.register(this, connection);
   }
 
@@ -101,6 +106,34 @@ export class Model extends Owner {
       Array.from(prompts, (prompt) => promptJson("generateBatch", prompt)),
       options,
     );
+  }
+
+  /**
+   * The vector of each text, as sentence-transformers gives it.
+   *
+   * @example
+   * ```ts
+   * const [cat, kitten] = await model.embed(["A cat sleeps.", "A kitten naps."]);
+   * ```
+   */
+  async embed(texts: readonly string[], options: EmbedOptions = {}): Promise<Float32Array<ArrayBuffer>[]> {
+    const all = await embed(this, undefined, texts, options);
+    const size = this.embeddingSize ?? 1;
+    // Each has a buffer of its own, so that storing or sending one does not take all the others along.
+    return Array.from({ length: all.length / size }, (_, i) => all.slice(i * size, (i + 1) * size));
+  }
+
+  /**
+   * How well each text matches the query, as a cross-encoder finds by reading the two together. Higher is better.
+   *
+   * @example
+   * ```ts
+   * const scores = await model.rerank("What do cats eat?", ["Cats eat fish.", "It rains."]);
+   * ```
+   */
+  async rerank(query: string, texts: readonly string[], options: EmbedOptions = {}): Promise<number[]> {
+    if (typeof query !== "string") throw refuse("rerank", "a string as the query", query);
+    return [...(await embed(this, query, texts, options))];
   }
 
   /** The ids of plain text, with the start or end token that the tokenizer adds. */

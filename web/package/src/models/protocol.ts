@@ -36,6 +36,7 @@ export interface ModelInfo {
   weightBytes: number;
   context: number;
   vocabularySize: number;
+  embeddingSize: number | null;
 }
 
 /** One file of examples, or a folder's files. `name` is how messages call it, and `options` names its keys. */
@@ -72,7 +73,10 @@ export interface Methods {
   next(job: number): Promise<{ chunk: Chunk | null; stopReason: StopReason | null }>;
   startBatch(job: number, prompts: string[], options: string): void;
   stepBatch(job: number): Promise<BatchStep>;
-  /** Frees an answer, a batch, a run or an evaluation. */
+  startEmbedding(job: number, query: string | undefined, texts: string[], options: string): void;
+  /** Gives how many texts are done, and after that their results, end to end. */
+  stepEmbedding(job: number): Promise<number | Float32Array<ArrayBuffer>>;
+  /** Frees what a job holds. */
   end(job: number): void;
   score(text: string): Promise<Score>;
   audit(prompt: string, options: string): Promise<Audit>;

@@ -143,6 +143,15 @@ export class Session implements Methods {
     return report(() => wasm.stepBatch(this.#handle(job)));
   }
 
+  startEmbedding(job: number, query: string | undefined, texts: string[], options: string): void {
+    const handle = call(() => wasm.startEmbedding(this.#model, query, texts, options));
+    this.#jobs.set(job, handle);
+  }
+
+  stepEmbedding(job: number): ReturnType<Methods["stepEmbedding"]> {
+    return callAsync(() => wasm.stepEmbedding(this.#handle(job)));
+  }
+
   end(job: number): void {
     call(() => wasm.release(this.#handle(job)));
     this.#jobs.delete(job);

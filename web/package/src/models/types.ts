@@ -124,6 +124,18 @@ export interface BatchOptions extends Omit<GenerateOptions, "onPrompt"> {
   onAnswer?: (answer: Answer, index: number) => void;
 }
 
+/** How to embed or rerank texts. */
+export interface EmbedOptions {
+  /** Which of the model's own prompts goes in front of each text, or of the query, such as `"query"`. */
+  promptName?: string;
+  /** Cuts a text that is too long for the model. Otherwise, such a text is an error. */
+  truncate?: boolean;
+  /** Called after each batch, with how many texts are done. */
+  onProgress?: (progress: { done: number; total: number }) => void;
+  /** Stops the work after the batch that is running. */
+  signal?: AbortSignal;
+}
+
 /** The answer to one prompt of a batch. */
 export interface Answer {
   text: string;
