@@ -204,7 +204,7 @@ need_reference_python() {
 need_test_python() {
   need_reference_python
   "$REFERENCE_PYTHON" -m pip install -q --disable-pip-version-check --root-user-action ignore \
-    pytest expecttest 'diffusers>=0.44,<1' >&2
+    pytest expecttest 'diffusers>=0.44,<1' openai anthropic jsonschema >&2
 }
 
 # Sets OLD_PYTHON, which has the last PyTorch for Intel Macs. On Linux that brings gigabytes of CUDA libraries.

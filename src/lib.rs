@@ -23,7 +23,9 @@
 //! |---|---|
 //! | `models` | `Model`, with tokenizers, chat templates and fine-tuning |
 //! | `hub` | downloads from the Hugging Face Hub |
-//! | `cli` (default) | the `brainfloat` binary, and both of the above |
+//! | `schema` | answers that are held to a JSON schema or to tool calls |
+//! | `server` | the code of `brainfloat serve`, which has no Rust API |
+//! | `cli` (default) | the `brainfloat` binary, and all of the above |
 
 // The core serves models too. A build without them leaves a part of it unused, and the linker drops that.
 #![cfg_attr(not(feature = "models"), allow(dead_code, unused_imports))]
@@ -53,6 +55,9 @@ mod layers;
 mod models;
 mod ops;
 mod optim;
+#[cfg(feature = "server")]
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command starts it"))]
+mod server;
 #[cfg(feature = "models")]
 mod sources;
 mod tensor;
@@ -81,13 +86,13 @@ pub use tensor::{Bits, Gradients, Tensor, checkpoint, no_grad};
 pub use {
     engine::{
         Answer, Audit, Chat, Chunk, EmbedOptions, Embedder, Embeddings, Engine, EngineOptions, Event,
-        GenerateOptions, Generation, LayerAudit, Prompt, PromptProgress, Ranking, Reply, RequestId, Score,
-        StopReason,
+        GenerateOptions, Generation, LayerAudit, Logprob, Prompt, PromptProgress, Ranking, Reply, RequestId,
+        Score, StopReason, ToolChoice,
     },
     formats::decode_text,
     models::{Compress, LoadOptions, Model},
     sources::Progress,
-    text::Message,
+    text::{Message, ToolCall},
     train::{
         DataOptions, Dataset, EvaluateOptions, EvaluatedExample, Evaluation, EvaluationReport,
         FinetuneOptions, Preview, PreviewSpan, PreviewText, ScheduleKind, Split, Training, TrainingReport,

@@ -28,7 +28,10 @@ fn run(folder: &Path, arguments: &str) -> (i32, String) {
 fn the_table_shows_a_name_as_text() {
     let (code, text) = run(folder().path(), "inspect in.safetensors");
     let row: Vec<_> = text.lines().nth(1).unwrap().split_whitespace().collect();
-    assert_eq!((code, row), (0, vec![r"a\u{1b}[2J\nb", "f32", "[4]", "-0.10000", "70000", "1", "0", "1"]));
+    assert_eq!(
+        (code, row),
+        (0, vec![r"a\u{1b}[2J\nb", "f32", "[4]", "-0.10000", "70000", "1", "0", "1", "0"])
+    );
 }
 
 #[test]

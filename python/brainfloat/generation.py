@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Iterator
 
 from brainfloat import _core
-from brainfloat.reports import Answer, Chunk, PromptProgress
+from brainfloat.reports import Answer, Chunk, PromptProgress, answer_of, chunk_of
 
 OnPrompt = Callable[[PromptProgress], object] | None
 
@@ -26,12 +26,16 @@ class Generation(Answer, Iterator[Chunk]):
             for kind, event in self._job:
                 fields = json.loads(event)
                 if kind == "chunk":
-                    chunk = Chunk(**fields)
+                    chunk = chunk_of(fields)
                     self.text += chunk.text
                     self.tokens += [] if chunk.token is None else [chunk.token]
+                    self.reasoning += chunk.reasoning
+                    self.content += chunk.content
+                    self.tool_calls += chunk.tool_calls
+                    self.logprobs += [chunk.logprob] if chunk.logprob else []
                     return chunk
                 if kind == "result":
-                    vars(self).update(fields)
+                    vars(self).update(vars(answer_of(fields)))
                 elif self._on_prompt:
                     self._on_prompt(PromptProgress(**fields))
         except BaseException:

@@ -37,6 +37,7 @@ from brainfloat.reports import (
     Progress,
     Score,
     TrainingStep,
+    answer_of,
     evaluation_of,
 )
 
@@ -86,7 +87,7 @@ class Model:
     ) -> list[Answer]:
         """Answers several prompts together, which is much faster than one after another."""
         job = self._model.generate_batch(to_json(prompts), options_json(options))
-        return [Answer(**answer) for answer in json.loads(_result(job))]
+        return [answer_of(answer) for answer in json.loads(_result(job))]
 
     def chat(self, **options: Unpack[GenerateOptions]) -> Chat:
         """Starts a conversation that keeps its KV cache."""

@@ -9,8 +9,8 @@ from typing import Literal, TypedDict
 from brainfloat import _core
 
 Path = str | os.PathLike[str]
-Prompt = str | Sequence[Mapping[str, str]] | Sequence[int]
-"""A text, messages with `role` and `content`, or token ids."""
+Prompt = str | Sequence[Mapping[str, object]] | Sequence[int]
+"""A text, messages as OpenAI's API spells them, or token ids."""
 Data = Path | Sequence[Mapping[str, object]]
 """A file or a folder of examples, or the examples themselves."""
 Float = Literal["bf16", "f16", "f32"]
@@ -42,10 +42,21 @@ class GenerateOptions(TypedDict, total=False):
     top_p: float | None
     min_p: float | None
     repetition_penalty: float | None
+    presence_penalty: float
+    frequency_penalty: float
+    logit_bias: Mapping[int, float]
+    logprobs: int | None
     seed: int | None
     stop: str | Sequence[str]
     raw: bool
     system: str | None
+    think: bool | None
+    template_vars: Mapping[str, object]
+    continue_final_message: bool
+    tools: Sequence[Mapping[str, object]]
+    tool_choice: Literal["auto", "none", "required"] | Mapping[str, object]
+    parallel_tool_calls: bool
+    schema: Mapping[str, object] | None
     batch_size: int
 
 

@@ -1,6 +1,6 @@
 """What the model API gives back."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 StopReason = Literal["eos", "length", "stop", "context"]
@@ -25,11 +25,44 @@ class PromptProgress:
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    """A model's request that a tool be run. Its `arguments` are a JSON object, as text."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class Logprob:
+    """How likely the model found a token. `top` has the likeliest ones in its place."""
+
+    token: int
+    text: str
+    logprob: float
+    top: list["Logprob"]
+
+
+def logprob_of(fields: dict[str, Any]) -> Logprob:
+    return Logprob(**fields | {"top": [logprob_of(other) for other in fields.get("top", [])]})
+
+
+@dataclass(frozen=True)
 class Chunk:
     """A token and its text. Half a character, or what may begin a stop string, waits."""
 
     text: str
     token: int | None
+    reasoning: str = ""
+    content: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    logprob: Logprob | None = None
+
+
+def chunk_of(fields: dict[str, Any]) -> Chunk:
+    calls = [ToolCall(**call) for call in fields["tool_calls"]]
+    logprob = fields["logprob"] and logprob_of(fields["logprob"])
+    return Chunk(**fields | {"tool_calls": calls, "logprob": logprob})
 
 
 @dataclass
@@ -44,6 +77,28 @@ class Answer:
     """How many of the prompt's tokens a chat's cache already held."""
     forgotten_messages: int = 0
     """How many of a chat's oldest messages were dropped to make room."""
+    reasoning: str = ""
+    """What the model thought before it answered."""
+    content: str = ""
+    """The text without its reasoning and its tool calls."""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    logprobs: list[Logprob] = field(default_factory=list)
+
+    def to_message(self) -> dict[str, object]:
+        """The answer as a turn of the next prompt."""
+        return {
+            "role": "assistant",
+            "content": self.content,
+            "reasoning_content": self.reasoning,
+            "tool_calls": [asdict(call) for call in self.tool_calls],
+        }
+
+
+def answer_of(fields: dict[str, Any]) -> Answer:
+    calls = [ToolCall(**call) for call in fields.get("tool_calls", [])]
+    logprobs = [logprob_of(logprob) for logprob in fields.get("logprobs", [])]
+    parts = {"tool_calls": calls, "logprobs": logprobs}
+    return Answer(**{"content": fields["text"]} | fields | parts)
 
 
 @dataclass(frozen=True)

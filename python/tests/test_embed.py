@@ -14,13 +14,13 @@ INPUTS = json.loads((FOLDER / "inputs.json").read_text())
 
 
 def test_vectors_and_scores_are_those_of_sentence_transformers():
-    model = brainfloat.load_model(FOLDER / "gemma")
+    model = brainfloat.load_model(FOLDER / "gemma", dtype="f32")
     vectors = model.embed(INPUTS["texts"], prompt_name="query", truncate=True)
     wanted = load_file(FOLDER / "gemma/expected.safetensors")["query"]
     np.testing.assert_allclose(vectors, wanted, atol=1e-4)
     assert model.embedding_size == 18
 
-    ranker = brainfloat.load_model(FOLDER / "rank_bert")
+    ranker = brainfloat.load_model(FOLDER / "rank_bert", dtype="f32")
     scores = ranker.rerank(INPUTS["query"], INPUTS["texts"], truncate=True)
     wanted = load_file(FOLDER / "rank_bert/expected.safetensors")["scores"]
     np.testing.assert_allclose(scores, wanted, atol=1e-4)

@@ -24,6 +24,9 @@ pub async fn run(input: &Path, options: &GenerateOptions, shared: &Shared) -> Ou
     let model = shared.model().await?;
     // An empty batch checks the options, so that a fault in them is not blamed on a line.
     model.generate_batch([""; 0], options).await?;
+    if options.schema.is_some() {
+        model.prepare(vec![0].into(), &GenerateOptions::default().schema(options.schema.clone()))?;
+    }
     let mut engine = model.engine(&EngineOptions::default().batch_size(options.batch_size))?;
     for (index, prompt) in prompts.into_iter().enumerate() {
         engine.submit(prompt, options).map_err(|error| Failure::Error(at_line(index, &error)))?;

@@ -24,18 +24,31 @@ impl Inspect {
         }
         let rows = report.tensors.iter().map(|tensor| {
             let range = [tensor.min, tensor.max].map(|value| value.map(figure));
-            let counts = [tensor.nan, tensor.inf, tensor.over_f16].map(|count| count.map(|n| n.to_string()));
+            let counts = [tensor.nan, tensor.inf, tensor.over_f16, tensor.under_f16]
+                .map(|count| count.map(|n| n.to_string()));
             let figures = range.into_iter().chain(counts).map(|cell| cell.unwrap_or_else(|| "-".into()));
             let about = [tensor.name.clone(), tensor.dtype.clone(), format!("{:?}", tensor.shape)];
             about.into_iter().chain(figures).collect()
         });
-        print_table(&["name", "dtype", "shape", "min", "max", "nan", "inf", "over fp16"], 3, rows)?;
+        print_table(
+            &["name", "dtype", "shape", "min", "max", "nan", "inf", "over fp16", "under fp16"],
+            3,
+            rows,
+        )?;
         let over: u64 = report.tensors.iter().filter_map(|tensor| tensor.over_f16).sum();
+        let under: u64 = report.tensors.iter().filter_map(|tensor| tensor.under_f16).sum();
         print(&format!(
-            "\n{}; fp16 would overflow on {}.\n",
+            "\n{}; fp16 would overflow on {}, and turn {under} to zero.\n",
             count(report.tensors.len() as u64, "tensor"),
             count(over, "value")
         ))?;
+        let unchecked = report.tensors.iter().filter(|tensor| tensor.over_f16.is_none()).count();
+        if unchecked > 0 {
+            print(&format!(
+                "That leaves out {} whose type is not decoded.\n",
+                count(unchecked as u64, "tensor")
+            ))?;
+        }
         let line = |(key, value)| print(&format!("metadata {}\n", escaped(&format!("{key}: {value}"), &[])));
         report.metadata.iter().try_for_each(line)
     }

@@ -22,7 +22,9 @@ fn unused_by(command: &str) -> impl Iterator<Item = &'static str> {
         "bench matmul" | "doctor" => &[DEVICE, DTYPE, JSON],
         "compare" => &[DEVICE, JSON],
         "convert" => &[DTYPE, JSON],
-        "inspect" => &[JSON],
+        "serve" => &[MODEL, LORA, RUNNING, DEVICE, DTYPE],
+        "cache pull" => &[&["revision"], JSON],
+        "inspect" | "cache" | "cache list" | "cache remove" => &[JSON],
         "completions" => &[],
         _ => ALL,
     };

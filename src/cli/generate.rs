@@ -3,7 +3,9 @@
 use std::io::{BufRead, IsTerminal};
 use std::path::PathBuf;
 
+use clap::builder::BoolishValueParser;
 use indicatif::ProgressBar;
+use serde_json::Value;
 
 use crate::cli::input::read_text;
 use crate::cli::report::print_model_report;
@@ -18,6 +20,7 @@ use crate::{GenerateOptions, PromptProgress, StopReason};
   brainfloat generate \"Why is the sky blue?\"
   brainfloat generate --raw --temperature 0.8 --seed 1 \"Once upon a time\"
   cat report.txt | brainfloat generate \"Summarise this.\"
+  brainfloat generate --attach letter.txt --schema address.json \"Who wrote this, and from where?\"
   brainfloat generate --model ./my-model --json < prompt.txt
   brainfloat generate --input prompts.jsonl > answers.jsonl")]
 pub struct Generate {
@@ -74,11 +77,51 @@ pub struct Sampling {
     /// End the answer before this text; may be given several times [default: the model's]
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     stop: Vec<String>,
+    /// Put this text file before the prompt; may be given several times
+    #[arg(long, value_name = "FILE")]
+    attach: Vec<PathBuf>,
+    /// Answer with JSON that fits the JSON schema in this file
+    #[arg(long, value_name = "FILE", conflicts_with = "stop")]
+    schema: Option<PathBuf>,
+    /// Whether a model that can reason does so [default: its chat template's]
+    #[arg(long, value_name = "on|off", hide_possible_values = true, value_parser = BoolishValueParser::new())]
+    think: Option<bool>,
+    /// Give the chat template a variable; may be given several times
+    #[arg(long, value_name = "KEY=JSON", value_parser = template_var)]
+    template_var: Vec<(String, Value)>,
+}
+
+fn template_var(text: &str) -> Result<(String, Value), String> {
+    let (key, json) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected KEY=JSON")?;
+    let value = serde_json::from_str(json)
+        .map_err(|_| format!("the value is not JSON; a text needs quotes, as in '{key}=\"text\"'"))?;
+    Ok((key.to_owned(), value))
+}
+
+fn read_schema(path: &PathBuf) -> Outcome<Value> {
+    let text = read_text(path.display(), std::fs::File::open(path))?;
+    serde_json::from_str(&text)
+        .map_err(|error| Failure::Error(format!("{}: it is not JSON: {error}", path.display())))
 }
 
 impl Sampling {
-    pub fn options(&self) -> GenerateOptions {
-        GenerateOptions::default()
+    /// The attached files, each with a blank line after it.
+    pub fn attachments(&self) -> Outcome<String> {
+        let mut all = String::new();
+        for path in &self.attach {
+            let text = read_text(path.display(), std::fs::File::open(path))?;
+            if !text.trim().is_empty() {
+                all.extend([text.strip_suffix('\n').unwrap_or(&text), "\n\n"]);
+            }
+        }
+        Ok(all)
+    }
+
+    pub fn options(&self) -> Outcome<GenerateOptions> {
+        Ok(GenerateOptions::default()
+            .schema(self.schema.as_ref().map(read_schema).transpose()?)
+            .think(self.think)
+            .template_vars(self.template_var.iter().cloned().collect())
             .system(self.system.clone())
             .max_tokens(self.max_tokens)
             .temperature(self.temperature)
@@ -87,7 +130,7 @@ impl Sampling {
             .min_p(self.min_p)
             .repetition_penalty(self.repetition_penalty)
             .seed(self.seed)
-            .stop(self.stop.clone())
+            .stop(self.stop.clone()))
     }
 }
 
@@ -123,7 +166,7 @@ fn is_piped(stdin: &std::io::Stdin) -> bool {
 pub struct PromptBar(Option<ProgressBar>);
 
 impl PromptBar {
-    pub fn show(&mut self, PromptProgress { read, total }: PromptProgress) {
+    pub fn show(&mut self, PromptProgress { read, total, .. }: PromptProgress) {
         if read == total {
             self.0 = None;
             return;
@@ -144,14 +187,25 @@ pub fn announce(reason: Option<StopReason>) {
 
 impl Generate {
     pub async fn run(self, shared: &Shared) -> Outcome {
-        if self.prompt.raw && self.sampling.system.is_some() {
-            return Err(Failure::Usage("--system needs the chat template, which --raw turns off".into()));
+        let Sampling { system, think, template_var, attach, .. } = &self.sampling;
+        let for_template = [
+            ("--system", system.is_some()),
+            ("--think", think.is_some()),
+            ("--template-var", !template_var.is_empty()),
+        ];
+        if let Some((flag, _)) = for_template.iter().find(|(_, is_given)| *is_given && self.prompt.raw) {
+            return Err(Failure::Usage(format!("{flag} needs the chat template, which --raw turns off")));
         }
-        let options = self.sampling.options().raw(self.prompt.raw);
+        let options = self.sampling.options()?.raw(self.prompt.raw);
         if let Some(input) = &self.input {
+            if !attach.is_empty() {
+                return Err(Failure::Usage(
+                    "--attach goes before one prompt; with --input, use --system".into(),
+                ));
+            }
             return batch::run(input, &options.batch_size(self.batch_size.into()), shared).await;
         }
-        let prompt = self.prompt.read()?;
+        let prompt = self.sampling.attachments()? + &self.prompt.read()?;
         let model = shared.model().await?;
         let mut answer = model.generate(prompt, &options)?;
         let mut prompt_bar = PromptBar::default();
@@ -164,7 +218,10 @@ impl Generate {
         }
         let ended = loop {
             match answer.next().await {
-                Ok(Some(chunk)) => print(&chunk.text)?,
+                // What is piped on has to be JSON, so it has no reasoning.
+                Ok(Some(chunk)) => {
+                    print(if options.schema.is_some() { &chunk.content } else { &chunk.text })?
+                }
                 ended => break ended,
             }
         };

@@ -3,6 +3,7 @@
 mod audit;
 mod batch;
 mod bench;
+mod cache;
 mod chat;
 mod compare;
 mod data;
@@ -21,6 +22,7 @@ mod output;
 mod quantize;
 mod report;
 mod score;
+mod serve;
 mod shared;
 mod signals;
 mod terminal;
@@ -35,6 +37,7 @@ use shared::Shared;
 const EXAMPLES: &str = "Examples:
   brainfloat generate \"Why is the sky blue?\"
   brainfloat chat --model HuggingFaceTB/SmolLM2-360M-Instruct
+  brainfloat serve --port 8080
   brainfloat embed --input sentences.txt --out vectors.npy
   brainfloat finetune --data chats.jsonl --out my-adapter
   brainfloat evaluate --data test.jsonl --lora my-adapter
@@ -60,6 +63,8 @@ enum Command {
     /// Hold a conversation
     #[command(after_help = "Example:\n  brainfloat chat --system \"Answer briefly.\" --temperature 0.7")]
     Chat(generate::Sampling),
+    /// Keep a model loaded behind OpenAI's and Anthropic's APIs
+    Serve(serve::Serve),
     /// Give each text a vector, for search and clustering
     Embed(embed::Embed),
     /// Score how well each text matches a query
@@ -86,6 +91,9 @@ enum Command {
     Bench(bench::Bench),
     /// Show what will run where, how fast, and what fits
     Doctor(doctor::Doctor),
+    /// List, download and delete models
+    #[command(subcommand)]
+    Cache(cache::Cache),
     /// Print a script that completes commands and flags in a shell
     #[command(after_help = "Example:\n  brainfloat completions zsh > ~/.zfunc/_brainfloat")]
     Completions {
@@ -129,6 +137,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         match command {
             Command::Generate(args) => args.run(&shared).await,
             Command::Chat(args) => chat::run(&args, &shared).await,
+            Command::Serve(args) => args.run(&shared).await,
+            Command::Cache(args) => args.run(&shared).await,
             Command::Embed(args) => args.run(&shared).await,
             Command::Rerank(args) => args.run(&shared).await,
             Command::Finetune(args) => args.run(&shared).await,

@@ -131,8 +131,13 @@ impl Shared {
         self.load(&self.model_name().await?, options).await
     }
 
+    /// Several models share one device.
     pub async fn load(&self, name: &str, options: &LoadOptions) -> Outcome<Model> {
-        Ok(Model::load_with_progress(&self.device().await?, name, options, terminal::progress_bars()).await?)
+        let device = match self.opened.get() {
+            Some(device) => device.clone(),
+            None => self.device().await?,
+        };
+        Ok(Model::load_with_progress(&device, name, options, terminal::progress_bars()).await?)
     }
 
     pub async fn model_name(&self) -> Outcome<String> {

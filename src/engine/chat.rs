@@ -4,21 +4,26 @@ use std::ops::ControlFlow;
 
 use serde::Serialize;
 
-use super::{Answer, Chunk, Engine, Event, GenerateOptions, PromptProgress, RequestId, Settings, StopReason};
+use super::{Answer, Chunk, GenerateOptions, Generation, Logprob, PromptProgress, Settings, StopReason};
 use crate::base::{Error, Result};
 use crate::layers::PROMPT_CHUNK;
 use crate::models::Model;
-use crate::text::Message;
+use crate::text::{Message, Reasoning};
 
 /// A conversation. Each turn runs only the tokens that the KV cache does not hold yet.
 pub struct Chat {
     model: Model,
     options: GenerateOptions,
-    settings: Settings,
     messages: Vec<Message>,
-    engine: Engine,
-    /// The latest turn's request. It is still in the engine if that turn failed or was dropped.
-    request: Option<RequestId>,
+    /// The latest answer, which holds the cache.
+    turn: Generation,
+}
+
+/// A prompt, without so many of its oldest messages.
+struct Fitted {
+    forgotten: usize,
+    ids: Vec<u32>,
+    reasoning: Reasoning,
 }
 
 /// One answer in a [`Chat`].
@@ -37,6 +42,14 @@ pub struct Reply {
     pub reused_tokens: usize,
     /// How many of the oldest messages were dropped to make room for it.
     pub forgotten_messages: usize,
+    /// What the model thought before it answered.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reasoning: String,
+    /// The text without that.
+    pub content: String,
+    /// One for each of `tokens`, if the option `logprobs` is set.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub logprobs: Vec<Logprob>,
 }
 
 impl Model {
@@ -51,17 +64,17 @@ impl Model {
                 "an encoder-decoder; use `generate`",
             ));
         }
-        // Shows at once whether there is a template.
-        self.prompt_tokens(vec![Message::user("")], options)?;
-        let settings = Settings::new(self, options)?;
-        Ok(Chat {
-            model: self.clone(),
-            options: options.clone(),
-            settings,
-            messages: Vec::new(),
-            engine: Engine::new(self, 1),
-            request: None,
-        })
+        if !options.tools.is_empty() {
+            return Err(Error::argument(
+                "chat",
+                "no tools",
+                "some; give them to `generate`, with the messages",
+            ));
+        }
+        // Shows at once whether there is a template, and whether a schema is sound.
+        self.prepare(vec![Message::user("")].into(), options)?;
+        let turn = Generation::idle(self);
+        Ok(Chat { model: self.clone(), options: options.clone(), messages: Vec::new(), turn })
     }
 }
 
@@ -69,6 +82,31 @@ impl Chat {
     /// The messages that are still in the context, without the system message.
     pub fn messages(&self) -> &[Message] {
         &self.messages
+    }
+
+    /// Replaces the conversation. It has to be questions and their answers, in turn.
+    pub fn set_messages(&mut self, messages: Vec<Message>) -> Result<()> {
+        if !messages
+            .chunks(2)
+            .all(|turn| matches!(turn, [asked, answer] if asked.role == "user" && answer.is_answer()))
+        {
+            return Err(Error::argument("chat", "messages of the user and the assistant, in turn", "others"));
+        }
+        self.messages = messages;
+        Ok(())
+    }
+
+    /// The system message.
+    pub fn system(&self) -> Option<&str> {
+        self.options.system.as_deref()
+    }
+
+    /// Replaces the system message from the next turn on, unless the chat template refuses it.
+    pub fn set_system(&mut self, system: Option<String>) -> Result<()> {
+        let options = self.options.clone().system(system);
+        self.model.prompt_tokens(vec![Message::user("")], &options)?;
+        self.options = options;
+        Ok(())
     }
 
     /// Answers `text`, passing each chunk to `on_chunk`, which may cut the answer short. The oldest turns are
@@ -89,72 +127,100 @@ impl Chat {
         mut on_prompt: impl FnMut(PromptProgress) -> ControlFlow<()>,
         mut on_chunk: impl FnMut(&Chunk) -> ControlFlow<()>,
     ) -> Result<Reply> {
-        if let Some(earlier) = self.request.take() {
-            self.engine.cancel(earlier);
-        }
-        // Where memory is too short even for one chunk, the error should be about memory.
-        let least = PROMPT_CHUNK.min(self.model.context());
-        let context = self.engine.scheduler.cache.most_tokens(self.model.context()).max(least);
-        let (mut messages, prompt) = self.fit(Message::user(text), context)?;
-        let mut answer = Answer { prompt_tokens: prompt.clone(), ..Answer::default() };
-        let id = self.engine.submit_tokens(prompt, &self.settings, context)?;
-        self.request = Some(id);
+        let mut messages = [&self.messages[..], &[Message::user(text)]].concat();
+        let forgotten_messages = self.turn.reply_to(&messages, &self.options)?;
+        messages.drain(..forgotten_messages);
 
         let mut flow = ControlFlow::Continue(());
-        while flow.is_continue() && !self.engine.is_idle() {
-            for (_, event) in self.engine.step().await? {
-                match event {
-                    Event::Prompt(progress) => flow = on_prompt(progress),
-                    // The caller has stopped before the first token, which came with the end of the prompt.
-                    _ if flow.is_break() && answer.tokens.is_empty() => break,
-                    Event::Chunk(chunk) => {
-                        answer.text += &chunk.text;
-                        answer.tokens.extend(chunk.token);
-                        flow = on_chunk(&chunk);
-                    }
-                    Event::Finished(whole) => answer = whole,
-                    Event::Failed(error) => return Err(error),
-                }
-            }
+        while flow.is_continue()
+            && let Some(progress) = self.turn.read_prompt().await?
+        {
+            flow = on_prompt(progress);
         }
-        if let Some(cut) = self.engine.cancel(id) {
-            answer.reused_tokens = cut.reused_tokens;
+        while flow.is_continue()
+            && let Some(chunk) = self.turn.next().await?
+        {
+            flow = on_chunk(&chunk);
         }
+        self.turn.stop();
 
-        let Answer { text, prompt_tokens, tokens, stop_reason, reused_tokens } = answer;
-        let forgotten_messages = self.messages.len() + 1 - messages.len();
+        let Answer {
+            text,
+            prompt_tokens,
+            tokens,
+            stop_reason,
+            reused_tokens,
+            reasoning,
+            content,
+            logprobs,
+            ..
+        } = self.turn.answer().clone();
         // Some templates refuse an empty answer, so such a turn is left out.
         if text.is_empty() {
             messages.pop();
         } else {
-            messages.push(Message::assistant(&text));
+            messages.push(Message::assistant(&content).with_reasoning(&reasoning));
         }
         self.messages = messages;
-        Ok(Reply { text, prompt_tokens, tokens, stop_reason, reused_tokens, forgotten_messages })
+        Ok(Reply {
+            text,
+            prompt_tokens,
+            tokens,
+            stop_reason,
+            reused_tokens,
+            forgotten_messages,
+            reasoning,
+            content,
+            logprobs,
+        })
     }
+}
 
-    /// The messages to keep, with `question` last, and their ids.
-    fn fit(&self, question: Message, context: usize) -> Result<(Vec<Message>, Vec<u32>)> {
-        let turns = self.messages.len() / 2;
-        let keeping = |turns: usize| {
-            let kept = &self.messages[self.messages.len() - 2 * turns..];
-            let messages = [kept, std::slice::from_ref(&question)].concat();
-            let ids = self.model.chat_tokens(messages.clone(), &self.options, context)?;
-            Ok((messages, ids))
+impl Generation {
+    /// Turns to the next answer of a conversation. Gives how many of its oldest messages had to be left out.
+    pub(crate) fn reply_to(&mut self, messages: &[Message], options: &GenerateOptions) -> Result<usize> {
+        let model = self.engine.model.clone();
+        // Where memory is too short even for one chunk, the error should be about memory.
+        let least = PROMPT_CHUNK.min(model.context());
+        let context = self.engine.scheduler.cache.most_tokens(model.context()).max(least);
+        let settings = Settings::new(&model, options)?;
+        let for_answer = settings.max_tokens.unwrap_or(usize::MAX).min(context / 4);
+        let Fitted { forgotten, ids, reasoning } = model.fit(messages, options, context, for_answer)?;
+        self.start(ids, &settings.structured(&model, options, Some(reasoning))?, context)?;
+        Ok(forgotten)
+    }
+}
+
+impl Model {
+    /// Leaves out whole turns, each of which starts with a message of the user, until the answer has room.
+    fn fit(
+        &self,
+        messages: &[Message],
+        options: &GenerateOptions,
+        context: usize,
+        for_answer: usize,
+    ) -> Result<Fitted> {
+        let later = (1..messages.len()).filter(|&at| messages[at].role == "user");
+        let starts: Vec<usize> = [0].into_iter().chain(later).collect();
+        // The turns before the last.
+        let turns = starts.len() - 1;
+        let keeping = |kept: usize| {
+            let forgotten = starts[turns - kept];
+            let (ids, reasoning) = self.chat_tokens(messages[forgotten..].to_vec(), options, context)?;
+            Ok(Fitted { forgotten, ids, reasoning })
         };
         let within = |turns: usize, most: usize| match keeping(turns) {
-            Ok(found) => Ok(Some(found).filter(|(_, ids)| ids.len() <= most)),
+            Ok(found) => Ok(Some(found).filter(|found| found.ids.len() <= most)),
             Err(Error::Context { .. }) => Ok(None),
             Err(error) => Err(error),
         };
-        let for_answer = self.settings.max_tokens.unwrap_or(usize::MAX).min(context / 4);
         if let Some(all) = within(turns, context - for_answer)? {
             return Ok(all);
         }
         // Down to half, as dropping a turn means running the rest again. Bisection finds how many turns fit.
         let mut best = keeping(0)?;
         let (mut fitting, mut too_many) = (0, turns);
-        while best.1.len() <= context / 2 && too_many - fitting > 1 {
+        while best.ids.len() <= context / 2 && too_many - fitting > 1 {
             let middle = fitting.midpoint(too_many);
             match within(middle, context / 2)? {
                 Some(found) => (fitting, best) = (middle, found),

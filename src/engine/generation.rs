@@ -4,20 +4,25 @@ use std::collections::VecDeque;
 
 use serde::Serialize;
 
-use super::{Answer, Chunk, Engine, Event, GenerateOptions, Prompt, PromptProgress, StopReason};
+use super::{
+    Answer, Chunk, Engine, Event, GenerateOptions, Prompt, PromptProgress, RequestId, Settings, StopReason,
+};
 use crate::base::{Error, Result};
 use crate::models::Model;
 
 /// An answer that is being written. Dropping it stops the work and frees its KV cache.
 ///
-/// It serialises as `text`, `prompt_tokens`, `tokens` and `stop_reason`.
+/// It serialises as its [`Answer`].
 #[derive(Serialize)]
 pub struct Generation {
     /// As far as the caller has seen it.
     #[serde(flatten)]
     answer: Answer,
     #[serde(skip)]
-    engine: Engine,
+    pub(super) engine: Engine,
+    /// Its request, until it is stopped.
+    #[serde(skip)]
+    request: Option<RequestId>,
     #[serde(skip)]
     events: VecDeque<Event>,
     #[serde(skip)]
@@ -27,19 +32,43 @@ pub struct Generation {
 impl Model {
     /// Starts an answer. The work is done by [`Generation::next`].
     pub fn generate(&self, prompt: impl Into<Prompt>, options: &GenerateOptions) -> Result<Generation> {
-        let (prompt, settings) = self.prepare(prompt.into(), options)?;
-        let answer = Answer { prompt_tokens: prompt.clone(), ..Answer::default() };
-        let mut engine = Engine::new(self, 1);
-        engine.submit_tokens(prompt, &settings, self.context())?;
-        // An answer without room for a token has ended already.
-        let events = engine.events.drain(..).map(|(_, event)| event).collect();
-        let mut generation = Generation { answer, engine, events, has_read_prompt: false };
-        generation.notice_end();
+        let mut generation = Generation::idle(self);
+        generation.restart(prompt.into(), options)?;
         Ok(generation)
     }
 }
 
 impl Generation {
+    /// One that has no prompt yet.
+    pub(crate) fn idle(model: &Model) -> Self {
+        let (answer, events) = Default::default();
+        Self { answer, engine: Engine::new(model, 1), request: None, events, has_read_prompt: false }
+    }
+
+    /// Turns to another prompt, of which only the part that the KV cache lacks will run.
+    pub(crate) fn restart(&mut self, prompt: Prompt, options: &GenerateOptions) -> Result<()> {
+        let (prompt, settings) = self.engine.model.prepare(prompt, options)?;
+        self.start(prompt, &settings, self.engine.model.context())
+    }
+
+    pub(super) fn start(&mut self, prompt: Vec<u32>, settings: &Settings, context: usize) -> Result<()> {
+        self.stop();
+        self.answer = Answer { prompt_tokens: prompt.clone(), ..Answer::default() };
+        self.has_read_prompt = false;
+        self.request = Some(self.engine.submit_tokens(prompt, settings, context)?);
+        // An answer without room for a token has ended already.
+        self.events = self.engine.events.drain(..).map(|(_, event)| event).collect();
+        self.notice_end();
+        Ok(())
+    }
+
+    /// Ends the answer where it is, and keeps the KV cache.
+    pub(crate) fn stop(&mut self) {
+        if let Some(id) = self.request.take() {
+            self.engine.cancel(id);
+        }
+    }
+
     /// Runs one more chunk of the prompt, of up to 256 tokens. `None` means that all of it has run.
     ///
     /// [`next`](Self::next) runs whatever is left, so this is needed only to show progress or to stop early.
@@ -49,6 +78,7 @@ impl Generation {
         }
         match self.next_event().await? {
             Event::Prompt(progress) => {
+                self.answer.reused_tokens = progress.reused;
                 self.has_read_prompt = progress.read == progress.total;
                 Ok(Some(progress))
             }
@@ -66,8 +96,7 @@ impl Generation {
         while self.answer.stop_reason.is_none() {
             match self.next_event().await? {
                 Event::Chunk(chunk) => {
-                    self.answer.text += &chunk.text;
-                    self.answer.tokens.extend(chunk.token);
+                    self.answer.extend(&chunk);
                     self.notice_end();
                     return Ok(Some(chunk));
                 }
@@ -95,6 +124,7 @@ impl Generation {
     fn notice_end(&mut self) {
         if let Some(Event::Finished(answer)) = self.events.front() {
             self.answer.stop_reason = answer.stop_reason;
+            self.answer.stop_string.clone_from(&answer.stop_string);
         }
     }
 
@@ -104,7 +134,12 @@ impl Generation {
         Ok(self.text())
     }
 
-    /// The answer so far.
+    /// The answer so far, with its reasoning, its tool calls and its log-probabilities.
+    pub fn answer(&self) -> &Answer {
+        &self.answer
+    }
+
+    /// Its text.
     pub fn text(&self) -> &str {
         &self.answer.text
     }

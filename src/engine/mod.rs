@@ -9,6 +9,7 @@ mod chat;
 mod embed;
 mod generation;
 mod hidden_states;
+mod logprobs;
 mod options;
 mod overflow;
 mod prompt;
@@ -18,13 +19,15 @@ mod scheduler;
 mod score;
 mod settings;
 mod step;
+mod structure;
 
 pub use answer::{Answer, Chunk, StopReason};
 pub use audit::{Audit, LayerAudit};
 pub use chat::{Chat, Reply};
 pub use embed::{Embedder, Embeddings, Ranking};
 pub use generation::Generation;
-pub use options::{EmbedOptions, EngineOptions, GenerateOptions};
+pub use logprobs::Logprob;
+pub use options::{EmbedOptions, EngineOptions, GenerateOptions, ToolChoice};
 pub use prompt::Prompt;
 use request::Request;
 use scheduler::Scheduler;
@@ -59,6 +62,8 @@ pub struct PromptProgress {
     pub read: usize,
     /// The prompt's tokens.
     pub total: usize,
+    /// The tokens that the cache already held.
+    pub reused: usize,
 }
 
 /// What happened to a request in one step. Its last event is `Finished` or `Failed`.
@@ -121,7 +126,9 @@ impl Model {
             let expected = format!("a batch size from 1 to {MAX_BATCH_SIZE}");
             return Err(Error::argument("generate", expected, options.batch_size));
         }
-        Ok(Engine::new(self, options.batch_size))
+        let mut engine = Engine::new(self, options.batch_size);
+        engine.scheduler.kept_tokens = options.kept_tokens;
+        Ok(engine)
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{GenerateOptions, Settings};
 use crate::base::{Error, Result};
 use crate::models::Model;
-use crate::text::Message;
+use crate::text::{Message, Reasoning};
 
 /// The tokens that a raw text is continued by, as it may have no end.
 const RAW_TOKENS: usize = 256;
@@ -36,50 +36,92 @@ macro_rules! prompts {
 prompts!(&str => Text, String => Text, &String => Text, &[Message] => Messages, Vec<Message> => Messages, Vec<u32> => Tokens);
 
 impl Model {
-    /// The ids that [`generate`](Self::generate) would start from. Of `options`, only `raw` and `system` count.
+    /// The ids that [`generate`](Self::generate) would start from. Of `options`, only `raw` and those for the chat
+    /// template count.
     ///
     /// A prompt that is too long for the context is an [`Error::Context`], after no more work than one that fits.
     pub fn prompt_tokens(&self, prompt: impl Into<Prompt>, options: &GenerateOptions) -> Result<Vec<u32>> {
-        let plain = options.raw || self.has_encoder();
-        let tokens = match (prompt.into(), &options.system) {
-            (Prompt::Tokens(tokens), None) => tokens,
-            (Prompt::Text(text), None) if plain => {
-                check_bytes(text.len(), self.context())?;
-                self.tokenizer()?.encode(&text, self.context())?
-            }
-            (Prompt::Text(text), _) if !plain => {
-                self.chat_tokens(vec![Message::user(text)], options, self.context())?
-            }
-            (Prompt::Messages(messages), _) if !plain => {
-                self.chat_tokens(messages, options, self.context())?
-            }
-            _ => {
-                let expected = "a plain text where no chat template is used";
-                return Err(Error::argument("generate", expected, "messages or a system message"));
-            }
-        };
-        check_tokens(tokens, self.context())
+        Ok(self.encode_prompt(prompt.into(), options)?.0)
     }
 
     /// The ids of a prompt, and how its answer is generated.
-    pub(super) fn prepare(&self, prompt: Prompt, options: &GenerateOptions) -> Result<(Vec<u32>, Settings)> {
+    pub(crate) fn prepare(&self, prompt: Prompt, options: &GenerateOptions) -> Result<(Vec<u32>, Settings)> {
         let mut settings = Settings::new(self, options)?;
         if options.raw || matches!(prompt, Prompt::Tokens(_)) {
             settings.max_tokens.get_or_insert(RAW_TOKENS);
         }
-        Ok((self.prompt_tokens(prompt, options)?, settings))
+        let (tokens, chat) = self.encode_prompt(prompt, options)?;
+        Ok((tokens, settings.structured(self, options, chat)?))
     }
 
-    /// The ids of a conversation, if they fit in `context`.
+    /// Also gives where the chat template has left the reasoning, if it was used.
+    fn encode_prompt(
+        &self,
+        prompt: Prompt,
+        options: &GenerateOptions,
+    ) -> Result<(Vec<u32>, Option<Reasoning>)> {
+        let plain = options.raw || self.has_encoder();
+        let messages = match prompt {
+            Prompt::Tokens(tokens) if !options.needs_template() => {
+                return Ok((check_tokens(tokens, self.context())?, None));
+            }
+            Prompt::Text(text) if plain && !options.needs_template() => {
+                check_bytes(text.len(), self.context())?;
+                return Ok((
+                    check_tokens(self.tokenizer()?.encode(&text, self.context())?, self.context())?,
+                    None,
+                ));
+            }
+            Prompt::Text(text) if !plain => vec![Message::user(text)],
+            Prompt::Messages(messages) if !plain => messages,
+            _ => {
+                let expected = "a plain text where no chat template is used";
+                return Err(Error::argument(
+                    "generate",
+                    expected,
+                    "messages, a system message or an option for the template",
+                ));
+            }
+        };
+        self.chat_tokens(messages, options, self.context())
+            .map(|(tokens, reasoning)| (tokens, Some(reasoning)))
+    }
+
+    /// The ids of a conversation, if they fit in `context`, and where they leave the answer's reasoning.
     pub(super) fn chat_tokens(
         &self,
         mut messages: Vec<Message>,
         options: &GenerateOptions,
         context: usize,
-    ) -> Result<Vec<u32>> {
+    ) -> Result<(Vec<u32>, Reasoning)> {
+        let tokenizer = self.tokenizer()?;
+        let dialect = tokenizer.dialect();
         messages.splice(..0, options.system.iter().map(Message::system));
         check_bytes(messages.iter().map(|message| message.content.len()).sum(), context)?;
-        check_tokens(self.tokenizer()?.encode_chat(&messages, context)?, context)
+        let begun = messages.pop_if(|last| options.continue_final_message && last.is_answer());
+        if options.continue_final_message && begun.is_none() {
+            return Err(Error::argument(
+                "generate",
+                "a last message from the assistant, to continue",
+                "another",
+            ));
+        }
+        let mut text =
+            tokenizer.render_chat(messages, &options.functions()?, &options.variables(dialect)?.into())?;
+        // Some templates always open the reasoning.
+        if let Reasoning::Begun(tags) = dialect.reasoning_after(&text)
+            && (options.think == Some(false) || begun.is_some())
+        {
+            text += &format!("\n{}\n\n", tags.close);
+        }
+        let reasoning = match begun {
+            Some(begun) => {
+                text += &tokenizer.mark(&begun).content;
+                Reasoning::Never
+            }
+            None => dialect.reasoning_after(&text),
+        };
+        Ok((check_tokens(tokenizer.encode_rendered_from(&text, 0, context)?, context)?, reasoning))
     }
 }
 

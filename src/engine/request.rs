@@ -90,8 +90,11 @@ impl Request {
 
     /// How much of the prompt has run, if `settled` tokens of the text have and the answer has not begun.
     pub fn progress(&self, settled: usize) -> Option<PromptProgress> {
-        let total = self.writer.answer.prompt_tokens.len();
-        (self.text.len() == self.opening_len)
-            .then(|| PromptProgress { read: total + settled - self.opening_len, total })
+        let (total, reused) = (self.writer.answer.prompt_tokens.len(), self.writer.answer.reused_tokens);
+        (self.text.len() == self.opening_len).then(|| PromptProgress {
+            read: total + settled - self.opening_len,
+            total,
+            reused,
+        })
     }
 }

@@ -12,13 +12,16 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::sampler::Draw;
-use super::{Event, Request, RequestId};
+use super::{Event, Logprob, Request, RequestId};
 use crate::base::{Error, Result};
 use crate::kernels::PAGE_TOKENS;
 use crate::layers::{Cache, SequenceId};
 
 /// A chat template may end a prompt with so many tokens that it leaves out of the next turn's, such as empty reasoning.
 const TEMPLATE_TAIL: usize = 8;
+
+/// The most leftovers that the cache grows for.
+const MAX_KEPT: usize = 64;
 
 type Events = Vec<(RequestId, Event)>;
 
@@ -53,6 +56,8 @@ pub(super) struct Scheduler {
     batch_size: usize,
     /// The most tokens of prompts in one step.
     chunk: usize,
+    /// See [`EngineOptions::kept_tokens`](super::EngineOptions::kept_tokens).
+    pub kept_tokens: usize,
     /// These three are in order of age, oldest first.
     waiting: VecDeque<Request>,
     running: Vec<Running>,
@@ -64,7 +69,7 @@ pub(super) struct Scheduler {
 impl Scheduler {
     pub fn new(cache: Cache, batch_size: usize, chunk: usize) -> Self {
         let (waiting, running, leftovers) = Default::default();
-        Self { cache, batch_size, chunk, waiting, running, leftovers, crowded: false }
+        Self { cache, batch_size, chunk, kept_tokens: 0, waiting, running, leftovers, crowded: false }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -162,16 +167,16 @@ impl Scheduler {
     }
 
     /// Accepts a share's work, and the token that it ended with. Its request may have been removed meanwhile.
-    pub fn advance(&mut self, share: Share, token: Option<u32>, events: &mut Events) {
+    pub fn advance(&mut self, share: Share, token: Option<(u32, Option<Logprob>)>, events: &mut Events) {
         let Some(at) = self.place(share.id) else { return };
         let Running { request, settled, .. } = &mut self.running[at];
         *settled = share.positions.end;
         request.suspect = false;
         self.cache.settle(share.sequence, *settled);
         events.extend(request.progress(*settled).map(|progress| (share.id, Event::Prompt(progress))));
-        let Some(token) = token else { return };
+        let Some((token, logprob)) = token else { return };
         request.text.push(token);
-        match request.writer.push(token) {
+        match request.sampler.accept(token).and_then(|is_last| request.writer.push(token, is_last, logprob)) {
             Ok(chunk) => events.extend(chunk.map(|chunk| (share.id, Event::Chunk(chunk)))),
             Err(error) => return self.fail(share.id, error, events),
         }
@@ -242,8 +247,14 @@ impl Scheduler {
             });
         let best_running = with_running.max_by_key(|&(_, shared)| shared);
 
-        // A leftover goes in any case, so that there are never more of them than places.
+        // Unless it is kept for another turn, a leftover goes in any case, so that they do not pile up.
+        let is_kept = |at: usize, shared: usize| {
+            at >= self.spare_leftovers() && self.leftovers[at].text.len() > shared + 1
+        };
         let (mut sequence, mut shared) = match best_leftover {
+            Some((at, shared)) if is_kept(at, shared) => {
+                (self.cache.fork(self.leftovers[at].sequence), shared)
+            }
             Some((at, shared)) => (self.leftovers.remove(at).expect("it was just found").sequence, shared),
             None => (self.cache.open(0), 0),
         };
@@ -273,20 +284,37 @@ impl Scheduler {
         text.truncate(self.cache.rewind(sequence, settled));
         self.cache.limit(sequence, text.len());
         self.leftovers.push_back(Leftover { sequence, source: std::mem::take(&mut request.source), text });
+        // Of those that are not kept, there are never more than places.
+        for _ in self.batch_size..self.spare_leftovers() {
+            self.drop_oldest_leftover();
+        }
         self.crowded = false;
         request
+    }
+
+    /// How many of the oldest leftovers are past what is kept.
+    fn spare_leftovers(&self) -> usize {
+        let mut room = self.kept_tokens;
+        let fits = |leftover: &&Leftover| {
+            room.checked_sub(leftover.text.len().max(1)).map(|left| room = left).is_some()
+        };
+        self.leftovers.len() - self.leftovers.iter().rev().take(MAX_KEPT).take_while(fits).count()
+    }
+
+    fn drop_oldest_leftover(&mut self) {
+        let leftover = self.leftovers.pop_front().expect("there is one");
+        self.cache.close(leftover.sequence);
     }
 
     /// Reserves pages for `count` more tokens of a running request, at the cost of younger ones if need be.
     fn make_room(&mut self, at: usize, count: usize) -> Result<()> {
         let sequence = self.running[at].sequence;
-        while !self.cache.has_room(sequence, count)
-            && let Some(leftover) = self.leftovers.pop_front()
-        {
-            self.cache.close(leftover.sequence);
+        while !self.cache.has_room(sequence, count) && self.spare_leftovers() > 0 {
+            self.drop_oldest_leftover();
         }
         loop {
             match self.cache.reserve(sequence, count) {
+                Err(Error::OutOfMemory { .. }) if !self.leftovers.is_empty() => self.drop_oldest_leftover(),
                 Err(Error::OutOfMemory { .. }) if at + 1 < self.running.len() => self.suspend_youngest(),
                 outcome => return outcome,
             }

@@ -1,12 +1,17 @@
 //! How one answer is generated: the caller's options, and the model's own settings for what they leave open.
 
+use std::collections::BTreeMap;
+
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::GenerateOptions;
+use super::logprobs::MAX_LOGPROBS;
 use crate::base::{Error, Result};
 use crate::models::{Config, Model};
+use crate::text::{Constraint, Splitter};
 
+#[derive(Clone)]
 pub(crate) struct Settings {
     /// `None` lets the answer run to its end token, or to the end of the context.
     pub max_tokens: Option<usize>,
@@ -15,9 +20,18 @@ pub(crate) struct Settings {
     pub top_p: f64,
     pub min_p: f64,
     pub repetition_penalty: f64,
+    pub presence_penalty: f64,
+    pub frequency_penalty: f64,
+    pub logit_bias: BTreeMap<u32, f64>,
+    pub logprobs: Option<usize>,
     pub seed: Option<u64>,
     pub stop: Vec<String>,
     pub end_tokens: Vec<u32>,
+    /// These three depend on the prompt; see `structure.rs`.
+    pub splitter: Splitter,
+    pub constraint: Option<Constraint>,
+    /// Whether the special tokens that mark reasoning and calls are part of the text.
+    pub shows_markers: bool,
 }
 
 impl Settings {
@@ -30,9 +44,16 @@ impl Settings {
             top_p: 1.0,
             min_p: 0.0,
             repetition_penalty: 1.0,
+            presence_penalty: 0.0,
+            frequency_penalty: 0.0,
+            logit_bias: BTreeMap::new(),
+            logprobs: None,
             seed: None,
             stop: Vec::new(),
             end_tokens,
+            splitter: Splitter::default(),
+            constraint: None,
+            shows_markers: false,
         }
     }
 
@@ -55,22 +76,37 @@ impl Settings {
             min_p: or_own(options.min_p, sampling, "min_p")?.unwrap_or(0.0),
             repetition_penalty: or_own(options.repetition_penalty, Some(file), "repetition_penalty")?
                 .unwrap_or(1.0),
+            presence_penalty: options.presence_penalty,
+            frequency_penalty: options.frequency_penalty,
+            logit_bias: options.logit_bias.clone(),
+            logprobs: options.logprobs,
             seed: options.seed,
-            end_tokens: model.end_tokens(),
             stop: if options.stop.is_empty() {
                 file.list("stop_strings")?.unwrap_or_default()
             } else {
                 options.stop.clone()
             },
+            ..Self::greedy(0, model.end_tokens())
         };
         settings.check()?;
+        if let Some(id) = options.logit_bias.keys().find(|&&id| id as usize >= model.vocabulary_size()) {
+            let expected = format!("ids below {} in the logit bias", model.vocabulary_size());
+            return Err(Error::argument("generate", expected, id));
+        }
         check_supported(file, options, sampling.is_some())?;
         Ok(settings)
     }
 
     fn check(&self) -> Result<()> {
         let &Self { temperature, top_p, min_p, repetition_penalty: penalty, .. } = self;
+        let &Self { presence_penalty: presence, frequency_penalty: frequency, .. } = self;
+        let bias = self.logit_bias.values().copied().find(|bias| !(-100.0..=100.0).contains(bias));
+        let logprobs = self.logprobs.unwrap_or(0);
         for (valid, expected, got) in [
+            (presence.abs() <= 2.0, "a presence penalty from -2 to 2", presence),
+            (frequency.abs() <= 2.0, "a frequency penalty from -2 to 2", frequency),
+            (bias.is_none(), "a logit bias from -100 to 100", bias.unwrap_or(0.0)),
+            (logprobs <= MAX_LOGPROBS, "at most 20 alternatives as logprobs", logprobs as f64),
             (temperature >= 0.0 && temperature.is_finite(), "a temperature from 0 on", temperature),
             ((0.0..=1.0).contains(&top_p), "a top-p from 0 to 1", top_p),
             ((0.0..=1.0).contains(&min_p), "a min-p from 0 to 1", min_p),

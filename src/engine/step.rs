@@ -6,10 +6,12 @@
 //! The device only counts overflows, since a count for each row would slow every kernel. When the count moves, the
 //! step is undone and each of its requests runs once by itself, which shows whose overflow it was.
 
-use super::Engine;
+use futures_util::future::OptionFuture;
+
 use super::overflow::{not_finite, overflowed};
 use super::sampler::pick;
 use super::scheduler::Share;
+use super::{Engine, Logprob, logprobs};
 use crate::base::{BoxFuture, Result};
 use crate::layers::Input;
 use crate::ops::{Picked, Token};
@@ -22,6 +24,8 @@ pub(super) struct Step {
     picked: Option<Picked>,
     /// Waits for the step, and gives those tokens.
     reading: BoxFuture<'static, Result<Vec<Token>>>,
+    /// One for each of them, which is set if its request wants it.
+    logprobs: Vec<Option<BoxFuture<'static, Result<Logprob>>>>,
 }
 
 impl Engine {
@@ -43,14 +47,18 @@ impl Engine {
 
     /// Waits for `step`, and passes its tokens to the requests.
     pub(super) async fn finish_step(&mut self, step: Step) -> Result<()> {
-        let Step { shares, picked, reading } = step;
+        let Step { shares, picked, reading, logprobs } = step;
         // The CPU has nothing to overlap, and an audit would count a wasted step.
         if let Some(picked) = picked.filter(|_| self.model.device().is_gpu() && !self.probe.is_on())
             && let Some(next) = self.scheduler.plan_after(&shares)
         {
             self.ahead = Some(self.launch(next, picked.tokens()).await?);
         }
-        let mut tokens = reading.await?.into_iter();
+        let mut tokens = Vec::new();
+        for (token, logprob) in reading.await?.into_iter().zip(logprobs) {
+            tokens.push((token, OptionFuture::from(logprob).await.transpose()?));
+        }
+        let mut tokens = tokens.into_iter();
 
         let overflows = self.model.device().overflows();
         if std::mem::replace(&mut self.overflows, overflows) != overflows {
@@ -59,10 +67,14 @@ impl Engine {
         }
         for share in shares {
             let token = if share.picks { tokens.next() } else { None };
-            if token.is_some_and(|token| !token.is_finite()) {
+            if token.as_ref().is_some_and(|(token, _)| !token.is_finite()) {
                 self.scheduler.fail(share.id, not_finite(), &mut self.events);
             } else {
-                self.scheduler.advance(share, token.map(|token| token.id), &mut self.events);
+                self.scheduler.advance(
+                    share,
+                    token.map(|(token, logprob)| (token.id, logprob)),
+                    &mut self.events,
+                );
             }
         }
         Ok(())
@@ -120,12 +132,26 @@ impl Engine {
                 device.synchronize().await?;
                 Ok(Vec::new())
             });
-            return Ok(Step { shares, picked: None, reading });
+            return Ok(Step { shares, picked: None, reading, logprobs: Vec::new() });
         };
         let logits = network.logits(&last_rows)?;
-        let picked = pick(&logits, &mut self.scheduler.draws(&shares)).await?;
+        let mut draws = self.scheduler.draws(&shares);
+        let picked = pick(&logits, &mut draws).await?;
+        let mut logprobs = Vec::new();
+        for (row, draw) in draws.iter().enumerate() {
+            let read = |count| {
+                let tokenizer = self.model.tokenizer().ok().cloned();
+                logprobs::read(
+                    &logits.narrow(0, row, 1),
+                    &picked.tokens().narrow(0, row, 1),
+                    count,
+                    tokenizer,
+                )
+            };
+            logprobs.push(draw.sampler.logprobs.map(read).transpose()?);
+        }
         // The read goes in the same submission as the step.
-        Ok(Step { shares, reading: picked.read()?, picked: Some(picked) })
+        Ok(Step { shares, reading: picked.read()?, picked: Some(picked), logprobs })
     }
 }
 

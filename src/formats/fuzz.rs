@@ -60,7 +60,7 @@ fn check(bytes: &[u8]) -> bool {
         }
     };
     assert!(input.entries.iter().map(|entry| entry.bytes).sum::<u64>() < bytes.len() as u64);
-    let report = block_on(input.inspect()).unwrap();
+    let report = block_on(input.inspect(&|_, _| Ok(()))).unwrap();
     for (name, dtype) in
         [("a.safetensors", None), ("a.safetensors", Some(DType::F32)), ("test-file.npy", None)]
     {
@@ -72,7 +72,7 @@ fn check(bytes: &[u8]) -> bool {
         if !output.bytes.starts_with(npy::MAGIC) {
             SafeTensors::deserialize(&output.bytes).unwrap();
         }
-        let again = block_on(open(&output.bytes).unwrap().inspect()).unwrap();
+        let again = block_on(open(&output.bytes).unwrap().inspect(&|_, _| Ok(()))).unwrap();
         assert_eq!(again.tensors.len(), report.tensors.len());
         for ((new, old), entry) in again.tensors.iter().zip(&report.tensors).zip(&input.entries) {
             assert_eq!((&new.shape, new.nan), (&old.shape, old.nan));

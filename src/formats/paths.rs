@@ -74,7 +74,7 @@ impl TensorFile {
 /// # Ok::<_, brainfloat::Error>(()) }).unwrap();
 /// ```
 pub fn inspect(path: impl AsRef<Path>) -> Result<Inspection> {
-    at_once(TensorFile::open(path)?.inspect())
+    at_once(TensorFile::open(path)?.inspect(&|_, _| Ok(())))
 }
 
 /// Copies a tensor file into the format of `output`'s extension, rounding each float once to `dtype` if there is

@@ -23,6 +23,14 @@ impl Inputs {
         path.is_file() && files.iter().any(|file| same_file::is_same_file(file, path).unwrap_or(false))
     }
 
+    /// The folder of the first file that has this name.
+    #[cfg(feature = "server")]
+    pub fn folder_of(&self, name: &str) -> Option<String> {
+        let files = lock(&self.0);
+        let file = files.iter().map(Path::new).find(|file| file.ends_with(name))?;
+        Some(file.parent()?.display().to_string())
+    }
+
     async fn note(
         &self,
         opening: BoxFuture<'_, Result<Option<Box<dyn File>>>>,

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use super::families::{self, Spec};
+use super::families;
+use super::files::{Files, read_sentences};
 use super::place::{Placed, Plan};
 use super::sentences::{SentenceSpec, Sentences};
 use super::weights::main_type;
-use super::{Compress, Config, Defaults, Loaded, Model, compress, size};
+use super::{Compress, Config, Loaded, Model, compress, size};
 use crate::base::options::options;
 use crate::base::{DType, Error, Result};
 use crate::device::Device;
 #[cfg(not(target_arch = "wasm32"))]
 use crate::sources::locate;
-use crate::sources::{Checkpoint, OnProgress, Progress, Source};
-use crate::text::{Tokenizer, TokenizerFiles};
+use crate::sources::{OnProgress, Progress, Source};
+use crate::text::Tokenizer;
 
 options! {
     /// How to load a [`Model`]. Its weights and KV cache are stored in the type that was chosen for the device, by
@@ -86,6 +87,21 @@ impl Model {
         }
     }
 
+    /// Loads it again from the very files that it came from, and so without the network.
+    #[cfg(feature = "server")]
+    pub(crate) async fn reload(&self, device: &Device) -> Result<Self> {
+        let Loaded { inputs, options, .. } = &*self.0;
+        let folder = inputs
+            .folder_of("config.json")
+            .ok_or_else(|| Error::not_found("config.json", "its folder is unknown"))?;
+        Self::load(
+            device,
+            &folder,
+            &options.clone().revision(None).lora(inputs.folder_of(super::CONFIG_FILE)),
+        )
+        .await
+    }
+
     /// The same model with another LoRA adapter, from a folder or the Hub. It shares the weights.
     #[cfg(not(target_arch = "wasm32"))]
     pub async fn with_lora(&self, lora: &str) -> Result<Self> {
@@ -135,29 +151,8 @@ impl Model {
         let mut spec = families::read(config)?;
         let sentences = read_sentences(config, &mut spec, source).await?;
         size::check_room(device, config, &spec, packing, source).await?;
-        // transformers takes Mistral's `tokenizer.json` as it is, whatever class its config names.
-        let tokenizer_by_class = config.values["model_type"] != "mistral";
-        let mut generation = None;
-        if let Some(source) = source.filter(|_| spec.generates())
-            && let Some(file) = source.open("generation_config.json").await?
-        {
-            generation = Some(Config::read(&*file).await?);
-        }
-        let defaults = Defaults::read(config, generation.as_ref())?;
-        let mut tokenizer = Err("tokenizer.json".to_owned());
-        let mut checkpoint = None;
-        if let Some(source) = source {
-            let files = TokenizerFiles::of_model(source).await?;
-            let found = Tokenizer::new(files, tokenizer_by_class, &defaults.end_tokens)?;
-            tokenizer = found.ok_or_else(|| source.describe("tokenizer.json"));
-            let checkpoint = checkpoint.insert(Checkpoint::open(source).await?);
-            for folder in sentences.iter().flat_map(|sentences| &sentences.folders) {
-                checkpoint.add_folder(source, folder).await?;
-            }
-            if let Spec::Transformer(spec) = &mut spec {
-                spec.arrange(checkpoint);
-            }
-        }
+        let Files { defaults, tokenizer, tokenizer_by_class, checkpoint } =
+            Files::read(config, &mut spec, sentences.as_ref().ok(), source).await?;
 
         let keeps_types = device.chosen_dtype().is_none();
         let own_type = checkpoint.as_ref().filter(|_| keeps_types).map(main_type);
@@ -205,28 +200,5 @@ impl Model {
             context,
             weight_bytes,
         })))
-    }
-}
-
-/// What the model does with whole texts, or else why it only generates. A fault in the files for that stops no model
-/// that generates.
-async fn read_sentences(
-    config: &Config,
-    spec: &mut Spec,
-    source: Option<&dyn Source>,
-) -> Result<Result<SentenceSpec, String>> {
-    let Spec::Transformer(spec) = spec else { return Ok(Err("it is an encoder-decoder".into())) };
-    match (SentenceSpec::read(config, spec, source).await, &mut spec.head) {
-        (Ok(Some(sentences)), head) => {
-            head.iter_mut().for_each(|head| head.optional = true);
-            Ok(Ok(sentences))
-        }
-        (Ok(None), Some(_)) => Ok(Err("it has no modules.json".into())),
-        (Ok(None), None) => {
-            Err(config
-                .unsupported("this decoder does not generate text, and has no modules.json to embed by"))
-        }
-        (Err(error), Some(_)) => Ok(Err(error.to_string())),
-        (Err(error), None) => Err(error),
     }
 }

@@ -8,6 +8,7 @@ mod defaults;
 #[cfg(not(target_arch = "wasm32"))]
 mod export;
 mod families;
+mod files;
 #[cfg(not(target_arch = "wasm32"))]
 mod inputs;
 mod load;
@@ -38,6 +39,8 @@ pub(crate) use adapter::{Adapter, AdapterFiles, MAX_RANK, Module, WEIGHTS_FILE};
 pub use compress::Compress;
 pub(crate) use config::Config;
 pub(crate) use defaults::Defaults;
+#[cfg(feature = "cli")]
+pub(crate) use files::pull;
 pub use load::LoadOptions;
 pub(crate) use network::{Network, Opening, Part};
 pub(crate) use rehearsal::{STEPS, compressed_layer, rehearse_config};

@@ -3,6 +3,8 @@
 mod address;
 mod blob;
 mod cache;
+#[cfg(feature = "cli")]
+pub(super) mod catalogue;
 mod client;
 mod download;
 #[cfg(test)]

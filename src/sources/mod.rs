@@ -11,6 +11,8 @@ use std::sync::Arc;
 pub(crate) use checkpoint::Checkpoint;
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) use folder::Folder;
+#[cfg(feature = "cli")]
+pub(crate) use hub::catalogue::Catalogue;
 
 use crate::base::{BoxFuture, Error, Result};
 use crate::formats::File;
@@ -122,6 +124,15 @@ pub(crate) fn locate(
     };
     let name = if model.contains("://") { without_secrets(model) } else { model.into() };
     Err(Error::not_found(name, cause))
+}
+
+/// A model on the Hub, even where a folder has the same name.
+#[cfg(feature = "cli")]
+pub(crate) fn on_the_hub(id: &str, revision: Option<&str>, on_progress: OnProgress) -> Result<impl Source> {
+    if !hub::is_model_id(id) {
+        return Err(Error::argument("model", "a Hub id of the form owner/name", without_secrets(id)));
+    }
+    hub::Hub::new(id, revision, hub::Settings::from_env()?, on_progress)
 }
 
 /// An address as messages give it: without the query and the password. It need not be a valid one.

@@ -5,27 +5,28 @@ pub(crate) struct StopFilter {
     stops: Vec<String>,
     /// Text that may yet turn out to begin a stop string.
     held: String,
-    stopped: bool,
+    /// The stop string that has been met.
+    pub met: Option<String>,
 }
 
 impl StopFilter {
     /// Empty stop strings are ignored.
     pub(crate) fn new(stops: &[String]) -> Self {
         let stops = stops.iter().filter(|stop| !stop.is_empty()).cloned().collect();
-        Self { stops, held: String::new(), stopped: false }
+        Self { stops, held: String::new(), met: None }
     }
 
     /// Returns the text that is now safe to show, and whether a stop string has been met.
     pub(crate) fn push(&mut self, text: &str) -> (String, bool) {
-        if self.stopped {
+        if self.met.is_some() {
             return (String::new(), true);
         }
         self.held.push_str(text);
         // The match that ends first wins, as it would if the text came a character at a time.
         let matches =
             self.stops.iter().filter_map(|stop| self.held.find(stop).map(|at| (at + stop.len(), at)));
-        if let Some((_, at)) = matches.min() {
-            self.stopped = true;
+        if let Some((end, at)) = matches.min() {
+            self.met = Some(self.held[at..end].to_owned());
             self.held.truncate(at);
             return (self.finish(), true);
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, FixedOffset};
+use minijinja::value::merge_maps;
 use minijinja::{ErrorKind, Value, context};
 
 use super::Message;
@@ -58,6 +59,16 @@ impl ChatTemplate {
     }
 
     pub fn render(&self, conversation: Conversation, now: DateTime<FixedOffset>) -> Result<String> {
+        self.render_with(conversation, &serde_json::json!({}), now)
+    }
+
+    /// `variables` is an object.
+    pub fn render_with(
+        &self,
+        conversation: Conversation,
+        variables: &serde_json::Value,
+        now: DateTime<FixedOffset>,
+    ) -> Result<String> {
         let Conversation { messages, tools, asks } = conversation;
         let Some(template) = self.tool_use.as_ref().filter(|_| tools.is_some()).or(self.default.as_ref())
         else {
@@ -71,11 +82,12 @@ impl ChatTemplate {
             messages => messages.iter().map(variable).collect::<Value>(),
             add_generation_prompt => asks,
             tools => tools.map(from_json),
-            documents => (),
-            ..self.special_tokens.clone()
+            documents => from_json(&variables["documents"]),
+            ..merge_maps([self.special_tokens.clone(), from_json(variables)])
         };
         let count = messages.len() as u64;
-        let json = messages.iter().flat_map(|message| message.fields.values()).chain(tools);
+        let json =
+            messages.iter().flat_map(|message| message.fields.values()).chain(tools).chain([variables]);
         let bytes = messages.iter().map(|message| message.role.len() + message.content.len());
         let bytes = bytes.chain(json.map(|value| value.to_string().len())).sum::<usize>() as u64;
 

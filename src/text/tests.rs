@@ -297,3 +297,24 @@ fn no_combination_of_steps_panics() {
         }
     });
 }
+
+impl Tokenizer {
+    fn encode_chat(&self, messages: &[Message], limit: usize) -> crate::base::Result<Vec<u32>> {
+        self.encode_rendered_from(
+            &self.render_chat(messages.to_vec(), &[], &serde_json::json!({}))?,
+            0,
+            limit,
+        )
+    }
+}
+
+#[test]
+fn the_bytes_of_tokens_join_to_their_text() {
+    for name in fixtures::TOKENIZERS {
+        let tokenizer = fixtures::load(&fixtures::path(name));
+        let text = "the sky\u{AD}\u{7F}\t is 🦀é\n";
+        let ids = tokenizer.encode_raw_from(text, 0, ALL).unwrap();
+        let bytes: Vec<_> = ids.iter().flat_map(|&id| tokenizer.bytes_of(id)).collect();
+        assert_eq!(String::from_utf8(bytes).unwrap().trim_start(), text, "{name}");
+    }
+}

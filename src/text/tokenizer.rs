@@ -4,14 +4,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::Value;
-use tokenizers::{Encoding, Token};
+use tokenizers::{DecoderWrapper, Encoding, Token};
 
 use super::controls::{Controls, Unmarked};
 use super::encoder::Encoder;
 use super::framing::{Framed, Framing};
+#[cfg(feature = "schema")]
+use super::grammar::Vocabulary;
 use super::template::ChatTemplate;
+use super::tools::fit_to_template;
 use super::turns::TurnTokens;
-use super::{Conversation, Message, TextStream, TokenizerFiles, definition};
+use super::{Conversation, Dialect, Message, TextStream, TokenizerFiles, definition};
 use crate::base::{Error, Result};
 
 /// Clones are cheap.
@@ -36,6 +39,11 @@ struct Parts {
     end_of_text: Option<u32>,
     end_of_turn: Option<u32>,
     framing: Framing,
+    dialect: Dialect,
+    markers: Vec<(u32, &'static str)>,
+    is_byte_level: bool,
+    #[cfg(feature = "schema")]
+    vocabulary: std::sync::OnceLock<Result<Vocabulary, String>>,
 }
 
 impl Tokenizer {
@@ -71,7 +79,16 @@ impl Tokenizer {
         let stand_in = Encoding::from_tokens(vec![Token::new(u32::MAX, "a".into(), (0, 1))], 0);
         let around = inner.post_process(stand_in, None, true).map_err(invalid)?;
         let mut sides = around.get_ids().split(|&id| id == u32::MAX).map(Vec::from);
+        let dialect = Dialect::of(&template.source);
+        let special = |spelling| {
+            inner.token_to_id(spelling).filter(|id| added.get(id).is_some_and(|token| token.special))
+        };
         Ok(Some(Self(Arc::new(Parts {
+            dialect,
+            markers: dialect.markers().filter_map(|spelling| Some((special(spelling)?, spelling))).collect(),
+            is_byte_level: inner.get_decoder().is_some_and(is_byte_level),
+            #[cfg(feature = "schema")]
+            vocabulary: Default::default(),
             file: file.name.clone(),
             encoder: Encoder { inner, controls },
             template,
@@ -119,12 +136,59 @@ impl Tokenizer {
         self.ids(&Unmarked::raw(text), from, limit)
     }
 
-    /// Encodes a conversation up to where the assistant answers. The template alone places control tokens.
-    pub(crate) fn encode_chat(&self, messages: &[Message], limit: usize) -> Result<Vec<u32>> {
+    /// A conversation up to where the assistant answers, for [`encode_rendered_from`](Self::encode_rendered_from). The
+    /// template alone places control tokens. `tools` are the functions.
+    pub(crate) fn render_chat(
+        &self,
+        mut messages: Vec<Message>,
+        tools: &[Value],
+        variables: &Value,
+    ) -> Result<String> {
+        let tools = fit_to_template(self.0.dialect, &mut messages, tools).map(|tools| self.mark_json(&tools));
         let messages: Vec<_> = messages.iter().map(|message| self.mark(message)).collect();
-        let conversation = Conversation { messages: &messages, tools: None, asks: true };
-        let text = self.0.template.render(conversation, chrono::Local::now().into())?;
-        self.encode_rendered_from(&text, 0, limit)
+        let conversation = Conversation { messages: &messages, tools: tools.as_ref(), asks: true };
+        self.0.template.render_with(conversation, &self.mark_json(variables), chrono::Local::now().into())
+    }
+
+    pub(crate) fn dialect(&self) -> Dialect {
+        self.0.dialect
+    }
+
+    /// How `id` is spelt, if it is a special token that marks reasoning or a tool call.
+    pub(crate) fn marker(&self, id: u32) -> Option<&'static str> {
+        self.0.markers.iter().find(|marker| marker.0 == id).map(|marker| marker.1)
+    }
+
+    #[cfg(feature = "schema")]
+    pub(super) fn vocabulary(&self, end_tokens: &[u32]) -> Result<&Vocabulary, &String> {
+        self.0.vocabulary.get_or_init(|| Vocabulary::new(self, end_tokens)).as_ref()
+    }
+
+    /// One more than the largest id.
+    #[cfg(feature = "schema")]
+    pub(super) fn len(&self) -> u32 {
+        self.inner().get_vocab(true).into_values().max().map_or(0, |last| last + 1)
+    }
+
+    /// What one token adds to a text. That may be a part of a character.
+    pub(crate) fn bytes_of(&self, id: u32) -> Vec<u8> {
+        let spelling = self.spelling(id).unwrap_or_default();
+        if self.inner().get_added_vocabulary().get_added_tokens_decoder().contains_key(&id) {
+            return spelling.into();
+        }
+        if self.0.is_byte_level {
+            // The bytes that are no visible character in Latin-1 are spelt, in their order, from U+0100 on.
+            let hidden = |number| (0..=0x20).chain(0x7F..=0xA0).chain([0xAD]).nth(number).unwrap_or(b'?');
+            return spelling
+                .chars()
+                .map(|c| u8::try_from(c).unwrap_or_else(|_| hidden(c as usize - 0x100)))
+                .collect();
+        }
+        match spelling.get(3..5).filter(|_| self.is_byte(id)).and_then(|hex| u8::from_str_radix(hex, 16).ok())
+        {
+            Some(byte) => vec![byte],
+            None => spelling.replace('▁', " ").into(),
+        }
     }
 
     /// `message`, such that the control tokens that it spells stay text. An assistant may have some to give, such
@@ -139,9 +203,9 @@ impl Tokenizer {
         }
     }
 
-    /// As [`mark`](Self::mark), for the descriptions of tools.
-    pub(crate) fn mark_tools(&self, tools: &Value) -> Value {
-        self.0.encoder.controls.mark_json(tools)
+    /// As [`mark`](Self::mark), for the descriptions of tools and for a template's variables.
+    pub(crate) fn mark_json(&self, value: &Value) -> Value {
+        self.0.encoder.controls.mark_json(value)
     }
 
     /// A conversation of marked messages, in the chat template. The date is always 1 January 2025, so that a run
@@ -233,5 +297,13 @@ impl Tokenizer {
 
     fn ids(&self, text: &Unmarked, from: usize, limit: usize) -> Result<Vec<u32>> {
         self.0.encoder.encode(text, from, limit).map_err(|error| Error::format(&self.0.file, error))
+    }
+}
+
+fn is_byte_level(decoder: &DecoderWrapper) -> bool {
+    match decoder {
+        DecoderWrapper::ByteLevel(_) => true,
+        DecoderWrapper::Sequence(steps) => steps.get_decoders().iter().any(is_byte_level),
+        _ => false,
     }
 }

@@ -214,7 +214,7 @@ impl Maker<'_> {
     fn chat(&self, chat: &Chat) -> Result<Vec<Text>> {
         let tokenizer = self.tokenizer;
         let messages: Vec<_> = chat.messages.iter().map(|message| self.marked(message)).collect();
-        let tools = chat.tools.as_ref().map(|tools| tokenizer.mark_tools(tools));
+        let tools = chat.tools.as_ref().map(|tools| tokenizer.mark_json(tools));
         let answers = Answers { tokenizer, tools: tools.as_ref() };
         let mut texts: Vec<Text> = Vec::new();
         for turn in (0..messages.len()).filter(|&turn| chat.wanted[turn]) {

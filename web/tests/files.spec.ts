@@ -90,7 +90,17 @@ test("files are saved, inspected and converted", async ({ page }) => {
   expect(got).toEqual({
     inspection: {
       tensors: [
-        { name: "my_w", dtype: "bf16", shape: [4], min: -2, max: 131_072, nan: 1, inf: 0, overF16: 1 },
+        {
+          name: "my_w",
+          dtype: "bf16",
+          shape: [4],
+          min: -2,
+          max: 131_072,
+          nan: 1,
+          inf: 0,
+          overF16: 1,
+          underF16: 0,
+        },
       ],
       metadata: expect.objectContaining({ made_by: "test" }),
     },

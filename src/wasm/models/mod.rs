@@ -116,21 +116,28 @@ pub fn decode(model: Handle, tokens: &str) -> Result<String> {
     model.decode(&ids("decode", &model, tokens)?)
 }
 
-/// Starts an answer.
+/// Makes the holder of a KV cache, which gives one answer after another.
+#[wasm_bindgen(js_name = newGeneration)]
+pub fn new_generation(model: Handle) -> Result<Handle> {
+    let model = handles::get::<Model>(model)?;
+    model.expect_generator("generate")?;
+    Ok(hold(RefCell::new(Generation::idle(&model))))
+}
+
+/// Starts an answer. A chat leaves out its oldest messages if need be. Gives their count and the prompt's ids, as JSON.
 #[wasm_bindgen]
-pub fn generate(model: Handle, input: &str, options: &str) -> Result<Handle> {
-    let input = prompt("generate", input)?;
+pub fn generate(generation: Handle, input: &str, options: &str, is_chat: bool) -> Result<String> {
+    let generation = handles::get::<RefCell<Generation>>(generation)?;
+    let mut generation = generation.borrow_mut();
     let options = from_json("generate", options)?;
-    handles::get::<Model>(model)?.generate(input, &options).map(RefCell::new).map(hold)
+    let forgotten = match prompt("generate", input)? {
+        Prompt::Messages(messages) if is_chat => generation.reply_to(&messages, &options)?,
+        other => generation.restart(other, &options).map(|()| 0)?,
+    };
+    Ok(to_json(&json!({ "prompt_tokens": generation.prompt_tokens(), "forgotten_messages": forgotten })))
 }
 
-/// The ids of an answer's prompt.
-#[wasm_bindgen(js_name = promptTokens)]
-pub fn prompt_tokens(generation: Handle) -> Result<Vec<u32>> {
-    Ok(handles::get::<RefCell<Generation>>(generation)?.borrow().prompt_tokens().to_vec())
-}
-
-/// Runs one more chunk of the prompt. Resolves to `{ read, total }`, or to null once all of it has run.
+/// Runs one more chunk of the prompt. Resolves to `{ read, total, reused }`, or to null once all of it has run.
 #[wasm_bindgen(js_name = readPrompt)]
 #[allow(clippy::await_holding_refcell_ref, reason = "the worker waits for each call")]
 pub fn read_prompt(generation: Handle) -> Promise {

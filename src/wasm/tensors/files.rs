@@ -69,10 +69,18 @@ pub fn save(name: String, put: Function, names: Array, arguments: Array) -> Prom
     })
 }
 
-/// Resolves to a report.
+/// Resolves to a report. `report(done, total)` hears of each slice.
 #[wasm_bindgen]
-pub fn inspect(file: Handle) -> Promise {
-    promise(async move { Ok(to_json(&handles::get::<TensorFile>(file)?.inspect().await?)) })
+pub fn inspect(file: Handle, report: Function) -> Promise {
+    promise(async move {
+        let on_read = |done: u64, total: u64| {
+            report
+                .call2(&JsValue::NULL, &(done as f64).into(), &(total as f64).into())
+                .map(drop)
+                .map_err(thrown)
+        };
+        Ok(to_json(&handles::get::<TensorFile>(file)?.inspect(&on_read).await?))
+    })
 }
 
 /// Resolves to a report. The one argument is the type, if any.

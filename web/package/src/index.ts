@@ -12,7 +12,7 @@ export * from "./tensors/bench.js";
 export { createDevice, Device } from "./tensors/device.js";
 export type { CreateOptions, RandomOptions, TensorOptions } from "./tensors/device.js";
 export { convert, inspect, save, TensorFile } from "./tensors/files.js";
-export type { Conversion, Inspection, TensorSummary } from "./tensors/files.js";
+export type { Conversion, Inspection, InspectOptions, TensorSummary } from "./tensors/files.js";
 export type { NamedTensors } from "./tensors/named.js";
 export { Optimizer } from "./tensors/optim.js";
 export type { AdamWOptions, OptimizerOptions, Schedule, SgdOptions } from "./tensors/optim.js";

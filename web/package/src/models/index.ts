@@ -6,6 +6,7 @@
 
 export * from "../runtime/errors.js";
 export type { DeviceInfo, DeviceOptions, FloatType } from "../runtime/types.js";
+export { Chat, type ChatOptions } from "./chat.js";
 export { checkKernels, type CheckOptions } from "./checks.js";
 export { Generation } from "./generation.js";
 export { clearCache, listCache, loadModel } from "./load.js";

@@ -2,15 +2,17 @@ import { checkCallback, checkSignal } from "../runtime/abort.js";
 import { Owner } from "../runtime/disposable.js";
 import { DisposedError } from "../runtime/errors.js";
 import { refuse } from "../runtime/failure.js";
-import { optionsOf, stringify, toJson } from "../runtime/json.js";
+import { optionsOf, toJson } from "../runtime/json.js";
 import type { DeviceInfo } from "../runtime/types.js";
 import { generateBatch } from "./batch.js";
+import { Chat, type ChatOptions } from "./chat.js";
 import type { Connection } from "./connection.js";
 import { embed } from "./embed.js";
 import { evaluate } from "./evaluate.js";
 import { finetune, preview } from "./finetune.js";
 import { Generation } from "./generation.js";
 import { adapterPlaceOf } from "./place.js";
+import { promptJson } from "./prompt.js";
 import type { ModelInfo } from "./protocol.js";
 import type {
   Answer,
@@ -72,7 +74,8 @@ export class Model extends Owner {
   }
 
   /**
-   * Starts an answer. The work is done as the result is looped over.
+   * Starts an answer. The work is done as the result is looped over. After a prompt of messages the model keeps the
+   * KV cache, so that the next turn of that conversation runs only what is new.
    *
    * @example
    * ```ts
@@ -83,10 +86,27 @@ export class Model extends Owner {
     const { signal, onPrompt, ...rest } = optionsOf("generate", options);
     checkSignal("generate", signal);
     checkCallback("generate", "onPrompt", onPrompt);
-    return new Generation(this, promptJson("generate", prompt), toJson("generate", rest), {
-      signal,
-      onPrompt,
-    });
+    const isConversation = Array.isArray(prompt) && typeof prompt[0] === "object";
+    const keeper = isConversation ? "model" : undefined;
+    const question = {
+      prompt: promptJson("generate", prompt),
+      options: toJson("generate", rest),
+      keeper,
+    } as const;
+    return new Generation(this, question, { signal, onPrompt });
+  }
+
+  /**
+   * Starts a conversation, which keeps its KV cache from turn to turn.
+   *
+   * @example
+   * ```ts
+   * using chat = model.chat({ system: "Be brief." });
+   * for await (const { text } of chat.send("Hi")) output.append(text);
+   * ```
+   */
+  chat(options: ChatOptions = {}): Chat {
+    return new Chat(this, options);
   }
 
   /**
@@ -212,22 +232,4 @@ export class Model extends Owner {
   dispose(): void {
     this.connection.close(disposed);
   }
-}
-
-function promptJson(op: string, prompt: Prompt | Uint32Array): string {
-  if (typeof prompt !== "string" && !Array.isArray(prompt) && !(prompt instanceof Uint32Array)) {
-    throw refuse(op, "a string or an array", prompt);
-  }
-  // Messages often carry an app's own fields. Half a surrogate pair is no UTF-8, so it becomes U+FFFD.
-  const wellFormed = (_: string, value: unknown) =>
-    typeof value === "string" ? value.replace(/\p{Surrogate}/gu, "\uFFFD") : value;
-  const own = (item: unknown) => {
-    const { role, content } = Object(item) as Record<string, unknown>;
-    return typeof item === "number" ? item : { role, content };
-  };
-  return stringify(
-    op,
-    typeof prompt === "string" ? prompt : Array.from<unknown, unknown>(prompt, own),
-    wellFormed,
-  );
 }

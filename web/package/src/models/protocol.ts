@@ -55,6 +55,15 @@ export interface Trained {
   weights: Uint8Array<ArrayBuffer>;
 }
 
+export interface Question {
+  prompt: string;
+  options: string;
+  /** Who keeps the KV cache afterwards: the chat of this number, the model, or nobody. */
+  keeper: Keeper | undefined;
+}
+
+export type Keeper = number | "model";
+
 export interface BatchStep {
   idle: boolean;
   ended: ({ index: number; answer: Answer } | { index: number; error: Failure })[];
@@ -66,10 +75,12 @@ export interface Methods {
   memory(): Memory;
   encode(text: string): number[];
   decode(tokens: string): string;
-  /** The page numbers its jobs, so that it can end one without waiting. Gives the prompt's ids. */
-  generate(job: number, prompt: string, options: string): number[];
+  /** The page numbers its jobs, so that it can end one without waiting. */
+  generate(job: number, question: Question): { promptTokens: number[]; forgottenMessages: number };
+  /** Frees the KV cache of a chat. */
+  forget(chat: number): void;
   /** Runs one more chunk of the prompt. Gives `null` once all of it has run. */
-  readPrompt(job: number): Promise<PromptProgress | null>;
+  readPrompt(job: number): Promise<(PromptProgress & { reused: number }) | null>;
   next(job: number): Promise<{ chunk: Chunk | null; stopReason: StopReason | null }>;
   startBatch(job: number, prompts: string[], options: string): void;
   stepBatch(job: number): Promise<BatchStep>;

@@ -6,10 +6,11 @@ import { call, callAsync } from "../runtime/bridge.js";
 import { toError, toFailure } from "../runtime/failure.js";
 import { fromJson } from "../runtime/json.js";
 import type { DeviceInfo } from "../runtime/types.js";
+import { Caches } from "./caches.js";
 import { validationIn, withDatasets } from "./datasets.js";
 import { Loader } from "./loader.js";
 import type { Place } from "./place.js";
-import type { Data, Load, Methods, ModelInfo, Notice, Run, Trained } from "./protocol.js";
+import type { Data, Load, Methods, ModelInfo, Notice, Question, Run, Trained } from "./protocol.js";
 import type { Source } from "./source.js";
 import type {
   Audit,
@@ -33,6 +34,7 @@ export class Session implements Methods {
   readonly #notify: (notice: Notice) => void;
   /** The handle of each answer, run and evaluation, by the page's number for it. */
   readonly #jobs = new Map<number, number>();
+  readonly #caches = new Caches();
   #memory: WebAssembly.Memory | undefined;
   #device = NONE;
   /** The model without an adapter, and the one in use, which may be the same. */
@@ -112,10 +114,16 @@ export class Session implements Methods {
     return call(() => wasm.decode(this.#model, tokens));
   }
 
-  generate(job: number, prompt: string, options: string): number[] {
-    const handle = call(() => wasm.generate(this.#model, prompt, options));
+  generate(job: number, { prompt, options, keeper }: Question): ReturnType<Methods["generate"]> {
+    if (keeper === undefined) this.#caches.forget("model");
+    const handle = this.#caches.lend(keeper, () => call(() => wasm.newGeneration(this.#model)));
     this.#jobs.set(job, handle);
-    return [...call(() => wasm.promptTokens(handle))];
+    const started = call(() => wasm.generate(handle, prompt, options, typeof keeper === "number"));
+    return fromJson(started) as ReturnType<Methods["generate"]>;
+  }
+
+  forget(chat: number): void {
+    this.#caches.forget(chat);
   }
 
   readPrompt(job: number): ReturnType<Methods["readPrompt"]> {
@@ -127,6 +135,7 @@ export class Session implements Methods {
   }
 
   startBatch(job: number, prompts: string[], options: string): void {
+    this.#caches.forget("model");
     const handle = call(() => wasm.startBatch(this.#model, options));
     this.#jobs.set(job, handle);
     for (const [index, prompt] of prompts.entries()) {
@@ -153,7 +162,7 @@ export class Session implements Methods {
   }
 
   end(job: number): void {
-    call(() => wasm.release(this.#handle(job)));
+    call(() => this.#caches.takeBack(this.#handle(job)));
     this.#jobs.delete(job);
   }
 
@@ -166,6 +175,7 @@ export class Session implements Methods {
   }
 
   bench(options: string): Promise<ModelSpeed> {
+    this.#caches.forget("model");
     return report(() => wasm.benchModel(this.#model, options));
   }
 
@@ -174,6 +184,7 @@ export class Session implements Methods {
   }
 
   finetune(job: number, { data, validation = validationIn(data), options }: Run): Promise<void> {
+    this.#caches.forget();
     return withDatasets(async (read) => {
       const examples = await read(data, "train");
       const heldOut = validation && (await read(validation, "validation"));
@@ -242,6 +253,7 @@ export class Session implements Methods {
     if (files !== undefined) next = await callAsync<number>(() => wasm.withAdapter(this.#base, files));
     if (this.#model !== this.#base) wasm.release(this.#model);
     this.#model = next;
+    this.#caches.forget();
     return fromJson(call(() => wasm.modelInfo(next))) as ModelInfo;
   }
 

@@ -77,6 +77,42 @@ export interface Message {
   role: string;
   /** A control token that it spells stays text, so it cannot forge a turn. */
   content: string;
+  /** What an assistant thought before it answered. */
+  reasoning?: string;
+  /** The calls that an assistant made. */
+  toolCalls?: readonly ToolCall[];
+  /** For the role `"tool"`: the call whose result this is. */
+  toolCallId?: string;
+}
+
+/** A function that the model may call. */
+export interface ToolFunction {
+  name: string;
+  description?: string;
+  /** A JSON schema of its arguments. */
+  parameters?: object;
+}
+
+/** A function, by itself or as OpenAI's API wraps it. */
+export type Tool = ToolFunction | { type: "function"; function: ToolFunction };
+
+/** A model's request that a tool be run. */
+export interface ToolCall {
+  id: string;
+  name: string;
+  /** A JSON object, as text. */
+  arguments: string;
+}
+
+/** A token that was generated, or one that could have been. */
+export interface Logprob {
+  token: number;
+  /** Its text by itself, in which a part of a character is U+FFFD. */
+  text: string;
+  /** The logarithm of its probability, before any bias, penalty or temperature. */
+  logprob: number;
+  /** For a token that was generated, the likeliest ones in its place, if any were asked for. */
+  top?: Logprob[];
 }
 
 /** One message from the user (or with `raw`, plain text), a conversation, or token ids taken as they are. */
@@ -96,6 +132,14 @@ export interface GenerateOptions {
   minP?: number;
   /** Above 1, makes the tokens that the text already has less likely. */
   repetitionPenalty?: number;
+  /** From -2 to 2. It is taken from the logit of each token that the answer already has. */
+  presencePenalty?: number;
+  /** The same, once for each time that the answer has the token. */
+  frequencyPenalty?: number;
+  /** What is added to the logits of these tokens, from -100 to 100. */
+  logitBias?: Record<number, number>;
+  /** Gives each token's {@link Logprob}, with so many alternatives, up to 20. */
+  logprobs?: number;
   /** Makes sampling repeatable. The default is the time. */
   seed?: number;
   /** Ends the answer before any of these strings. Without any, the model's `stop_strings` do. */
@@ -104,6 +148,16 @@ export interface GenerateOptions {
   raw?: boolean;
   /** A system message to put first. */
   system?: string;
+  /** Whether a model that can reason does so. The default is its chat template's. */
+  think?: boolean;
+  /** Further variables for the chat template. */
+  templateVars?: Record<string, unknown>;
+  /** Continues the last message, which is the assistant's. */
+  continueFinalMessage?: boolean;
+  /** The functions that the model may call. */
+  tools?: readonly Tool[];
+  /** Whether one answer may have several calls. The default is true. */
+  parallelToolCalls?: boolean;
   /** Stops the work, and makes the call or the loop throw the signal's reason. */
   signal?: AbortSignal;
   /** Called after each chunk of the prompt, of up to 256 tokens, has run. */
@@ -143,6 +197,14 @@ export interface Answer {
   promptTokens: number[];
   /** The answer's ids, without an end token. */
   tokens: number[];
+  /** What the model thought before it answered, if anything. */
+  reasoning?: string;
+  /** The text without its reasoning and its tool calls, if it has either. */
+  content?: string;
+  /** The tools that the model wants run, if any. */
+  toolCalls?: ToolCall[];
+  /** One for each of `tokens`, if they were asked for. */
+  logprobs?: Logprob[];
   /** `null` if it failed. */
   stopReason: StopReason | null;
   /** Why it failed, such as an overflow. It is then empty, and the other answers are not affected. */
@@ -155,6 +217,14 @@ export interface Chunk {
   text: string;
   /** The token that was generated, or `null` if this only brings text that had been waiting. */
   token: number | null;
+  /** More of what the model thinks before it answers. */
+  reasoning: string;
+  /** More of the text without its reasoning and its tool calls. */
+  content: string;
+  /** The calls that have just become whole. */
+  toolCalls: ToolCall[];
+  /** That of `token`, if it was asked for. */
+  logprob: Logprob | null;
 }
 
 /** An end token, `maxTokens`, a stop string, or a full context. */

@@ -1,7 +1,8 @@
 import * as wasm from "../generated/tensors.js";
+import { checkCallback } from "../runtime/abort.js";
 import { call, callAsync } from "../runtime/bridge.js";
 import { refuse } from "../runtime/failure.js";
-import { fromJson, toJson } from "../runtime/json.js";
+import { fromJson, noMoreOptions, optionsOf, toJson } from "../runtime/json.js";
 import type { FloatType } from "../runtime/types.js";
 import type { Device } from "./device.js";
 import { type NamedTensors, splitNamed } from "./named.js";
@@ -32,8 +33,16 @@ export interface TensorSummary {
   nan: number | null;
   /** How many values are infinite. */
   inf: number | null;
-  /** How many finite values fp16 would turn to infinity. */
+  /** How many finite values fp16 would turn to infinity. Integers are never converted, so they have none. */
   overF16: number | null;
+  /** How many values that are not zero fp16 would turn to zero. */
+  underF16: number | null;
+}
+
+/** How to inspect a file. */
+export interface InspectOptions {
+  /** Hears how many bytes have been read. If it throws, the call ends with what it threw. */
+  onProgress?: (progress: { done: number; total: number }) => void;
 }
 
 /** What a conversion made, and what it lost. */
@@ -106,8 +115,13 @@ export async function save(
 }
 
 /** Finds the range of each tensor in a file. It needs no device. */
-export async function inspect(source: FileSource): Promise<Inspection> {
-  return (await report(source, wasm.inspect)) as Inspection;
+export async function inspect(source: FileSource, options: InspectOptions = {}): Promise<Inspection> {
+  // As the callback of `map`, it is given an index.
+  const { onProgress, ...rest } = typeof options === "number" ? {} : optionsOf("inspect", options);
+  noMoreOptions("inspect", rest);
+  checkCallback("inspect", "onProgress", onProgress);
+  const onRead = (done: number, total: number) => onProgress?.({ done, total });
+  return (await report(source, (file) => wasm.inspect(file, onRead))) as Inspection;
 }
 
 /**
