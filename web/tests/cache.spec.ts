@@ -1,6 +1,7 @@
 // Downloads and the cache. They are the same on every back end, so they run on one.
 
 import { cpSync, readFileSync, rmSync, utimesSync, writeFileSync } from "node:fs";
+import type { ServerResponse } from "node:http";
 import { expect, type Page } from "@playwright/test";
 import type { LoadOptions } from "../package/dist/types/models/index.js";
 import { MIB, padded } from "./hub";
@@ -179,9 +180,40 @@ test.describe("downloads", { tag: "@no-webgpu" }, () => {
     expect(await page.evaluate(() => models.listCache())).toMatchObject([{ source: "some/model" }]);
   });
 
-  test("two loads at once download once", async ({ page, server }) => {
-    expect(await Promise.all([load(page), load(page)])).toEqual([LOADED, LOADED]);
-    expect(server.downloads.filter((path) => path.startsWith(WEIGHTS))).toHaveLength(1);
+  test("a load says that it waits for another tab, and downloads nothing", async ({
+    page,
+    server,
+    weights,
+  }) => {
+    const asked = new Promise<ServerResponse>((resolve) => {
+      server.intercept = (path, response) => path === WEIGHTS && (resolve(response), true);
+    });
+    const first = load(page);
+    const response = await asked;
+    const tab = await page.context().newPage();
+    await visit(tab, server, false);
+    const warned = tab.waitForEvent("console", (message) => message.type() === "warning");
+    const second = tab.evaluate(async () => (await openModel("/model")).context);
+    expect((await warned).text()).toMatch(/^waiting for another tab.*\/model\/$/);
+    // From here on, a request for the weights can only be the second tab's check that they are the same.
+    server.intercept = undefined;
+    const head = await fetch(server.origin + WEIGHTS, { method: "HEAD" });
+    response.writeHead(200, Object.fromEntries(head.headers)).end(readFileSync(weights));
+    expect(await Promise.all([first, second])).toEqual([LOADED, 512]);
+    expect(server.downloads.filter((path) => path === WEIGHTS)).toHaveLength(1);
+  });
+
+  test("an architecture that is not supported is refused by name, before the weights", async ({
+    page,
+    server,
+  }, { outputDir }) => {
+    writeFileSync(
+      `${outputDir}/config.json`,
+      '{"model_type": "mamba", "architectures": ["MambaForCausalLM"]}',
+    );
+    const outcome = error("FileError", "unsupported", /mamba/);
+    expect(await load(page)).toEqual({ outcome, warnings: [], cached: [] });
+    expect(server.requests.filter((path) => path.startsWith("/model/"))).toEqual(["/model/config.json"]);
   });
 
   test("a dropped connection is resumed", async ({ page, server }) => {
@@ -198,6 +230,7 @@ test.describe("downloads", { tag: "@no-webgpu" }, () => {
       const aborted = await load(page, "/model", { abortAt: 9 * MIB });
       expect(aborted).toEqual({ outcome: { name: "aborted" }, warnings: [], cached: ["unfinished"] });
       if (changed) utimesSync(weights, 1, 1);
+      const { bytes, remainingBytes } = await page.evaluate(() => models.modelSize("/model"));
       server.requests.length = 0;
       expect(await load(page)).toEqual(LOADED);
       const ranges = server.requests.filter((path) => path.startsWith(WEIGHTS));
@@ -205,6 +238,7 @@ test.describe("downloads", { tag: "@no-webgpu" }, () => {
         expect.stringMatching(/bytes=[1-9]\d+-$/),
         ...(changed ? [`${WEIGHTS} bytes=0-`] : []),
       ]);
+      expect(ranges.at(-1)).toBe(`${WEIGHTS} bytes=${Number(bytes) - Number(remainingBytes)}-`);
     });
   }
 

@@ -3,41 +3,9 @@
 import { readFileSync } from "node:fs";
 import { gunzipSync } from "node:zlib";
 import { expect, type Page } from "@playwright/test";
-import type { LoadOptions } from "../package/dist/types/models/index.js";
-import { filesOf, Hub, ID, MIB, tiny, WEIGHTS, withWrongByte } from "./hub";
-import { chat, error, inRepository, test as base, TINY } from "./page";
-
-/** A Hub that also stands in for huggingface.co. By `url`, the browser meets its redirects as they are. */
-const test = base.extend<{ hub: Hub; url: string }>({
-  hub: async ({ context }, use) => {
-    const hub = await Hub.start();
-    await context.route("https://huggingface.co/**", async (route) => {
-      if (hub.isDown) return route.abort();
-      hub.redirects = false;
-      const url = route.request().url().replace("https://huggingface.co", hub.server.origin);
-      await route.fulfill({ response: await route.fetch({ url }) });
-    });
-    await use(hub);
-    hub.close();
-  },
-  url: ({ hub }, use) => use(`${hub.server.origin}/${ID}/resolve/main/`),
-});
-
-/** Gives the context of the model that loaded, which tells the commits apart, or the error. */
-function load(page: Page, source: string, options: Pick<LoadOptions, "revision" | "cache"> = {}) {
-  return page.evaluate(
-    async ({ source, options }) => {
-      let context = undefined as number | undefined;
-      const failure = await caught(async () => {
-        const model = await openModel(source, options);
-        context = model.context;
-        model.dispose();
-      });
-      return context ?? failure;
-    },
-    { source, options },
-  );
-}
+import { filesOf, ID, MIB, tiny, WEIGHTS, withWrongByte } from "./hub";
+import { load, test } from "./hub-page";
+import { chat, error, inRepository, TINY } from "./page";
 
 const listCache = (page: Page) => page.evaluate(() => models.listCache());
 
@@ -117,7 +85,8 @@ test.describe("the Hub, in a browser", { tag: "@no-webgpu" }, () => {
       hub.asked.length = 0;
       hub.intercept = (_, response) => hub.asked.length === 1 && !!response.writeHead(429, headers).end();
     };
-    limit({ "retry-after": "301" });
+    // The Hub itself hides this header from a page.
+    limit({ "retry-after": "301", "access-control-expose-headers": "retry-after" });
     expect(await load(page, url)).toEqual(error("FileError", "network", /429.*in 301 s.*at most 300 s/));
     limit({ ratelimit: '"resolvers";r=0;t=1' });
     const warnings = await page.evaluate(async (url) => {
@@ -129,6 +98,7 @@ test.describe("the Hub, in a browser", { tag: "@no-webgpu" }, () => {
   });
 
   test("each revision is escaped, and cached beside the others", async ({ page, hub }) => {
+    hub.redirects = false;
     const commit = hub.push(tiny(100));
     hub.push(tiny(101), "refs/pr/1");
     hub.push(tiny(102), "v1#b?c");

@@ -6,7 +6,7 @@ import { dirname } from "node:path";
 import { pathToFileURL } from "node:url";
 import { promisify } from "node:util";
 import { expect, test as base } from "@playwright/test";
-import { etagOf, filesOf, Hub, ID, MIB, tiny, WEIGHTS, withWrongByte } from "./hub";
+import { etagOf, filesOf, FORMER_ID, Hub, ID, MIB, tiny, TOKENS, WEIGHTS, withWrongByte } from "./hub";
 import { BINARY, inRepository } from "./page";
 
 type Variables = Record<string, string>;
@@ -48,6 +48,12 @@ class User {
     );
   }
 
+  /** What `modelSize` finds, or the error. */
+  measure(variables?: Variables, options: object = {}): Promise<unknown> {
+    const size = `models.modelSize("${ID}", ${JSON.stringify(options)})`;
+    return this.evaluate(`${size}.catch(({ code, message }) => code + ": " + message)`, variables);
+  }
+
   /** Puts a file in the model's folder, as another program would. */
   write(path: string, content: string | Buffer): void {
     fs.mkdirSync(dirname(`${this.folder}/${path}`), { recursive: true });
@@ -71,11 +77,14 @@ test.describe("the Hub, in Node", { tag: "@no-webgpu" }, () => {
   test("a model is downloaded once, for Node and the binary alike", async ({ hub, user }) => {
     const files = tiny(100);
     const commit = hub.push(files);
-    expect(await user.evaluate(`models.modelSize("${ID}")`)).toMatchObject({ cached: false });
+    expect(await user.measure()).toMatchObject({ cached: false });
     expect(await user.load(OFFLINE)).toEqual([
       like(/config\.json: not in the cache, and HF_HUB_OFFLINE is set/),
     ]);
-    expect(await Promise.all([user.load(), user.load()])).toEqual([[100], [100]]);
+    // On a slow machine, one of them also says that it waits.
+    expect(await Promise.all([user.load(), user.load()])).toEqual(
+      Array(2).fill(expect.arrayContaining([100])),
+    );
     expect(hub.asked.filter(({ method, onStorage }) => method === "GET" && onStorage)).toHaveLength(1);
     expect(fs.readFileSync(`${user.folder}/refs/main`, "utf8")).toBe(commit);
     expect(fs.existsSync(`${user.folder}/.no_exist/${commit}/chat_template.jinja`)).toBe(true);
@@ -86,7 +95,7 @@ test.describe("the Hub, in Node", { tag: "@no-webgpu" }, () => {
     const score = ["score", "--model", ID, "--ids", "1,2,3", "--backend", "cpu", "--json"];
     expect(await user.execute(BINARY, score, OFFLINE)).toContain("perplexity");
     expect(await user.load()).toEqual([100]);
-    expect(await user.evaluate(`models.modelSize("${ID}")`, OFFLINE)).toMatchObject({ cached: true });
+    expect(await user.measure(OFFLINE)).toMatchObject({ remainingBytes: 0, cached: true });
     expect(hub.asked).toMatchObject([{ revision: "main" }, { method: "HEAD", file: "config.json" }]);
 
     hub.push(tiny(101), "refs/pr/1");
@@ -123,6 +132,36 @@ test.describe("the Hub, in Node", { tag: "@no-webgpu" }, () => {
     hub.intercept = undefined;
     expect(await user.load()).toEqual([101]);
     expect(hub.asked.at(-1)).toMatchObject({ file: WEIGHTS, range: "bytes=1000-" });
+  });
+
+  test("modelSize counts an encoder's subfolders, and what a load that broke off has left", async ({
+    hub,
+    user,
+  }) => {
+    const files = filesOf("/fixtures/sentences/gemma");
+    const commit = hub.push(files);
+    const sizeOf = (...names: string[]) => names.reduce((sum, name) => sum + (files[name]?.length ?? NaN), 0);
+    const weights = sizeOf(WEIGHTS, `2_Dense/${WEIGHTS}`, `3_Dense/${WEIGHTS}`);
+    const bytes = weights + sizeOf("config.json", "tokenizer.json");
+    expect(await user.measure()).toEqual({ bytes, remainingBytes: bytes, cached: false });
+    hub.cut = { after: 1000, times: 1 };
+    hub.intercept = ({ range }, response) => !!range && !!response.writeHead(400).end();
+    expect(await user.load()).toEqual([like(/^network: /)]);
+    expect(await user.measure()).toEqual({ bytes, remainingBytes: weights - 1000, cached: false });
+    hub.intercept = undefined;
+    await user.load();
+    expect(await user.measure(OFFLINE)).toEqual({ bytes, remainingBytes: 0, cached: true });
+    fs.rmSync(fs.realpathSync(`${user.folder}/snapshots/${commit}/3_Dense/${WEIGHTS}`));
+    expect(await user.measure()).toEqual({
+      bytes,
+      remainingBytes: sizeOf(`3_Dense/${WEIGHTS}`),
+      cached: false,
+    });
+
+    hub.intercept = (_, response) => !!response.writeHead(429, { "retry-after": "200" }).end();
+    expect(await user.measure()).toMatch(/^network: .*HTTP 429/);
+    hub.isDown = true;
+    expect(await user.measure()).toMatch(/^network: .*other side closed/);
   });
 
   test("a first request for the weights that is cut is made again", async ({ hub, user }) => {
@@ -198,10 +237,16 @@ test.describe("the Hub, in Node", { tag: "@no-webgpu" }, () => {
 
   test("the token goes only to the Hub, and never in the clear", async ({ hub, user }) => {
     hub.push(tiny(100));
-    user.write("../../token", "saved\n");
-    await user.load();
+    hub.visibility = "gated";
+    expect(await user.load()).toEqual([like(/gated and needs a sign-in.*set HF_TOKEN or pass `token`/)]);
+    user.write("../../token", `${TOKENS.granted}\n`);
+    expect(await user.measure({ HF_TOKEN: "expired" })).toMatch(/does not accept the token.*HF_TOKEN/);
+    expect(await user.measure({}, { token: TOKENS.stranger })).toMatch(/gated and the token.*behind `token`/);
+    hub.asked.length = 0;
+    expect(await user.load({}, { cache: false }, FORMER_ID)).toEqual([100]);
+    expect(await user.load({ HF_TOKEN: "expired" }, { token: TOKENS.granted }, FORMER_ID)).toEqual([100]);
     const tokens = hub.asked.map(({ onStorage, token }) => `${String(onStorage)} ${String(token)}`);
-    expect(new Set(tokens)).toEqual(new Set(["false Bearer saved", "true undefined"]));
+    expect(new Set(tokens)).toEqual(new Set([`false Bearer ${TOKENS.granted}`, "true undefined"]));
 
     // `fetch` is replaced, so that nothing leaves this machine.
     const sentTo = (endpoint: string, source = ID) =>

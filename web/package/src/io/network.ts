@@ -25,7 +25,8 @@ export async function overNetwork<T>(url: URL, step: Promise<T>, patienceMs = PA
 export function networkError(url: URL, cause: unknown): FileError {
   if (cause instanceof FileError) return cause;
   const hint = `check the connection${node() ? "" : ", and that the server allows this origin (CORS)"}`;
-  // Some runtimes repeat the address.
-  const reason = messageOf(cause).replace(/\w+:\/\/\S+/g, shown);
+  // Node says only "fetch failed", and keeps the reason in a cause. Some runtimes repeat the address.
+  const inner = (cause as { cause?: { code?: string; message?: string } } | undefined)?.cause;
+  const reason = (inner?.message || inner?.code || messageOf(cause)).replace(/\w+:\/\/\S+/g, shown);
   return new FileError("network", `${shown(url)}: the download failed (${reason}); ${hint}`, { cause });
 }

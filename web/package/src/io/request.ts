@@ -6,18 +6,21 @@ import { networkError, overNetwork } from "./network.js";
 import { Refusal } from "./retry.js";
 
 /** What goes with every request to one server. */
-export interface Access {
+export interface Access extends Pick<RequestInit, "signal"> {
   headers?: Record<string, string>;
   /** What gets the user in, or a higher rate limit. */
   signIn?: string;
   /** Hears of each wait that the server asks for. */
   note?: (message: string) => void;
+  /** How often a request that fails is made again. */
+  retries?: number;
+  /** How long the server may take to start its answer. */
+  patienceMs?: number;
 }
 
-export interface RequestOptions extends Access, Pick<RequestInit, "method" | "redirect" | "signal"> {
+export interface RequestOptions extends Access, Pick<RequestInit, "method" | "redirect"> {
   /** As `first-last` or `first-`. */
   range?: string;
-  patienceMs?: number;
 }
 
 /** Bypasses the HTTP cache, which would keep a second copy, or answer a retry with the same bad file. */

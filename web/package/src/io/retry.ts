@@ -24,12 +24,14 @@ export class Refusal extends FileError {
 interface Persistence {
   /** Hears of each wait that a server asks for. */
   note?: (message: string) => void;
+  retries?: number;
   /** How far the work has come. An attempt that gets further than any before it does not count as a failure. */
   progress?: () => number;
 }
 
 /** Runs `once` again after failures that may pass. */
-export async function persist<T>(once: () => Promise<T>, { note, progress }: Persistence = {}): Promise<T> {
+export async function persist<T>(once: () => Promise<T>, persistence: Persistence = {}): Promise<T> {
+  const { note, progress, retries = RETRIES } = persistence;
   let furthest = progress?.() ?? 0;
   let waited = 0;
   for (let failures = 0; ; failures++) {
@@ -41,7 +43,7 @@ export async function persist<T>(once: () => Promise<T>, { note, progress }: Per
         furthest = progress();
         failures = 0;
       }
-      if (!mayPass(error) || failures === RETRIES) throw error;
+      if (!mayPass(error) || failures === retries) throw error;
       const wait = error instanceof Refusal ? error.waitSeconds : undefined;
       pause = wait === undefined ? BACKOFF_MS << failures : wait * 1000;
       if (wait !== undefined) {

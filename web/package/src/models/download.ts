@@ -10,7 +10,6 @@ import type { ModelCache } from "./browser/cache.js";
 import type { Entry, Manifest } from "./browser/layout.js";
 import { isUnchanged } from "./browser/revalidate.js";
 import { isHash } from "./checksum.js";
-import { hubAccess } from "./disk/settings.js";
 import { folderAt, Hub } from "./hub.js";
 import type { Folder } from "./place.js";
 import { fileIn, type Listener, type Source } from "./source.js";
@@ -44,11 +43,11 @@ export class Download implements Source {
   /** Each file that the server has said it lacks, and its words. */
   readonly #absent = new Map<string, string>();
 
-  constructor(folder: Folder, listener: Listener, storage: Storage) {
+  constructor(folder: Folder, access: Access, listener: Listener, storage: Storage) {
     this.#folder = folder;
     this.#listener = listener;
     this.#storage = storage;
-    this.#access = { ...hubAccess(folder.repository), note: listener.warn };
+    this.#access = { ...access, note: listener.warn };
     this.#hub = folder.repository && new Hub(folder.repository, this.#access);
   }
 
@@ -112,24 +111,13 @@ export class Download implements Source {
   async #decide(file: string): Promise<Decision> {
     const kept = this.#storage.cache?.kept;
     try {
-      const commit = await this.#commit(file, !!kept);
+      const commit = await this.#hub?.commit(file, !!kept);
       if (!kept) return { commit, usesCache: false };
       if (commit) return { commit, usesCache: commit === kept.manifest?.commit };
-      return { usesCache: await isUnchanged(new URL(this.#folder.url), file, kept.manifest) };
+      return { usesCache: await isUnchanged(new URL(this.#folder.url), this.#access, file, kept.manifest) };
     } catch (failure) {
       if (!kept || !(failure instanceof FileError)) throw failure;
       return { usesCache: true, failure };
-    }
-  }
-
-  async #commit(file: string, hasCopy: boolean): Promise<string | undefined> {
-    const { repository, hubId } = this.#folder;
-    try {
-      return repository && (await this.#hub?.lookUp(repository.revision, file, hasCopy))?.commit;
-    } catch (error) {
-      // A URL may only look like the Hub's, on a server that takes nothing but GET.
-      if (!hubId && error instanceof Refusal && [403, 405, 501].includes(error.status)) return undefined;
-      throw error;
     }
   }
 
@@ -142,7 +130,7 @@ export class Download implements Source {
         this.#absent.set(file, "no such file on the Hub");
         return undefined;
       }
-      const etag = (content ?? (await this.#hub.listed(commit, file)))?.etag;
+      const etag = (content ?? (await this.#hub.listed(commit, file))?.content)?.etag;
       if (etag && isHash(etag)) hash = etag;
     }
     const { report } = this.#listener;

@@ -4,6 +4,7 @@ import { type Access, bodyOf, confirmsAbsence, discard, refusal, request } from 
 import { persist, Refusal } from "../io/retry.js";
 import { node, shown } from "../runtime/environment.js";
 import { FileError } from "../runtime/errors.js";
+import { isOurHub } from "./disk/settings.js";
 import { fileIn, REVALIDATION_MS } from "./source.js";
 
 export interface Repository {
@@ -27,6 +28,8 @@ export interface Lookup {
   exists: boolean;
   /** In a browser it is hidden for a file on a storage host, and its size may be a compressed one or NaN. */
   content: Content | undefined;
+  /** Whether the answer sent us on, or came from another origin. */
+  isOnStorage?: boolean;
 }
 
 interface TreeEntry {
@@ -34,6 +37,11 @@ interface TreeEntry {
   size: number;
   oid: string;
   lfs?: { oid: string };
+}
+
+interface Page {
+  entries: TreeEntry[];
+  next: URL | undefined;
 }
 
 const MAX_REDIRECTS = 10;
@@ -54,39 +62,61 @@ export function keyOf(text: unknown): string | undefined {
 export class Hub {
   readonly #repository: Repository;
   readonly #access: Access;
+  /** A commit's listing never changes, and the Hub allows far fewer requests for listings than for files. */
+  readonly #pages = new Map<string, Promise<Page | undefined>>();
 
   constructor(repository: Repository, access: Access) {
     this.#repository = repository;
     this.#access = access;
   }
 
+  /** The commit that the revision is at, if the server has commits. It is asked by way of `file`. */
+  async commit(file: string, hasCopy = false): Promise<string | undefined> {
+    const { revision } = this.#repository;
+    try {
+      const { commit, isOnStorage } = await this.lookUp(revision, file, hasCopy);
+      if (commit || !isOnStorage || !isOurHub(this.#repository)) return commit;
+      // A browser has hidden the commit with the redirect. This file is never in LFS, and even its absence names one.
+      return (await this.lookUp(revision, ".gitattributes", hasCopy)).commit;
+    } catch (error) {
+      // A URL may only look like the Hub's, on a server that takes nothing but GET.
+      const refusesHead = error instanceof Refusal && [403, 405, 501].includes(error.status);
+      if (refusesHead && !isOurHub(this.#repository)) return undefined;
+      throw error;
+    }
+  }
+
   /** Asks what `file` is at `revision`. With a copy at hand, a user without a network should not wait long. */
   lookUp(revision: string, file: string, hasCopy = false): Promise<Lookup> {
-    const once = () => this.#lookUp(revision, file, hasCopy ? REVALIDATION_MS : undefined);
+    const once = () => this.#lookUp(revision, file, hasCopy ? REVALIDATION_MS : this.#access.patienceMs);
     return hasCopy ? once() : persist(once, this.#access);
   }
 
   /** Finds a file in its folder's listing. `undefined` means that this server has none. */
-  async listed(commit: string, file: string): Promise<Content | undefined> {
+  async listed(commit: string, file: string): Promise<Lookup | undefined> {
     const { endpoint, id, subfolder } = this.#repository;
     const path = subfolder + file;
     const folder = path.split("/").slice(0, -1);
-    let url: URL | undefined = fileIn(
-      new URL(endpoint),
-      ["api/models", id, "tree", commit, ...folder].join("/"),
-    );
-    for (let pages = 0; url && pages < MAX_PAGES; pages++) {
-      const address: URL = url;
-      const page = await persist(() => this.#page(address), this.#access);
-      const entry = page?.entries.find((entry) => entry.path === path);
+    let url = fileIn(new URL(endpoint), ["api/models", id, "tree", commit, ...folder].join("/"));
+    for (let pages = 0; pages < MAX_PAGES; pages++) {
+      const page = await this.#page(url);
+      if (!page) break;
+      const entry = page.entries.find((entry) => entry.path === path);
       const etag = keyOf(entry?.lfs?.oid ?? entry?.oid);
-      if (entry && etag) return { etag, size: entry.size };
-      url = page?.next;
+      if (entry) return etag ? { commit, exists: true, content: { etag, size: entry.size } } : undefined;
+      if (!page.next) return { commit, exists: false, content: undefined };
+      url = page.next;
     }
     return undefined;
   }
 
-  async #page(url: URL): Promise<{ entries: TreeEntry[]; next: URL | undefined } | undefined> {
+  #page(url: URL): Promise<Page | undefined> {
+    const page = this.#pages.get(url.href) ?? persist(() => this.#fetchPage(url), this.#access);
+    this.#pages.set(url.href, page);
+    return page;
+  }
+
+  async #fetchPage(url: URL): Promise<Page | undefined> {
     const access = this.#accessTo(url);
     const response = await request(url, access);
     if (confirmsAbsence(response)) return undefined;
@@ -123,7 +153,7 @@ export class Hub {
       const isOwn = !location && (!response.redirected || new URL(response.url).origin === first.origin);
       const content = contentOf(response, isOwn);
       if (!location || (commit && Number.isSafeInteger(content?.size)))
-        return { commit, exists: true, content };
+        return { commit, exists: true, content, isOnStorage: !isOwn };
       if (!URL.canParse(location, url)) break;
       url = new URL(location, url);
     }
@@ -133,25 +163,42 @@ export class Hub {
   /** The token follows a renamed model within the Hub, but must not reach a storage host. */
   #accessTo(url: URL): Access {
     if (url.origin === new URL(this.#repository.endpoint).origin) return this.#access;
-    return { headers: node() && { "accept-encoding": "identity" } };
+    return { ...this.#access, headers: node() && { "accept-encoding": "identity" }, signIn: undefined };
   }
 
   /** Throws for any refusal but that of a file which the model does not have. */
   #checkRefusal(url: URL, revision: string, response: Response): void {
+    const cause = this.#causeOf(revision, response);
+    if (cause) throw new Refusal("not-found", `${shown(url)}: ${cause}`, response);
+    if (!confirmsAbsence(response)) throw refusal(url, response, this.#access);
+  }
+
+  /** Why the Hub keeps the model from us, and the way out, if that is what its answer means. */
+  #causeOf(revision: string, { status, headers, url }: Response): string | undefined {
     const { endpoint, id } = this.#repository;
     const { signIn = "give its files, or serve them yourself" } = this.#access;
-    const refused = (cause: string) => new Refusal("not-found", `${shown(url)}: ${cause}`, response);
-    switch (response.headers.get("x-error-code")) {
-      case "GatedRepo":
-        throw refused(
-          `this model is gated and needs a sign-in; accept its terms at ${shown(endpoint)}${id} and ${signIn}`,
-        );
-      case "RevisionNotFound":
-        throw refused(`this model has no branch, tag or commit ${JSON.stringify(revision)}`);
-      case "RepoNotFound":
-        throw refused(`no such model on the Hub; check the name, or if it is private, ${signIn}`);
+    const token = this.#access.headers?.authorization?.replace("Bearer ", "");
+    const code = headers.get("x-error-code");
+    const isFromHub = isOurHub(this.#repository) && url.startsWith(`${new URL(endpoint).origin}/`);
+    // The Hub answers a token that it knows with 403 or 404.
+    if (isFromHub && status === 401 && token) {
+      return `the Hub does not accept the token, which may be mistyped or expired (HTTP 401); ${signIn}`;
     }
-    if (!confirmsAbsence(response)) throw refusal(url, response, { signIn: this.#access.signIn });
+    if (code === "GatedRepo") {
+      const need = token ? "the token gives no access to it" : "needs a sign-in";
+      return `this model is gated and ${need}; accept its terms at ${shown(endpoint)}${id} and ${signIn}`;
+    }
+    if (code === "RevisionNotFound")
+      return `this model has no branch, tag or commit ${JSON.stringify(revision)}`;
+    // Without a token, the Hub hides whether a private model exists, and gives no code.
+    if (code === "RepoNotFound" || (isFromHub && status === 401)) {
+      return `no such model on the Hub; check the name, or if it is private, ${signIn}`;
+    }
+    // Only these words tell a disabled model from a token that lacks a permission.
+    const words = isFromHub && status === 403 && headers.get("x-error-message");
+    if (!words) return undefined;
+    const safe = token ? words.replaceAll(token, "…") : words;
+    return `the Hub refuses with ${JSON.stringify(safe)} (HTTP 403); ${signIn}`;
   }
 }
 

@@ -2,6 +2,7 @@ import { abortable, checkSignal } from "../runtime/abort.js";
 import { node } from "../runtime/environment.js";
 import { refuse } from "../runtime/failure.js";
 import { optionsOf, toJson } from "../runtime/json.js";
+import { checkToken } from "./access.js";
 import * as browser from "./browser/catalogue.js";
 import { connect, locateWasm } from "./connection.js";
 import * as disk from "./disk/catalogue.js";
@@ -25,6 +26,7 @@ export async function loadModel(source: ModelSource, options: LoadOptions = {}):
   const {
     lora,
     revision,
+    token,
     signal,
     onDevice,
     onProgress,
@@ -51,6 +53,7 @@ export async function loadModel(source: ModelSource, options: LoadOptions = {}):
     wasmUrl: locateWasm(op, wasmUrl),
     place: placeOf(op, source, { revision }),
     lora: lora === undefined ? undefined : adapterPlaceOf(op, lora),
+    token: checkToken(op, token),
     cache,
     randomWeights: !!randomWeights,
     deviceOptions: toJson(op, device),

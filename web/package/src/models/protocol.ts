@@ -24,6 +24,7 @@ export interface Load {
   wasmUrl: string;
   place: Place;
   lora: Place | undefined;
+  token: string | undefined;
   cache: boolean;
   /** Whether only the config is read. */
   randomWeights: boolean;

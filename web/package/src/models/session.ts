@@ -57,12 +57,14 @@ export class Session implements Methods {
     wasmUrl,
     place,
     lora,
+    token,
     cache,
     randomWeights,
     deviceOptions,
     modelOptions,
   }: Load): Promise<ModelInfo> {
     this.#cache = cache;
+    this.#loader.token = token;
     this.#memory = (await instantiate(wasm, new URL(wasmUrl))).memory;
     this.#device = await callAsync(() => wasm.openDevice(deviceOptions));
     const opened = this.#status().info;

@@ -1,143 +1,95 @@
-// How large a model is, found without downloading it.
+// How large a model is, and how much of it a load would fetch, found without downloading it.
 
-import { claimsToBePage } from "../io/html.js";
-import { type Access, bodyOf, refusal, request, sizeOf } from "../io/request.js";
 import { abortable, checkSignal } from "../runtime/abort.js";
-import { node, shown } from "../runtime/environment.js";
-import { FileError } from "../runtime/errors.js";
+import { node } from "../runtime/environment.js";
 import { noMoreOptions, optionsOf } from "../runtime/json.js";
+import { checkToken, hubAccess } from "./access.js";
 import * as browser from "./browser/catalogue.js";
 import * as disk from "./disk/catalogue.js";
-import { hubAccess, refuseIfOffline } from "./disk/settings.js";
-import { type Place, placeOf, repositoryOnDisk } from "./place.js";
-import { fileIn, fromFiles, fromFolder, staysInside } from "./source.js";
+import { refuseIfOffline } from "./disk/settings.js";
+import { type Inventory, inventoryOf, readerOf, totalOf } from "./inventory.js";
+import { type Folder, placeOf, repositoryOnDisk } from "./place.js";
+import { fromFiles, fromFolder, type Source } from "./source.js";
+import { survey } from "./survey.js";
 import type { LoadOptions, ModelSource } from "./types.js";
 
 /** What {@link modelSize} found. */
 export interface ModelSize {
   /** Of the weights, `config.json` and `tokenizer.json`, or `null` if the server keeps a size to itself. */
   bytes: number | null;
-  /** Whether the cache has the model, so that it loads without a network. Then `bytes` is the space that it takes there. */
+  /**
+   * How much of `bytes` a load would still download. It is less than all after an unfinished download, or if another
+   * revision has the same files. It is 0 if the model is cached, or is given as files or as a folder on disk.
+   */
+  remainingBytes: number | null;
+  /** Whether the cache has the model, so that it loads without a network. A browser then counts all its files. */
   cached: boolean;
 }
 
-const WEIGHTS = "model.safetensors";
-const INDEX = "model.safetensors.index.json";
-/** How many shards are asked for at most. The largest open models have a few hundred. */
-const MAX_SHARDS = 1000;
-const MAX_INDEX_BYTES = 64 << 20;
-
-interface Folder {
-  describe(file: string): string;
-  /** `undefined` if there is no such file, and NaN if its size is not told. */
-  size(file: string): Promise<number | undefined>;
-  read(file: string): Promise<Uint8Array | undefined>;
-}
+/** Someone is waiting for the answer, so a server gets one try, and less time than for a download. */
+const HASTE = { retries: 0, patienceMs: 10_000 };
 
 /**
- * Finds how much {@link loadModel} would fetch, by `HEAD` requests. It starts no worker and no wasm.
+ * Finds how much {@link loadModel} would fetch, by `HEAD` requests. It starts no worker and no wasm. If the server is
+ * busy or out of reach, it fails with `network` and does not try again.
  *
  * @example
  * ```ts
- * const { bytes, cached } = await modelSize("HuggingFaceTB/SmolLM2-135M-Instruct");
+ * const { bytes, remainingBytes, cached } = await modelSize("HuggingFaceTB/SmolLM2-135M-Instruct");
  * ```
  */
 export async function modelSize(
   source: ModelSource,
-  options: Pick<LoadOptions, "revision" | "signal"> = {},
+  options: Pick<LoadOptions, "revision" | "signal" | "token"> = {},
 ): Promise<ModelSize> {
-  const { revision, signal, ...rest } = optionsOf("modelSize", options);
-  noMoreOptions("modelSize", rest);
-  checkSignal("modelSize", signal);
-  const place = placeOf("modelSize", source, { revision });
-  return abortable(signal, async () => {
-    // A load goes on without a cache that fails, and so does this.
-    const kept = await cachedBytes(place).catch(() => undefined);
-    if (kept !== undefined) return { bytes: kept, cached: true };
-    const bytes = await measure(folderAt(place, signal));
-    return { bytes: Number.isNaN(bytes) ? null : bytes, cached: false };
-  });
+  const op = "modelSize";
+  const { revision, signal, token, ...rest } = optionsOf(op, options);
+  noMoreOptions(op, rest);
+  checkSignal(op, signal);
+  const secret = checkToken(op, token);
+  const place = placeOf(op, source, { revision });
+  // Requests that are still open when this ends would keep Node's process alive.
+  const requests = new AbortController();
+  try {
+    return await abortable(signal, () => {
+      if ("files" in place) return localSize(fromFiles(place.files));
+      if (place.url.startsWith("file:")) return localSize(fromFolder(new URL(place.url)));
+      return remoteSize(place, secret, requests.signal);
+    });
+  } finally {
+    requests.abort();
+  }
 }
 
-async function cachedBytes(place: Place): Promise<number | undefined> {
-  if ("files" in place) return undefined;
-  if (!node()) return browser.cachedBytes(place);
-  const repository = repositoryOnDisk(place);
+async function localSize(source: Source): Promise<ModelSize> {
+  return { bytes: totalOf(await inventoryOf(readerOf(source))), remainingBytes: 0, cached: false };
+}
+
+async function remoteSize(
+  folder: Folder,
+  token: string | undefined,
+  signal: AbortSignal,
+): Promise<ModelSize> {
+  // A load goes on without a cache that fails, and so does this.
+  const kept = await cachedBytes(folder).catch(() => undefined);
+  if (kept !== undefined) return { bytes: kept, remainingBytes: 0, cached: true };
+  refuseIfOffline(folder);
+  const access = { ...hubAccess(folder.repository, token), ...HASTE, signal };
+  const inventory = await inventoryOf(await survey(folder, access));
+  const bytes = totalOf(inventory);
+  if (Number.isNaN(bytes)) return { bytes: null, remainingBytes: null, cached: false };
+  const reusable = await reusableBytes(folder, inventory).catch(() => 0);
+  return { bytes, remainingBytes: bytes - reusable, cached: false };
+}
+
+async function cachedBytes(folder: Folder): Promise<number | undefined> {
+  if (!node()) return browser.cachedBytes(folder);
+  const repository = repositoryOnDisk(folder);
   return repository && disk.cachedBytes(repository);
 }
 
-async function measure(folder: Folder): Promise<number> {
-  const missing = (file: string, advice = "") =>
-    new FileError("not-found", `${folder.describe(file)}: no such file${advice}`);
-  const required = async (file: string, advice?: string) => {
-    const size = await folder.size(file);
-    if (size === undefined) throw missing(file, advice);
-    return size;
-  };
-  const config = await required("config.json", "; a model's folder has one");
-  const [tokenizer = 0, single] = await Promise.all([folder.size("tokenizer.json"), folder.size(WEIGHTS)]);
-  if (single !== undefined) return config + tokenizer + single;
-
-  const index = await required(INDEX).catch((error: unknown) => {
-    const absent = error instanceof FileError && error.code === "not-found";
-    throw absent ? missing(WEIGHTS, "; only safetensors weights can be loaded") : error;
-  });
-  if (index > MAX_INDEX_BYTES) throw new FileError("format", `${folder.describe(INDEX)}: it is past 64 MiB`);
-  const shards = shardsIn(await folder.read(INDEX), folder.describe(INDEX));
-  const sizes = await Promise.all(shards.map((shard) => required(shard)));
-  return sizes.reduce((a, b) => a + b, config + tokenizer);
-}
-
-function shardsIn(index: Uint8Array | undefined, name: string): string[] {
-  const damaged = (cause: string) => new FileError("format", `${name}: ${cause}`);
-  let shards: unknown[];
-  try {
-    const { weight_map } = JSON.parse(new TextDecoder().decode(index)) as { weight_map: object };
-    shards = [...new Set(Object.values(weight_map))];
-  } catch {
-    throw damaged("expected JSON with a `weight_map`");
-  }
-  if (shards.length > MAX_SHARDS) throw damaged(`it names more than ${MAX_SHARDS} shards`);
-  return shards.map((shard) => {
-    const inside = typeof shard === "string" && staysInside(shard);
-    if (!inside) throw damaged(`shard ${JSON.stringify(shard)} is outside the model's folder`);
-    return shard;
-  });
-}
-
-function folderAt(place: Place, signal?: AbortSignal): Folder {
-  if ("url" in place && !place.url.startsWith("file:")) {
-    refuseIfOffline(place);
-    return onServer(new URL(place.url), hubAccess(place.repository), signal);
-  }
-  const source = "files" in place ? fromFiles(place.files) : fromFolder(new URL(place.url));
-  return {
-    describe: (file) => source.describe(file),
-    size: async (file) => (await source.open(file))?.size,
-    read: (file) => source.open(file).then((bytes) => bytes?.read(0, bytes.size)),
-  };
-}
-
-function onServer(folder: URL, access: Access, signal?: AbortSignal): Folder {
-  return {
-    describe: (file) => shown(fileIn(folder, file)),
-    async size(file) {
-      const url = fileIn(folder, file);
-      const response = await request(url, { ...access, method: "HEAD", signal });
-      // Some servers take only GET, and some answer for any missing file with their page.
-      if (response.status === 405 || response.status === 501) return NaN;
-      if (claimsToBePage(response) || response.status === 404) return undefined;
-      // A bucket refuses what it lacks, so only the first file's refusal is an error.
-      if (response.status === 403 && file !== "config.json") return undefined;
-      if (!response.ok) throw refusal(url, response, access);
-      // Text is often compressed on the fly, with no length, and is little beside the weights.
-      return sizeOf(response, 0) ?? (file.endsWith(".json") ? 0 : NaN);
-    },
-    async read(file) {
-      const url = fileIn(folder, file);
-      const response = await request(url, { ...access, signal });
-      if (!response.ok) throw refusal(url, response, access);
-      return new Uint8Array(await bodyOf(url, response, "arrayBuffer"));
-    },
-  };
+async function reusableBytes(folder: Folder, inventory: Inventory): Promise<number> {
+  if (!node()) return browser.reusableBytes(folder, inventory);
+  const repository = repositoryOnDisk(folder);
+  return repository ? disk.reusableBytes(repository, inventory) : 0;
 }

@@ -10,6 +10,15 @@ export interface Listener {
   warn: (message: string) => void;
 }
 
+/** A shorter wait is not worth a warning. A load that was just cancelled frees its lock within this time. */
+const QUIET_MS = 1000;
+
+/** Waits for `wait`, and tells the listener why if that takes long enough to be noticed. */
+export function warnIfSlow<T>(wait: Promise<T>, { warn }: Listener, message: string): Promise<T> {
+  const timer = setTimeout(warn, QUIET_MS, message);
+  return wait.finally(() => clearTimeout(timer));
+}
+
 /** How long a load waits for word of a newer version, when it has the model at hand. */
 export const REVALIDATION_MS = 5000;
 
@@ -46,7 +55,11 @@ export function fromFiles(files: Map<string, Blob>): Source {
       return Promise.resolve(blob && fromBlob(file, blob));
     },
     contains: (file) => Promise.resolve(files.has(file)),
-    whyMissing: () => "it is not among the files that were given",
+    whyMissing() {
+      // A dropped folder comes as one file that cannot be read.
+      const hint = files.size === 1 ? " (for a folder, give the files inside it)" : "";
+      return `it is not among the files that were given${hint}`;
+    },
   };
 }
 

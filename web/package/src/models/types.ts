@@ -57,6 +57,11 @@ export interface LoadOptions extends DeviceOptions {
   lora?: ModelSource;
   /** The branch, tag or commit of a model that is given by its Hub id. The default is `"main"`. */
   revision?: string;
+  /**
+   * An access token for gated and private models and adapters, `setLora`'s too. It is sent only to the Hub, and is not
+   * stored. In Node it takes the place of `HF_TOKEN`.
+   */
+  token?: string;
   /** Whether to use the browser's persistent cache, or in Node the Hugging Face cache. The default is to. */
   cache?: boolean;
   /** Ends the load with the signal's reason. The next load resumes its download. */

@@ -3,6 +3,7 @@
 import { shown } from "../../runtime/environment.js";
 import { FileError } from "../../runtime/errors.js";
 import { messageOf } from "../../runtime/failure.js";
+import type { Inventory } from "../inventory.js";
 import type { Folder } from "../place.js";
 import type { CachedModel } from "../types.js";
 import { FIRST_PREFIX, openFirstFormat } from "./first-format.js";
@@ -82,4 +83,28 @@ export async function cachedBytes(folder: Folder): Promise<number | undefined> {
   if (!stored) return (await openFirstFormat(folder))?.bytes;
   const { files } = (await stored.json()) as Manifest;
   return Object.values(files).reduce((sum, { size }) => sum + size, 0);
+}
+
+/** How much of these files a load would take from other revisions, and from downloads that broke off. */
+export async function reusableBytes(folder: Folder, inventory: Inventory): Promise<number> {
+  const name = await cacheName(folder);
+  if (!(await caches.has(name))) return 0;
+  const cache = await caches.open(name);
+  const urls = new Set((await cache.keys()).map(({ url }) => url));
+  const manifests: Manifest[] = [];
+  for (const url of [...urls].filter(isManifest)) {
+    const stored = await cache.match(url);
+    if (stored) manifests.push((await stored.json()) as Manifest);
+  }
+  let bytes = 0;
+  for (const [file, { size, version }] of inventory) {
+    if (version === undefined) continue;
+    if (manifests.some(({ files }) => files[file]?.version === version)) {
+      bytes += size;
+    } else if (version === (await (await entryIn(cache, key("partial", file)))?.text())) {
+      // A resumed download fetches its last part again, so a part counts only if another follows it.
+      for (let next = 1; urls.has(key("files", file, version, next)); next++) bytes += PART_BYTES;
+    }
+  }
+  return bytes;
 }

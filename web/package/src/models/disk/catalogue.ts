@@ -2,9 +2,11 @@
 
 import { onDisk } from "../../io/bytes.js";
 import { system } from "../../runtime/environment.js";
-import type { Repository } from "../hub.js";
+import { keyOf, type Repository } from "../hub.js";
+import { type Inventory, inventoryOf, readerOf, totalOf } from "../inventory.js";
+import { fromFolder } from "../source.js";
 import type { CachedModel } from "../types.js";
-import { FOLDER_PREFIX, Layout } from "./layout.js";
+import { DRAFT_SUFFIX, FOLDER_PREFIX, Layout } from "./layout.js";
 import { cacheRoot } from "./settings.js";
 
 export async function list(): Promise<CachedModel[]> {
@@ -30,22 +32,31 @@ export async function removeOwn(): Promise<void> {
     const layout = new Layout(id);
     const own = new Set(await layout.names(".brainfloat/npm"));
     const blobs = await layout.names("blobs");
-    const hasOnlyOwnBlobs =
-      own.size > 0 && blobs.every((blob) => own.has(blob.replace(/\.npm\.incomplete$/, "")));
+    const hasOnlyOwnBlobs = own.size > 0 && blobs.every((blob) => own.has(blob.replace(DRAFT_SUFFIX, "")));
     // Without symbolic links, Python puts a file itself in the snapshot.
     const hasOnlyLinks = (await filesUnder(layout.path("snapshots"))).every(({ nlink }) => nlink > 1);
     if (hasOnlyOwnBlobs && hasOnlyLinks) await remove(id);
   }
 }
 
-/** The size of the revision's files, if the cache has it whole. */
+/** The size of the revision's model, if the cache has it whole. */
 export async function cachedBytes({ id, revision }: Repository): Promise<number | undefined> {
   const layout = new Layout(id);
   const commit = await layout.commitOf(revision);
-  if (!commit || !(await isWhole(layout, commit))) return undefined;
+  const inventory = commit && (await modelIn(layout, commit));
+  return inventory ? totalOf(inventory) : undefined;
+}
+
+/** How much of these files a load would take from other revisions, and from downloads that broke off. */
+export async function reusableBytes({ id }: Repository, inventory: Inventory): Promise<number> {
+  const layout = new Layout(id);
   let bytes = 0;
-  for (const file of await layout.names("snapshots", commit)) {
-    bytes += (await layout.open("snapshots", commit, file))?.size ?? 0;
+  for (const { size, version } of inventory.values()) {
+    const etag = keyOf(version);
+    if (!etag) continue;
+    const isWhole = (await layout.open("blobs", etag))?.size === size;
+    const held = isWhole ? size : ((await layout.open("blobs", etag + DRAFT_SUFFIX))?.size ?? 0);
+    if (held <= size) bytes += held;
   }
   return bytes;
 }
@@ -62,16 +73,13 @@ async function ids(): Promise<string[]> {
 async function isWhole(layout: Layout, commit: string): Promise<boolean> {
   const has = (file: string) => layout.exists("snapshots", commit, file);
   if (has("adapter_config.json")) return has("adapter_model.safetensors") || has("adapters.safetensors");
-  if (!has("config.json")) return false;
-  if (has("model.safetensors")) return true;
-  try {
-    const index = await layout.text("snapshots", commit, "model.safetensors.index.json");
-    return Object.values(
-      (JSON.parse(index ?? "") as { weight_map: Record<string, string> }).weight_map,
-    ).every(has);
-  } catch {
-    return false; // there is no index, or a damaged one
-  }
+  return (await modelIn(layout, commit)) !== undefined;
+}
+
+/** `undefined` if a file of the model is missing, or its index is damaged. */
+function modelIn(layout: Layout, commit: string): Promise<Inventory | undefined> {
+  const folder = system().url.pathToFileURL(layout.path("snapshots", commit, "/"));
+  return inventoryOf(readerOf(fromFolder(folder))).catch(() => undefined);
 }
 
 /** Every file that takes space: links are left out. */

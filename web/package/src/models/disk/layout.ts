@@ -10,6 +10,8 @@ import { keyOf } from "../hub.js";
 import { cacheRoot } from "./settings.js";
 
 export const FOLDER_PREFIX = "models--";
+/** Ends the name of a blob that is not whole. Python does not heed our locks, so it must not share the name. */
+export const DRAFT_SUFFIX = ".npm.incomplete";
 
 export class Layout {
   readonly folder: string;

@@ -1,6 +1,5 @@
 // The environment variables of `huggingface_hub`, with the same meanings. A browser has the defaults.
 
-import type { Access } from "../../io/request.js";
 import { node, shown, system } from "../../runtime/environment.js";
 import { FileError } from "../../runtime/errors.js";
 import { refuse } from "../../runtime/failure.js";
@@ -51,38 +50,16 @@ export function refuseIfOffline({ name, repository }: { name: string; repository
   }
 }
 
-function isOurHub({ endpoint }: Repository): boolean {
+/** Whether it is on huggingface.co, or in Node on the mirror that takes its place. */
+export function isOurHub({ endpoint }: Repository): boolean {
   return new URL(endpoint).origin === hubEndpoint().origin;
 }
 
-function token(): string | undefined {
+export function savedToken(): string | undefined {
   try {
     const file = () => pathVariable("HF_TOKEN_PATH") ?? inHome("token");
     return variable("HF_TOKEN") ?? (system().fs.readFileSync(file(), "utf8").trim() || undefined);
   } catch {
     return undefined; // nobody has signed in
   }
-}
-
-/** Whether nobody else can read what is sent to `url`. */
-function isPrivate({ protocol, hostname }: URL): boolean {
-  return protocol === "https:" || /^(localhost|127(\.\d+){3}|\[::1\])$/.test(hostname);
-}
-
-/** The token goes only from Node, only to its own Hub, and only where nobody else can read it. */
-export function hubAccess(repository: Repository | undefined): Access {
-  if (!node() || !repository || !isOurHub(repository)) return {};
-  // A compressed answer would hide the file's size.
-  const headers = { "accept-encoding": "identity" };
-  const secret = token();
-  if (!secret) return { headers, signIn: "set HF_TOKEN" };
-  if (!isPrivate(hubEndpoint())) {
-    return { headers, signIn: "give HF_ENDPOINT as https://, since HF_TOKEN is never sent in the clear" };
-  }
-  // fetch would repeat such a token in its error.
-  if (/[^ -~]/.test(secret)) throw refuse("HF_TOKEN", "one line of ASCII", "other characters");
-  return {
-    headers: { ...headers, authorization: `Bearer ${secret}` },
-    signIn: "check the account behind HF_TOKEN or your saved token",
-  };
 }

@@ -7,11 +7,11 @@ import { FileError } from "../../runtime/errors.js";
 import { messageOf } from "../../runtime/failure.js";
 import { isSound, SMALL_BYTES } from "../checksum.js";
 import { type Content, folderAt, Hub, type Lookup, type Repository } from "../hub.js";
-import { fileIn, type Listener, type Source, staysInside } from "../source.js";
+import { fileIn, type Listener, type Source, staysInside, warnIfSlow } from "../source.js";
 import { Layout } from "./layout.js";
 import { lock } from "./lock.js";
 import { impliesAbsence, record, recorded } from "./records.js";
-import { hubAccess, isOffline } from "./settings.js";
+import { isOffline } from "./settings.js";
 import { download } from "./transfer.js";
 
 /**
@@ -32,11 +32,11 @@ export class DiskSource implements Source {
   #decision: Decision | undefined;
   #unlock: (() => void) | undefined;
 
-  constructor(repository: Repository, listener: Listener) {
+  constructor(repository: Repository, access: Access, listener: Listener) {
     this.#repository = repository;
     this.#listener = listener;
     this.#layout = new Layout(repository.id);
-    this.#access = { ...hubAccess(repository), note: listener.warn };
+    this.#access = { ...access, note: listener.warn };
     this.#hub = new Hub(repository, this.#access);
   }
 
@@ -66,7 +66,9 @@ export class DiskSource implements Source {
       this.#listener.warn(`${this.describe(file)} is left out, since ${cause}`);
       return undefined;
     }
-    this.#unlock = await lock(system().path.join(this.#layout.locks, `${found.content.etag}.npm`));
+    const locking = lock(system().path.join(this.#layout.locks, `${found.content.etag}.npm`));
+    const notice = `waiting for another process, which is downloading ${this.describe(file)}`;
+    this.#unlock = await warnIfSlow(locking, this.#listener, notice);
     try {
       return await this.#fetch(found.commit, file, found.content);
     } finally {

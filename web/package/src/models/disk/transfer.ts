@@ -9,6 +9,7 @@ import { shown, system } from "../../runtime/environment.js";
 import { FileError } from "../../runtime/errors.js";
 import { Checksum } from "../checksum.js";
 import type { Content } from "../hub.js";
+import { DRAFT_SUFFIX } from "./layout.js";
 
 interface Order {
   url: URL;
@@ -17,9 +18,9 @@ interface Order {
   report: (done: number) => void;
 }
 
-/** The caller holds the blob's lock. Python does not heed that one, so the part has a name of its own. */
+/** The caller holds the blob's lock. */
 export function download(order: Order, blob: string): Promise<void> {
-  const draft = `${blob}.npm.incomplete`;
+  const draft = blob + DRAFT_SUFFIX;
   return onDisk(draft, () => writeAtomically(blob, draft, () => fill(order, draft)));
 }
 
