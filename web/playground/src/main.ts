@@ -1,6 +1,8 @@
 import { badge } from "./shell/badge";
 import { onDrop } from "./shell/drop";
+import { isAdapter, isModel, isProse } from "./shell/kinds";
 import { current, go, link, startRouter, type ViewName } from "./shell/router";
+import { themeMenu } from "./shell/theme-menu";
 import { fill } from "./ui/dom";
 import { failure } from "./ui/notice";
 import { applyTheme } from "./ui/theme";
@@ -9,14 +11,15 @@ const part = (selector: string) => document.querySelector(selector) as HTMLEleme
 
 /** The view that dropped files are meant for. */
 function destination(files: File[], folder: boolean): ViewName {
-  if (folder || (files.length > 1 && files.some(({ name }) => name === "config.json"))) return "models";
+  if (isAdapter(files)) return current.value === "train" ? "train" : "models";
+  if (folder || isModel(files) || (current.value === "models" && isProse(files))) return "models";
   if (files.some(({ name }) => /\.(safetensors|npy)$/i.test(name))) return "file";
   return current.value === "train" || files.some(({ name }) => /\.jsonl$/i.test(name)) ? "train" : "file";
 }
 
 applyTheme();
 part(".skip").onclick = () => part("main").focus();
-fill(part(".tools"), link("file", "Inspect a file", "tool"), badge(part(".banner")));
+fill(part(".tools"), link("file", "Inspect a file", "tool"), themeMenu(), badge(part(".banner")));
 startRouter(part("nav"));
 onDrop(
   (files, folder) => void go(destination(files, folder)).then((view) => view.take?.(files)),

@@ -3,8 +3,18 @@
 import type { Setting } from "../settings";
 import { type Child, h, newId } from "./dom";
 
-export function button(label: Child, onclick: () => void, kind: "" | "primary" | "quiet" = "") {
-  return h("button", { type: "button", class: `button ${kind}`, onclick }, label);
+/**
+ * A double click counts once, and so does a key that is held. By the second click, the button under the pointer is
+ * often another one, such as Stop in place of Run.
+ */
+export function button(label: Child, act: () => void, kind: "" | "primary" | "quiet" = "") {
+  const onclick = ({ detail }: MouseEvent) => {
+    if (detail <= 1) act();
+  };
+  const onkeydown = (event: KeyboardEvent) => {
+    if (event.repeat && event.key === "Enter") event.preventDefault();
+  };
+  return h("button", { type: "button", class: `button ${kind}`, onclick, onkeydown }, label);
 }
 
 /** One button for both, so that the keyboard's focus stays where it is. */
@@ -48,7 +58,9 @@ export function slider({ label, setting, stops, describe, onChange }: SliderOpti
     show((setting.value = stops[input.valueAsNumber] ?? setting.value));
     onChange?.();
   };
+  // A setting that is none of the stops is left to the device, until `show` says what that chose.
   input.value = "0";
+  input.ariaValueText = shown.textContent = "Automatic";
   show(setting.value);
   return { element: field(label, input, shown), show };
 }
@@ -66,11 +78,16 @@ export function segmented<T extends string>(
       setting.value = value;
       onChange?.();
     };
-    const input = h("input", { type: "radio", name, checked: value === setting.value, onchange });
+    const input = h("input", { type: "radio", name, value, checked: value === setting.value, onchange });
     return h("label", { "data-format": value }, input, labels[value]);
   };
   const options = (Object.keys(labels) as T[]).map(option);
   return h("fieldset", "field", h("legend", "", label), h("div", "segmented", options));
+}
+
+/** Marks the radio button that has `value`, or none, and tells no listener. */
+export function markRadio(group: Element, value: unknown): void {
+  for (const radio of group.querySelectorAll("input")) radio.checked = radio.value === value;
 }
 
 /** A button that opens the system's file dialog. */

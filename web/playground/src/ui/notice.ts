@@ -3,6 +3,9 @@
 import { address } from "../settings";
 import { button } from "./controls";
 import { type Child, h } from "./dom";
+import { codeOf, explain, messageOf, sentence } from "./explain";
+
+export { codeOf, explain, messageOf, sentence };
 
 export function notice(kind: "info" | "warning" | "error", title: string, text: Child, ...actions: Child[]) {
   return h(
@@ -13,31 +16,23 @@ export function notice(kind: "info" | "warning" | "error", title: string, text: 
   );
 }
 
-/** The package's error code, if `error` has one. */
-export const codeOf = (error: unknown) => String((Object(error) as { code?: unknown }).code);
-
-export const messageOf = (error: unknown) => (error instanceof Error ? error.message : String(error));
-
-/** The package's messages are clauses. One that starts with a file's name or address keeps its case. */
-export function sentence(clause: string): string {
-  return clause.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase()).replace(/[^.]$/, "$&.");
-}
-
-const ADVICE: Record<string, string> = {
-  "out-of-memory": "Choose something smaller, or a 16-bit format.",
-  "too-large": "Choose something smaller, or a 16-bit format.",
-};
-
-/** Says what failed and why. A fault of the GPU also offers the CPU. */
+/** Says what failed and why, with the error's own message folded away. A fault of the GPU also offers the CPU. */
 export function failure(title: string, error: unknown, retry?: () => void, ...actions: Child[]): HTMLElement {
-  const code = codeOf(error);
-  return notice(
+  const [words, message] = [explain(error), messageOf(error)];
+  const element = notice(
     "error",
     title,
-    [sentence(messageOf(error)), code in ADVICE && ` ${ADVICE[code] ?? ""}`],
+    words,
     retry && button("Try again", retry),
-    ["no-adapter", "device-lost", "gpu"].includes(code) &&
+    ["no-adapter", "device-lost", "gpu"].includes(codeOf(error)) &&
       button("Use the CPU", () => location.assign(address({ backend: "cpu" }))),
     ...actions,
   );
+  if (words !== sentence(message)) element.append(detail(message));
+  return element;
+}
+
+/** A message that was written for programmers, for those who want it. */
+export function detail(message: string): HTMLElement {
+  return h("details", "", h("summary", "", "Details"), h("code", "", message));
 }
