@@ -77,12 +77,21 @@ export function withoutSecrets(address: string): string {
   return address.replace(/^([^/?#]*\/\/)?[^/?#]*@/, "$1").replace(/[?#].*/s, "");
 }
 
-/** The model that a link names. Its secrets serve this visit, and leave the address at once. */
-export const linkedModel = query.get("model") ?? "";
-export const model = text("model", "");
-if (linkedModel !== withoutSecrets(linkedModel)) {
-  model.value = withoutSecrets(linkedModel);
-  history.replaceState(history.state, "", address());
+/** The model that a link names under `key`. Its secrets serve this visit, and leave the address at once. */
+function linked(key: string): string {
+  const given = query.get(key) ?? "";
+  if (given !== withoutSecrets(given)) {
+    query.set(key, withoutSecrets(given));
+    history.replaceState(history.state, "", address());
+  }
+  return given;
 }
+
+export const linkedModel = linked("model");
+export const model = text("model", "");
+
+export const DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2";
+export const linkedEmbedder = linked("embedder") || DEFAULT_EMBEDDER;
+export const embedder = text("embedder", DEFAULT_EMBEDDER);
 
 export const backend = choice("backend", ["auto", "gpu", "cpu"], "auto");

@@ -30,7 +30,7 @@ test("a model shows its size, downloads, chats, and is cached", async ({ site, p
   await expectTheAnswer(site);
   await expect(page.locator(".answer .hint")).toHaveText(/^fp32 · 12 tokens · [\d.,]+ tokens\/s/);
   await expect(page.locator(".columns i")).toHaveCount(2);
-  await expect(page.getByText(/so fp16 holds this prompt/)).toBeVisible();
+  await expect(page.getByText(/so fp16 holds this message/)).toBeVisible();
   await site.expectUsable();
 
   // Another format asks the same question again, without the network.
@@ -66,7 +66,9 @@ test(
       return file;
     });
     await site.loadModel({ model: "/changed", format: "f16" });
-    await expect((await site.ask("Hi")).getByRole("alert")).toContainText("passed 65,504");
+    await expect((await site.ask("Hi")).getByRole("alert")).toContainText(
+      "65,504, the largest that fp16 holds",
+    );
     await expect(page.getByText("2 of 2 layers would overflow in fp16")).toBeVisible();
     await site.button("Ask again in bf16").click();
     await expect(page.locator(".answer .hint").nth(1)).toHaveText(/^bf16 · \d+ tokens/);
@@ -99,29 +101,115 @@ test("Stop ends an answer, and the next one works", { tag: "@webgpu" }, async ({
 });
 
 test.describe("choosing a model", { tag: "@no-webgpu" }, () => {
-  test("a preset or a pasted page comes from the Hub, once it is chosen", async ({ site, page, context }) => {
-    const asked: string[] = [];
-    await context.route("https://huggingface.co/**", async (route) => {
-      const [id = "", file = ""] = new URL(route.request().url()).pathname.split("/resolve/main");
-      asked.push(id);
-      const response = await route.fetch({ url: site.server.origin + TINY + file });
-      await route.fulfill({
-        response,
-        headers: { ...response.headers(), "access-control-allow-origin": "*" },
-      });
-    });
+  test("a preset, an id or any link to the Hub is understood, once it is chosen", async ({ site, page }) => {
+    const asked = await site.serveHub(() => TINY);
     await site.open({ view: "models", format: "f32", tokens: 12 });
     await site.expectUsable();
-    expect(asked).toEqual([]);
-    await page.getByLabel("Or a Hub id").fill(" https://huggingface.co/owner/name/tree/main ");
-    await site.button("Check").click();
-    await expect(site.button("Download 102 kB")).toBeVisible();
+    expect([...asked]).toEqual([]);
+    const hub = "https://huggingface.co";
+    for (const [typed, meant] of [
+      [` ${hub}/owner/a/tree/main `, "owner/a"],
+      ["owner/b/", "owner/b"],
+      [`${hub}/owner/c/blob/main/config.json`, "owner/c"],
+      ["hf.co/owner/d/resolve/main/model.safetensors?download=true", "owner/d"],
+      [`${hub}/owner/e/discussions/3#top`, "owner/e"],
+      [`${hub}/owner/f/tree/v2`, `${hub}/owner/f/resolve/v2`],
+      [`${TINY}/config.json`, TINY],
+    ] as const) {
+      await site.check(typed);
+      await expect(page.getByLabel("Or a Hub id")).toHaveValue(meant);
+      await expect(site.button("Download 102 kB")).toBeVisible();
+    }
+    site.server.requests.length = 0;
+    for (const typed of ["gpt2", `${hub}/gpt2`, `${hub}/datasets/owner/name`, "two words", "https://"]) {
+      await site.check(typed);
+      await expect(page.getByRole("alert")).toContainText("An id has an owner and a name");
+    }
+    expect(site.server.requests.filter((path) => path.includes("config"))).toEqual([]);
+
+    asked.clear();
     await page.getByRole("radio", { name: "SmolLM2 135M" }).check();
     await site.button("Download 102 kB").click();
     await expect(page.getByLabel("Message")).toHaveValue(chat.prompt);
     await expectTheAnswer(site);
-    expect([...new Set(asked)]).toEqual(["/owner/name", "/HuggingFaceTB/SmolLM2-135M-Instruct"]);
+    expect([...asked]).toEqual(["HuggingFaceTB/SmolLM2-135M-Instruct"]);
     await expect(page).toHaveURL(/model=HuggingFaceTB\/SmolLM2-135M-Instruct/);
+  });
+
+  test("a failed check names its cause, and leaves the model and the conversation", async ({
+    site,
+    page,
+  }) => {
+    site.expectedErrors = /status of (404|429|503)|ERR_EMPTY_RESPONSE/;
+    await site.loadModel({ format: "f32" });
+    await expectTheAnswer(site);
+    const words = page.getByRole("alert").locator("p");
+    await site.check("/nobody/nothing");
+    await expect(words).toHaveText(/^No model was found there. There is no config.json/);
+    for (const [status, cause] of [
+      [429, "too many requests"],
+      [503, "down or overloaded"],
+      [0, "could not be reached"],
+    ] as const) {
+      site.server.intercept = (_, response) =>
+        !!(status ? response.writeHead(status).end() : response.destroy());
+      await site.button("Try again").click();
+      await expect(words).toHaveText(new RegExp(`^The model could not be checked.*${cause}`));
+    }
+    await expect(page.getByText("CORS")).toBeHidden();
+    await page.getByText("Details").click();
+    await expect(page.getByText("CORS")).toBeVisible();
+
+    await expect(fact(page, "Model")).toHaveText(TINY);
+    await expect(page).toHaveURL(/model=[^&]*tied/);
+    await expect(page.locator(".answer")).toHaveCount(1);
+    await expect((await site.ask("And then?")).locator(".hint")).toContainText("12 tokens");
+  });
+
+  test("a model that has left the cache is not fetched again unasked", async ({ site, page }) => {
+    await site.loadModel();
+    await site.button(/^Remove http/).click();
+    await expect(page.getByText("Nothing yet.")).toBeVisible();
+    site.server.downloads.length = 0;
+    const toF32 = () => page.getByRole("radio", { name: "fp32" }).click();
+    expect(await site.answerDialog("dismiss", toF32)).toMatch(/Download 102.kB again/);
+    await expect(page.getByRole("radio", { name: "bf16", exact: true })).toBeChecked();
+    await expect(fact(page, "Weights")).toContainText("bf16");
+    expect(site.server.downloads).toEqual([]);
+    await site.answerDialog("accept", toF32);
+    await expect(fact(page, "Weights")).toContainText("fp32");
+  });
+
+  test("what a model cannot do is said before the visitor tries", async ({ site, page }, { outputDir }) => {
+    site.expectedErrors = /status of 404/; // these models lack optional files
+    cpSync(inRepository("tests/fixtures/families/t5_flan"), (site.server.mounts["/t5/"] = outputDir), {
+      recursive: true,
+    });
+    cpSync(inRepository("tests/fixtures/sentences/bert/tokenizer.json"), `${outputDir}/tokenizer.json`);
+    await site.serveHub((id) => (id.includes("t5") ? "/t5" : TINY));
+    await site.open({ view: "models", steps: 100 });
+    for (const [preset, sample] of [
+      ["SmolLM2 135M", /^Why/],
+      ["Flan-T5", /^Translate/],
+    ] as const) {
+      await page.getByRole("radio", { name: preset }).check();
+      await site.button(/^Download/).click();
+      await expect(page.getByLabel("Message")).toHaveValue(sample);
+    }
+    await site.goTo("Train");
+    await expect(page.getByText("T5 cannot be fine-tuned here")).toBeVisible();
+    await expect(site.button("Fine-tune")).toBeDisabled();
+
+    await site.goTo("Models");
+    for (const [folder, limit] of [
+      ["llama/half", "has no tokenizer.json"],
+      ["sentences/bert", "writes none"],
+    ] as const) {
+      await site.check(`/fixtures/${folder}`);
+      await site.button(/^Download/).click();
+      await expect(page.getByRole("log")).toContainText(limit);
+      await expect(site.button("Send")).toBeDisabled();
+    }
   });
 
   test("a signed address loads, and its signature stays out of the page's", async ({ site, page }) => {
@@ -132,17 +220,15 @@ test.describe("choosing a model", { tag: "@no-webgpu" }, () => {
       const links = await page.locator("a").evaluateAll((links) => links.map(String));
       expect([page.url(), ...links, await page.locator("body").innerText()].join()).not.toContain("secret");
     };
-    await site.open({ view: "bits", model: `${TINY}?signature=secret` });
+    await site.open({ view: "bits", model: `${TINY}?signature=secret`, embedder: "/e?key=secret" });
     await expectNoSecret();
     await site.goTo("Models");
     await site.button(/^Download/).click();
     await expect(site.button(/^Remove http/)).toBeVisible();
     await expectNoSecret();
 
-    await page
-      .getByLabel("Or a Hub id")
-      .fill(`${site.server.origin.replace("//", "//me:secret@")}${TINY}?signature=secret`);
-    await site.button("Check").click();
+    await site.button("Unload").click();
+    await site.check(`${site.server.origin.replace("//", "//me:secret@")}${TINY}?signature=secret`);
     await expect(page).toHaveURL(/model=http/);
     await expectNoSecret();
   });

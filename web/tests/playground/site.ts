@@ -67,6 +67,37 @@ export class Site {
     return answer;
   }
 
+  /** Does `act`, which has to make the page ask a question, and gives that question. */
+  async answerDialog(answer: "accept" | "dismiss", act: () => Promise<unknown>): Promise<string> {
+    const asked = this.page.waitForEvent("dialog").then(async (dialog) => {
+      await dialog[answer]();
+      return dialog.message();
+    });
+    await act();
+    return asked;
+  }
+
+  /** Stands in for the Hub, with the folder on this server that `folderOf` names. Gives what it has been asked for. */
+  async serveHub(folderOf: (id: string) => string): Promise<Set<string>> {
+    const asked = new Set<string>();
+    await this.page.context().route("https://huggingface.co/**", async (route) => {
+      const [id = "", file = ""] = new URL(route.request().url()).pathname.slice(1).split(/\/resolve\/[^/]+/);
+      asked.add(id);
+      const response = await route.fetch({ url: this.server.origin + folderOf(id) + file });
+      await route.fulfill({
+        response,
+        headers: { ...response.headers(), "access-control-allow-origin": "*" },
+      });
+    });
+    return asked;
+  }
+
+  /** Types a model's name, and presses Check. */
+  async check(typed: string): Promise<void> {
+    await this.page.getByLabel("Or a Hub id").fill(typed);
+    await this.button("Check").click();
+  }
+
   /** Drops files on the page: each a path in the repository, or a name and its content. */
   async drop(...files: (string | [name: string, content: string | Uint8Array])[]): Promise<void> {
     const named = files.map((file) =>

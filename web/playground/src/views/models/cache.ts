@@ -7,7 +7,7 @@ import { failure } from "../../ui/notice";
 import { state, watch } from "./session";
 
 /** The downloads that this browser keeps, with buttons to remove them. */
-export function cacheCard(onRemoved: () => void): HTMLElement {
+export function cacheCard(onRemoved: () => void) {
   const content = h("div", "stack");
 
   function entry({ source, bytes: size, complete }: CachedModel): HTMLElement {
@@ -47,5 +47,5 @@ export function cacheCard(onRemoved: () => void): HTMLElement {
   watch(() => {
     if (state.phase !== "loading") void update();
   });
-  return card("In this browser's cache", content);
+  return { element: card("In this browser's cache", content), refresh: () => void update() };
 }

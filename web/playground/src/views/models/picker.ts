@@ -1,30 +1,23 @@
-// Choosing a model. Its server is asked only for sizes until the visitor presses the button.
+// Choosing a model. The one that is loaded stays until the visitor loads another.
 
-import { modelSize } from "brainfloat/models";
-import { wasStopped } from "../../jobs/runner";
 import { linkedModel, model as setting, withoutSecrets } from "../../settings";
-import { button, field, filePicker, segmented } from "../../ui/controls";
-import { fill, h, newId } from "../../ui/dom";
-import { bytes } from "../../ui/figures";
-import { card, progress } from "../../ui/layout";
-import { failure, notice } from "../../ui/notice";
+import { field, filePicker, markRadio } from "../../ui/controls";
+import { h, newId } from "../../ui/dom";
+import { card } from "../../ui/layout";
+import { failure } from "../../ui/notice";
+import { loadSwitch, mayEndRun } from "./consent";
+import { modelOffer } from "./offer";
 import { presetOf, PRESETS } from "./presets";
-import { compress, load, reload, type Source, state, unload, watch } from "./session";
+import { compress, load, state, unload, watch } from "./session";
+import { droppedSource, linkedSource, type Source, typedSource } from "./source";
 import { modelStatus } from "./status";
 
-/** A browser tells its memory roughly or not at all, and wasm's stops at 4 GiB. */
-const COMFORTABLE_BYTES = Math.min((navigator as { deviceMemory?: number }).deviceMemory ?? 4, 4) * 0.5e9;
-
-/** People paste the address of a model's page as often as its id. */
-function sourceOf(typed: string): Source {
-  const page =
-    /^(?:https?:\/\/)?(?:www\.)?(?:huggingface\.co|hf\.co)\/([\w.-]+\/[\w.-]+)(?:\/tree\/main)?\/?(?:[?#].*)?$/i;
-  const place = page.exec(typed.trim())?.[1] ?? typed.trim();
-  return { name: presetOf(place)?.name ?? withoutSecrets(place), place };
-}
+const addressOf = ({ place }: Source) => (typeof place === "string" ? place : "");
 
 export function modelPicker() {
-  const offer = h("div", "stack");
+  const offer = modelOffer((source) => {
+    if (mayEndRun()) void load(source);
+  });
   const input = h("input", {
     type: "text",
     placeholder: "owner/name",
@@ -33,53 +26,36 @@ export function modelPicker() {
     required: true,
   });
   let chosen: Source | undefined;
-  let asking: AbortController | undefined;
 
-  async function showOffer(source: Source): Promise<void> {
-    asking?.abort();
-    const { signal } = (asking = new AbortController());
-    fill(offer, progress("Finding its size…"));
-    try {
-      const size = await modelSize(source.place, { signal });
-      const amount = size.bytes === null ? "" : ` ${bytes(size.bytes)}`;
-      const label =
-        typeof source.place !== "string"
-          ? `Load${amount}`
-          : size.cached
-            ? `Load${amount} from the cache`
-            : `Download${amount}`;
-      const caution =
-        size.bytes === null
-          ? notice("warning", "Size unknown.", "The server does not say how large this model is.")
-          : size.bytes > COMFORTABLE_BYTES &&
-            notice("warning", "This is a large model.", "It may not fit this device's memory.");
-      fill(
-        offer,
-        caution,
-        button(label, () => void load(source), "primary"),
-      );
-    } catch (error) {
-      if (!wasStopped(error))
-        fill(
-          offer,
-          failure("No model was found there.", error, () => void showOffer(source)),
-        );
-    }
+  /** The size is asked for again, since a download or a removal changes what is cached. */
+  function refresh(): void {
+    const held = state.phase === "none" ? undefined : state.source;
+    const named = held ?? chosen;
+    if (named) setting.value = withoutSecrets(addressOf(named));
+    // A model that is loaded needs no offer. One that failed gets another, if the visitor chooses it anew.
+    if (chosen && chosen.key !== held?.key) void offer.show(chosen);
+    else offer.say();
   }
 
   function choose(source: Source): void {
     chosen = source;
-    const typed = typeof source.place === "string" ? source.place : "";
-    setting.value = withoutSecrets(typed);
-    input.value = presetOf(typed) ? "" : typed;
-    for (const radio of presets.querySelectorAll("input")) radio.checked = radio.value === source.place;
-    unload();
+    input.value = presetOf(source.place) ? "" : addressOf(source);
+    markRadio(presets, source.place);
+    if (state.phase === "failed") void unload();
+    else refresh();
   }
 
-  function take(files: File[]): void {
-    choose({ name: files[0]?.webkitRelativePath.split("/")[0] || "Your files", place: files });
+  function check(text: string): void {
+    try {
+      choose(typedSource(text));
+    } catch (error) {
+      chosen = undefined;
+      markRadio(presets, undefined);
+      offer.say(failure("That names no model.", error));
+    }
   }
 
+  const take = (files: File[]) => choose(droppedSource(files));
   const group = newId();
   const presets = h(
     "div",
@@ -88,14 +64,14 @@ export function modelPicker() {
       h(
         "label",
         "",
-        h("input", { type: "radio", name: group, value: id, onchange: () => choose(sourceOf(id)) }),
+        h("input", { type: "radio", name: group, value: id, onchange: () => check(id) }),
         h("span", "", h("strong", "", name), h("span", "hint", about)),
       ),
     ),
   );
   const onsubmit = (event: Event) => {
     event.preventDefault();
-    choose(sourceOf(input.value));
+    check(input.value);
   };
   const element = card(
     "Model",
@@ -112,30 +88,18 @@ export function modelPicker() {
       h("span", "hint", "Or drop a model's folder here"),
       filePicker("Browse…", { webkitdirectory: true }, take),
     ),
-    segmented(
-      "Compression",
-      compress,
-      { off: "None", lossless: "Lossless", q8: "8 bits", q4: "4 bits" },
-      reload,
-    ),
-    offer,
+    loadSwitch("Compression", compress, { off: "None", lossless: "Lossless", q8: "8 bits", q4: "4 bits" }),
+    offer.element,
     modelStatus(),
   );
 
-  /** The size is asked for again, since a download or a removal changes what is cached. */
-  const refresh = () => {
-    if (state.phase === "none" && chosen) return void showOffer(chosen);
-    asking?.abort();
-    fill(offer);
-  };
-  watch(refresh);
-  if (linkedModel && state.phase === "none") {
-    const source = sourceOf(linkedModel);
-    // A link may name any server, and none but ours and the Hub is asked before the visitor says so.
-    const probe = h("a", { href: source.place });
-    const elsewhere = probe.origin !== location.origin;
-    if (elsewhere) input.value = linkedModel;
-    else choose(source);
-  }
+  let phase = state.phase;
+  watch(() => {
+    if (state.phase !== phase) refresh();
+    phase = state.phase;
+  });
+  input.value = linkedModel;
+  const linked = linkedSource(linkedModel);
+  if (linked) choose(linked);
   return { element, take, refresh };
 }

@@ -1,20 +1,32 @@
-// The one model that the page holds. Models chats with it, and Train fine-tunes it.
+// The one model that the page holds, and the adapter that is on it. Models chats with it, and Train fine-tunes it.
 
 import { loadModel, type Model, type Progress } from "brainfloat/models";
 import { wasStopped } from "../../jobs/runner";
 import { backend, choice, text } from "../../settings";
+import { type Adapter, chosenFor, rememberChoice } from "./adapters/shelf";
+import { changes } from "./changes";
+import { type Limits, limitsOf } from "./limits";
+import type { Source } from "./source";
 
-export interface Source {
-  name: string;
-  /** A Hub id, a folder's URL, or the files of a folder. */
-  place: string | File[];
+export interface Ready {
+  phase: "ready";
+  source: Source;
+  model: Model;
+  compress: typeof compress.value;
+  limits: Limits;
+  adapter?: Adapter;
+  /** Why the adapter that was last on this model is not on it again. */
+  adapterError?: unknown;
+  /** A fine-tune that is under way. It has kept its adapter once `stop` has settled. */
+  run?: { stop(): Promise<unknown> };
+  warning?: string;
 }
 
 export type State =
   | { phase: "none" }
-  | { phase: "loading"; source: Source; progress?: Progress; warning?: string }
+  | { phase: "loading"; source: Source; progress?: Progress; waiting?: string }
   | { phase: "failed"; source: Source; error: unknown }
-  | { phase: "ready"; source: Source; model: Model; adapter?: File[]; warning?: string };
+  | Ready;
 
 /** How weights, the KV cache and activations are all stored: a fair comparison sets them alike. */
 export const format = choice("format", ["bf16", "f16", "f32"], "bf16");
@@ -22,77 +34,94 @@ export const compress = choice("compress", ["off", "lossless", "q8", "q4"], "off
 /** The most megabytes that a model may take. */
 export const memory = text("memory", "");
 
-const listeners = new Set<() => void>();
+const { tell, watch } = changes();
 let loading: AbortController | undefined;
-let adapterInUse: File[] | undefined;
-let endTraining: (() => Promise<unknown>) | undefined;
+/** Changes of adapter wait for each other, so that `state` ends as the model does. */
+let swaps: Promise<unknown> = Promise.resolve();
 
 export let state: State = { phase: "none" };
+export { watch };
+
+export const ready = () => (state.phase === "ready" ? state : undefined);
 
 function enter(next: State): void {
   state = next;
-  for (const listener of listeners) listener();
+  tell();
 }
 
-/** Calls `listener` now, and after each change of `state`. */
-export function watch(listener: () => void): void {
-  listeners.add(listener);
-  listener();
+/** Changes `state`, unless `model` has been unloaded. */
+export function update(model: Model, changed: Partial<Ready>): void {
+  if (state.phase === "ready" && state.model === model) enter({ ...state, ...changed });
 }
 
-/** Has `end` called and awaited before the model is freed, so that a run can save its adapter. */
-export function beforeUnload(end: typeof endTraining): void {
-  endTraining = end;
-}
-
-/** Frees the model, or gives up loading it. A download resumes at the next load. */
-export function unload(): void {
+/** Frees the model, once a run has kept what it has learnt, or gives up loading it. A download resumes later. */
+export async function unload(): Promise<void> {
+  const before = ready();
   loading?.abort();
-  if (state.phase === "ready") {
-    const { model } = state;
-    if (endTraining) void endTraining().finally(() => model.dispose());
-    else model.dispose();
-  }
   enter({ phase: "none" });
+  await before?.run?.stop();
+  before?.model.dispose();
 }
 
-export async function load(source: Source, adapter?: File[]): Promise<void> {
-  unload();
+export async function load(source: Source): Promise<void> {
+  const freeing = unload();
   const { signal } = (loading = new AbortController());
+  const compression = compress.value;
   let warning: string | undefined;
-  adapterInUse = adapter;
   enter({ phase: "loading", source });
   try {
+    await freeing;
     const model = await loadModel(source.place, {
       backend: backend.value,
       dtype: format.value,
       activations: format.value,
-      ...(compress.value !== "off" && { compress: compress.value }),
+      ...(compression !== "off" && { compress: compression }),
       ...(Number(memory.value) > 0 && { memoryLimit: Math.round(Number(memory.value) * 1e6) }),
-      ...(adapter && { lora: adapter }),
       signal,
       onProgress: (progress) => enter({ phase: "loading", source, progress }),
       onWarning(message) {
-        enter({ phase: "loading", source, warning: message });
-        // A wait is over once the model has loaded.
-        if (!message.startsWith("waiting")) warning = message;
+        if (message.startsWith("waiting")) enter({ phase: "loading", source, waiting: message });
+        else warning = message;
       },
     });
-    enter({ phase: "ready", source, model, adapter, warning });
+    const limits = await limitsOf(model);
+    const worn = await withChosenAdapter(model, source);
+    if (signal.aborted) model.dispose();
+    else enter({ phase: "ready", source, model, compress: compression, limits, warning, ...worn });
   } catch (error) {
     if (!wasStopped(error)) enter({ phase: "failed", source, error });
   }
 }
 
-/** Loads the same model again: in another format, or after a failure. */
-export function reload(): void {
-  if (state.phase !== "none") void load(state.source, adapterInUse);
+/** A model loads even if its adapter no longer fits it. */
+async function withChosenAdapter(model: Model, source: Source): Promise<Partial<Ready>> {
+  const adapter = await chosenFor(source);
+  try {
+    if (adapter) await model.setLora(adapter.files);
+    return { adapter };
+  } catch (adapterError) {
+    return { adapterError };
+  }
 }
 
-/** Puts an adapter on the loaded model, or with `null` takes it off. The weights stay where they are. */
-export async function setAdapter(adapter: File[] | null): Promise<void> {
-  const before = state;
-  if (before.phase !== "ready" || before.adapter === (adapter ?? undefined)) return;
-  await before.model.setLora(adapter);
-  if (state === before) enter({ ...before, adapter: (adapterInUse = adapter ?? undefined) });
+/** Changes the adapter for now, or takes it off. The weights stay where they are. */
+export function swap({ model }: Ready, adapter: Adapter | undefined): Promise<void> {
+  const swapped = swaps.then(async () => {
+    await model.setLora(adapter?.files ?? null);
+    update(model, { adapter, adapterError: undefined });
+  });
+  swaps = swapped.catch(() => undefined);
+  return swapped;
+}
+
+/** The same, and the model is so again whenever it is loaded. */
+export async function putOn(target: Ready, adapter: Adapter | undefined): Promise<void> {
+  await swap(target, adapter);
+  await rememberChoice(target.source, adapter);
+}
+
+/** The adapter that an answer gets if it starts as soon as this has resolved. */
+export async function adapterInUse(): Promise<Adapter | undefined> {
+  await swaps;
+  return ready()?.adapter;
 }

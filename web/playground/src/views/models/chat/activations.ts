@@ -1,11 +1,11 @@
 // Each layer's largest activation, against the most that fp16 holds.
 
 import type { Audit } from "brainfloat/models";
-import { F16_MAX } from "../../formats";
-import { columnChart, type Mark } from "../../ui/columns";
-import { h } from "../../ui/dom";
-import { count, counted, figure } from "../../ui/figures";
-import { legend, scroller, table } from "../../ui/layout";
+import { F16_MAX } from "../../../formats";
+import { columnChart, type Mark } from "../../../ui/columns";
+import { h } from "../../../ui/dom";
+import { count, counted, figure } from "../../../ui/figures";
+import { legend, scroller, table } from "../../../ui/layout";
 
 export function activations({ layers }: Audit): HTMLElement {
   // JSON has no infinity, so a peak that is not finite arrives as null.
@@ -27,7 +27,7 @@ export function activations({ layers }: Audit): HTMLElement {
   const [peak, over] = [Math.max(...peaks), layers.filter(({ f16Safe }) => !f16Safe).length];
   const finding = over
     ? `The peak is ${figure(peak)}. ${count(over)} of ${counted(layers.length, "layer")} would overflow in fp16.`
-    : `The peak is ${figure(peak)}, so fp16 holds this prompt. Another may reach higher.`;
+    : `The peak is ${figure(peak)}, so fp16 holds this message. Another may reach higher.`;
   const rows = layers.map(({ name }, i) => [name, figure(peaks[i] ?? NaN)] as const);
   return h(
     "div",
