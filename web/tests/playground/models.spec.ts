@@ -175,7 +175,7 @@ test.describe("choosing a model", { tag: "@no-webgpu" }, () => {
     expect(await site.answerDialog("dismiss", toF32)).toMatch(/Download 102.kB again/);
     await expect(page.getByRole("radio", { name: "bf16", exact: true })).toBeChecked();
     await expect(fact(page, "Weights")).toContainText("bf16");
-    expect(site.server.downloads).toEqual([]);
+    expect(site.server.downloads.filter((path) => path.includes("fixtures"))).toEqual([]);
     await site.answerDialog("accept", toF32);
     await expect(fact(page, "Weights")).toContainText("fp32");
   });
@@ -280,9 +280,33 @@ test.describe("choosing a model", { tag: "@no-webgpu" }, () => {
     site.server.intercept = (path, response) =>
       path.endsWith(".safetensors") && !!response.writeHead(503).end();
     await site.button(/^Download/).click();
-    await expect(alert).toContainText("HTTP 503");
+    await expect(alert).toContainText(/down or overloaded.*HTTP 503/);
     site.server.intercept = undefined;
     await site.button("Try again").click();
+    await expect(site.button("Unload")).toBeVisible();
+  });
+
+  test("an unfinished download says what is left, and a second tab what it waits for", async ({
+    site,
+    page,
+  }, { outputDir }) => {
+    // Spaces in the header make the file long enough to be cached in parts.
+    serveChanged(site, outputDir, "model.safetensors", (file) => {
+      const [end, padding] = [8 + file.readUInt32LE(), Buffer.alloc(16e6, " ")];
+      file.writeUInt32LE(file.readUInt32LE() + padding.length);
+      return Buffer.concat([file.subarray(0, end), padding, file.subarray(end)]);
+    });
+    await site.open({ view: "models", model: "/changed" });
+    site.server.interrupt = { after: 14e6, then: "stall" };
+    await site.button(/^Download 16.1.MB$/).click();
+    await expect(page.getByRole("progressbar", { name: /14.MB of/ })).toBeVisible();
+    const second = await page.context().newPage();
+    await second.goto(page.url());
+    await second.getByRole("button", { name: /^(Download|Resume)/ }).click();
+    await expect(second.getByRole("progressbar", { name: "Waiting for another tab" })).toBeVisible();
+    await second.close();
+    await site.button("Cancel").click();
+    await site.button(/^Resume: 7.71.MB of 16.1.MB left$/).click();
     await expect(site.button("Unload")).toBeVisible();
   });
 

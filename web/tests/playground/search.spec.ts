@@ -27,7 +27,7 @@ test("a search shows its model's size first, and ranks as sentence-transformers 
   expect([...asked]).toEqual([]);
   await site.button("Search").click();
   await expect(site.button(/^Download 2\d.\d.kB$/)).toBeVisible();
-  expect(site.server.downloads.filter((path) => path.includes("fixtures"))).toEqual([]);
+  expect(site.server.downloads.filter((path) => /safetensors|models.*wasm/.test(path))).toEqual([]);
   await site.button(/^Download/).click();
 
   const cosine = (vector: number[]) =>

@@ -51,7 +51,7 @@ const RULES: [code: string, pattern: RegExp | undefined, words: string][] = [
   ],
   [
     "not-found",
-    /sign-in|no such model/,
+    /sign-in|no such model|HTTP 40[13]/,
     "It does not exist, or only for those who sign in. Check the spelling.",
   ],
   ["not-found", /HTML page/, "The server sent a web page in place of the file. Check the address."],

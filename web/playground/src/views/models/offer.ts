@@ -15,7 +15,10 @@ function labelOf({ place }: Source, size: ModelSize): string {
   const amount = size.bytes === null ? "" : ` ${bytes(size.bytes)}`;
   if (typeof place !== "string") return `Load${amount}`;
   if (size.cached) return `Load${amount} from the cache`;
-  return `Download${amount}`;
+  const left = size.remainingBytes;
+  return left !== null && left < (size.bytes ?? 0)
+    ? `Resume: ${bytes(left)} of${amount} left`
+    : `Download${amount}`;
 }
 
 function cautionOf(size: ModelSize): Child {
