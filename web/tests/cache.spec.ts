@@ -165,6 +165,36 @@ test.describe("downloads", { tag: "@no-webgpu" }, () => {
     expect(await page.evaluate(() => models.clearCache("/model").then(models.listCache))).toEqual([]);
   });
 
+  test("a wrong argument is named", async ({ page }) => {
+    const wrong = {
+      lora: [1, "", "ftp://host/"],
+      revision: [1],
+      token: [1],
+      cache: [1],
+      onWarning: [1],
+      wasmUrl: [1],
+      workerUrl: [""],
+    };
+    for (const [name, values] of Object.entries(wrong)) {
+      for (const value of values) {
+        const failure = await page.evaluate((options) => caught(() => openModel("/model", options)), {
+          [name]: value,
+        });
+        expect(failure).toEqual(error("ArgumentError", "argument", RegExp(`^loadModel: .*\`${name}\``)));
+      }
+    }
+    for (const source of [1, "", "ftp://host/"] as string[]) {
+      const failures = await page.evaluate(
+        (source) =>
+          Promise.all(
+            [openModel, models.modelSize, models.clearCache].map((call) => caught(() => call(source))),
+          ),
+        source,
+      );
+      expect(failures).toEqual(Array(3).fill(error("ArgumentError", "argument", /`source`/)));
+    }
+  });
+
   test("a Hub id is fetched from the Hub, and cached by that id", async ({ page, context, server }) => {
     await context.route("https://huggingface.co/**", async (route) => {
       const url = route

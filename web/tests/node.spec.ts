@@ -105,6 +105,25 @@ test.describe("the Hub, in Node", { tag: "@no-webgpu" }, () => {
     expect(await user.load(OFFLINE, {}, `${hub.server.origin}/${ID}/resolve/refs%2Fpr%2F1`)).toEqual([101]);
   });
 
+  test("a load says that it waits for another process", async ({ hub, user }) => {
+    const files = tiny(100);
+    hub.push(files);
+    const lock = `${user.home}/hub/.locks/models--owner--name/${etagOf(WEIGHTS, files[WEIGHTS] as Buffer)}.npm`;
+    // The lock is taken just before the load needs it, so that it is not yet stale.
+    hub.intercept = ({ file }) => {
+      if (file === WEIGHTS) fs.mkdirSync(lock, { recursive: true });
+      return false;
+    };
+    const warning = await user.evaluate(
+      `new Promise((warned) => {
+        const stop = new AbortController();
+        const onWarning = (text) => (warned(text), stop.abort());
+        models.loadModel("${ID}", { signal: stop.signal, onWarning }).catch(() => {});
+      })`,
+    );
+    expect(warning).toBe(`waiting for another process, which is downloading ${ID}/${WEIGHTS}`);
+  });
+
   test("an adapter is cached too, and `cache: false` writes nothing", async ({ hub, user }) => {
     hub.push(filesOf("/fixtures/lora/gemma3"));
     const base = inRepository("tests/fixtures/families/gemma3");

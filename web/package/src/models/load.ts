@@ -1,4 +1,4 @@
-import { abortable, checkSignal } from "../runtime/abort.js";
+import { abortable, checkCallback, checkSignal } from "../runtime/abort.js";
 import { node } from "../runtime/environment.js";
 import { refuse } from "../runtime/failure.js";
 import { optionsOf, toJson } from "../runtime/json.js";
@@ -45,12 +45,10 @@ export async function loadModel(source: ModelSource, options: LoadOptions = {}):
   } = settings;
   checkSignal(op, signal);
   if (typeof cache !== "boolean") throw refuse(op, "true or false as `cache`", cache);
-  for (const [name, callback] of Object.entries<unknown>({ onDevice, onProgress, onWarning })) {
-    if (callback !== undefined && typeof callback !== "function")
-      throw refuse(op, `a function as \`${name}\``, callback);
-  }
+  for (const [name, callback] of Object.entries({ onDevice, onProgress, onWarning }))
+    checkCallback(op, name, callback);
   const load = {
-    wasmUrl: locateWasm(op, wasmUrl),
+    wasmUrl: locateWasm(`${op}: \`wasmUrl\``, wasmUrl),
     place: placeOf(op, source, { revision }),
     lora: lora === undefined ? undefined : adapterPlaceOf(op, lora),
     token: checkToken(op, token),
@@ -61,7 +59,7 @@ export async function loadModel(source: ModelSource, options: LoadOptions = {}):
   };
   signal?.throwIfAborted();
 
-  const connection = connect(op, workerUrl, (notice) => {
+  const connection = connect(`${op}: \`workerUrl\``, workerUrl, (notice) => {
     if ("device" in notice) onDevice?.(notice.device);
     else if ("progress" in notice) onProgress?.(notice.progress);
     else if ("warning" in notice) onWarning(notice.warning);

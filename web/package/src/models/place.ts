@@ -29,12 +29,14 @@ interface Wanted {
   revision?: string;
   /** The file that marks the wanted folder, among others that were chosen with it. */
   config?: string;
+  /** How errors name the source. */
+  argument?: string;
 }
 
 export function placeOf(
   op: string,
   source: ModelSource,
-  { revision, config = "config.json" }: Wanted,
+  { revision, config = "config.json", argument = "`source`" }: Wanted,
 ): Place {
   if (revision !== undefined) {
     if (typeof revision !== "string" || !staysInside(revision)) {
@@ -42,26 +44,27 @@ export function placeOf(
     }
     if (!isHubId(source)) throw refuse(op, "no `revision` unless the source is a Hub id", revision);
   }
-  if (typeof source === "string" || source instanceof URL) return folderOf(op, source, revision);
+  if (typeof source === "string" || source instanceof URL)
+    return folderOf(op, source, { revision, argument });
   const files: unknown[] = Symbol.iterator in Object(source) ? [...source] : [];
   if (files.length === 0 || !files.every((file) => file instanceof File)) {
-    throw refuse(op, "a Hub id, a folder's URL or a list of one File or more", source);
+    throw refuse(op, `a Hub id, a folder's URL or a list of one File or more as ${argument}`, source);
   }
-  return { files: byName(op, files, config) };
+  return { files: byName(op, files, config, argument) };
 }
 
 export function adapterPlaceOf(op: string, source: ModelSource): Place {
-  return placeOf(op, source, { config: "adapter_config.json" });
+  return placeOf(op, source, { config: "adapter_config.json", argument: "`lora`" });
 }
 
 /** A chosen folder can hold other models further down, such as checkpoints, whose files must not mix in. */
-function byName(op: string, files: File[], config: string): Map<string, File> {
+function byName(op: string, files: File[], config: string, argument: string): Map<string, File> {
   const pathOf = (file: File) => (file as Partial<File>).webkitRelativePath ?? "";
   const depth = (path: string) => path.split("/").length;
   const configs = files.filter((file) => file.name === config).map(pathOf);
   const [first = "", second] = [...new Set(configs)].sort((a, b) => depth(a) - depth(b));
   if (second !== undefined && depth(second) === depth(first)) {
-    throw refuse(op, `one folder with a ${config}`, `${first} and ${second}`);
+    throw refuse(op, `${argument} to hold one folder with a ${config}`, `${first} and ${second}`);
   }
   const folder = first.slice(0, -config.length);
   const inside = files.filter((file) => pathOf(file).startsWith(folder) || !pathOf(file));
@@ -74,13 +77,18 @@ function isHubId(source: unknown): boolean {
   return typeof source === "string" && HUB_ID.test(source) && !node()?.fs.existsSync(source);
 }
 
-export function folderOf(op: string, source: string | URL, revision = "main"): Folder {
+export function folderOf(
+  op: string,
+  source: string | URL,
+  { revision = "main", argument = "`source`" }: Wanted = {},
+): Folder {
   if (typeof source === "string" && isHubId(source)) {
     const repository = { endpoint: hubEndpoint().href, id: source, revision, subfolder: "" };
     return { url: folderAt(repository, revision).href, name: source, hubId: source, repository };
   }
-  const url = new URL(locate(op, source));
-  if (!/^(https?|file):$/.test(url.protocol)) throw refuse(op, "a folder's http or https URL", shown(url));
+  const url = new URL(locate(`${op}: ${argument}`, source));
+  if (!/^(https?|file):$/.test(url.protocol))
+    throw refuse(op, `a folder's http or https URL as ${argument}`, shown(url));
   url.pathname = url.pathname.replace(/\/?$/, "/");
   url.hash = "";
   return { url: url.href, name: shown(url), repository: repositoryAt(url) };
