@@ -34,7 +34,12 @@ export function cacheCard(onRemoved: () => void) {
               "Nothing yet. A model stays here after its download, and then loads without the network.",
             )
           : h("ul", "cached", models.map(entry)),
-        models.length > 1 && button("Remove all", () => void update(() => clearCache())),
+        models.length > 1 &&
+          h(
+            "div",
+            "row",
+            button("Remove all", () => void update(() => clearCache())),
+          ),
       );
     } catch (error) {
       fill(

@@ -7,7 +7,7 @@ import { fill, h } from "../../../ui/dom";
 import { codeOf, failure, messageOf } from "../../../ui/notice";
 import { loadSwitch, reload } from "../consent";
 import { presetOf } from "../presets";
-import { adapterInUse, format, ready, type Ready, watch } from "../session";
+import { adapterInUse, format, ready, type Ready, state, watch } from "../session";
 import { answerTurn, remarksOn } from "./answer";
 import { auditCard } from "./audit";
 import { answerSettings } from "./settings";
@@ -22,6 +22,13 @@ interface Question {
 
 /** Whether the model takes only plain text, as T5 and base models do. */
 const hasNoTemplate = (error: unknown) => /no chat template/.test(messageOf(error));
+
+/** What an empty conversation says. */
+function invitation(): string {
+  if (state.phase === "loading") return "The model is loading…";
+  if (state.phase !== "ready") return "Choose a model and load it to begin.";
+  return state.limits.chat ?? "Ask something. Then switch the format, and the same question is asked again.";
+}
 
 export function chat(): HTMLElement[] {
   const [settings, audit] = [answerSettings(), auditCard()];
@@ -133,11 +140,7 @@ export function chat(): HTMLElement[] {
   function clear(): void {
     answering?.abort();
     [history, last] = [[], undefined];
-    const loaded = ready();
-    const invitation = loaded
-      ? "Ask something. Then switch the format, and the same question is asked again."
-      : "Choose a model and load it to begin.";
-    fill(log, h("p", "empty", loaded?.limits.chat ?? invitation));
+    fill(log, h("p", "empty", invitation()));
     audit.clear();
   }
 
@@ -164,7 +167,7 @@ export function chat(): HTMLElement[] {
     send.element.disabled = !now || !!now.limits.chat;
     if (!now) {
       answering?.abort();
-      if (!last) clear();
+      if (!last && log.textContent !== invitation()) clear();
     } else if (now.model !== before?.model) {
       partner = now;
       if (last && now.source.key === before?.source.key && !now.limits.chat) return void ask(now.model, last);

@@ -16,7 +16,7 @@ const tooLong = () =>
   new Error(`the text is longer than ${count(MAX_CHARACTERS)} characters, the most that is searched`);
 
 export function corpus() {
-  const text = h("textarea", { class: "corpus", rows: 12 }, SAMPLE);
+  const text = h("textarea", { class: "corpus", rows: 17 }, SAMPLE);
   const problem = h("div");
 
   /** Files replace the sample, and are added to a text that is the visitor's own. */

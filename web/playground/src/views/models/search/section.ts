@@ -107,7 +107,7 @@ export function search(onLoaded: () => void) {
     const source = typedSource(name.value || DEFAULT_EMBEDDER);
     embedder.value = withoutSecrets(source.place);
     if (loaded?.key !== source.key) {
-      fill(outcome);
+      fill(outcome, h("p", "empty", "The search starts once its model is on this device."));
       if (!(await offer.show(source))?.cached) return;
     }
     await run(source);
