@@ -53,6 +53,7 @@ mod kernels;
 mod layers;
 #[cfg(feature = "models")]
 mod models;
+pub mod nn;
 mod ops;
 mod optim;
 #[cfg(feature = "server")]
@@ -77,10 +78,10 @@ pub use formats::{Conversion, Inspection, TensorFile, TensorSummary};
 #[cfg(not(target_arch = "wasm32"))]
 pub use formats::{ConvertOptions, TensorWriter, convert, convert_with, inspect, save, save_with_metadata};
 pub use ops::{
-    AttentionOptions, Axes, BatchNormalized, Conv1dOptions, Conv2dOptions, Gelu, Interpolation, Operand,
-    Padding, Pool2dOptions, Sorted,
+    AttentionOptions, Axes, BatchNormalized, Conv1dOptions, Conv2dOptions, CustomKernel, Gelu, Interpolation,
+    KernelOptions, KernelRun, Operand, Padding, Pool2dOptions, RunOptions, Sorted,
 };
-pub use optim::{AdamWOptions, Optimizer, Rounding, Schedule, SgdOptions};
+pub use optim::{AdamWOptions, GroupOptions, Optimizer, Rounding, Schedule, SgdOptions};
 pub use tensor::{Bits, Gradients, Tensor, checkpoint, no_grad};
 #[cfg(feature = "models")]
 pub use {
@@ -90,7 +91,7 @@ pub use {
         Score, StopReason, ToolChoice,
     },
     formats::decode_text,
-    models::{Compress, LoadOptions, Model},
+    models::{Compress, LoadOptions, Model, Tokenizer},
     sources::Progress,
     text::{Message, ToolCall},
     train::{

@@ -1,5 +1,7 @@
 // Bundles web/package/src into web/package/dist.
 
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { build } from "esbuild";
 
 const shared = {
@@ -19,5 +21,20 @@ await build({
   splitting: true,
   chunkNames: "shared-[hash]",
 });
+// The build with models has the tensors' exports too, so this entry point takes it in place of theirs.
+const oneWasm = {
+  name: "one-wasm",
+  /** @param {import("esbuild").PluginBuild} plugin */
+  setup(plugin) {
+    plugin.onLoad({ filter: /tensors[\\/]start\.ts$/ }, ({ path }) => ({
+      contents: readFileSync(path, "utf8").replace("./tensors.wasm", "./models.wasm"),
+      loader: "ts",
+    }));
+    plugin.onResolve({ filter: /generated\/tensors\.js$/ }, () => ({
+      path: join(shared.absWorkingDir, "src/generated/models.js"),
+    }));
+  },
+};
+await build({ ...shared, entryPoints: { all: "src/all.ts" }, format: "esm", plugins: [oneWasm] });
 // The worker imports nothing, so that a bundler only has to copy it.
 await build({ ...shared, entryPoints: { worker: "src/models/worker.ts" }, format: "iife" });

@@ -20,6 +20,7 @@ import experts
 import finetune
 import hardware
 import scaling
+import serve
 import speed
 import startup
 import torch_device
@@ -28,7 +29,8 @@ from ours import Ours
 from report import Row, print_table
 from workload import MODEL, NEW_TOKENS, PROMPT_TOKENS, model_folder
 
-SECTIONS = ["accuracy", "gpu", "cpu", "compress", "batch", "embed", "experts", "finetune", "torch"]
+SECTIONS = ["accuracy", "gpu", "cpu", "compress", "batch", "serve", "embed", "experts"]
+SECTIONS += ["finetune", "torch"]
 # These take long, or need a large download or a GPU.
 ON_REQUEST = ["large", "startup", "scaling", "hardware"]
 
@@ -89,6 +91,8 @@ def main() -> int:
         rows += print_table(startup.MODEL, compress.measure(large, peer, args.rounds))
     if "batch" in sections:
         rows += print_table(batch.TITLE, batch.measure(ours, args.rounds))
+    if "serve" in sections:
+        rows += print_table(serve.TITLE, serve.measure(ours, llama(), args.rounds))
     if "embed" in sections:
         rows += print_table(embed.TITLE, embed.measure(ours, args.rounds))
     if "experts" in sections:

@@ -43,6 +43,11 @@ pub(crate) trait Executor: Send {
 
     fn run(&mut self, launch: &Launch) -> Result<()>;
 
+    /// For what only a GPU can do: users' own WGSL, and sharing with a page.
+    fn as_gpu(&mut self) -> Option<&mut gpu::Gpu> {
+        None
+    }
+
     /// Starts all queued work.
     fn flush(&mut self) -> Result<()>;
 

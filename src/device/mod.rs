@@ -31,11 +31,11 @@ pub(crate) use tuner::Store;
 use tuner::Tuner;
 use verdicts::Verdicts;
 
-use crate::backend::gpu::Limits;
+use crate::backend::gpu::{CustomPipelines, Gpu, Limits};
 use crate::backend::{self, Cuts, Range};
 use crate::base::options::options;
-use crate::base::{BoxFuture, DType, Result, lock};
-use crate::kernels::{Launch, Status};
+use crate::base::{BoxFuture, DType, Error, Result, lock};
+use crate::kernels::{CustomLaunch, Launch, Status};
 
 /// What a device should run on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -318,6 +318,20 @@ impl Device {
         state.work.add(&launch);
         state.verdicts.track(&mut launch);
         state.backend.run(&launch)
+    }
+
+    /// Has `work` use the GPU itself. The CPU back end refuses.
+    pub(crate) fn on_gpu<T>(&self, op: &'static str, work: impl FnOnce(&mut Gpu) -> Result<T>) -> Result<T> {
+        let state = &mut *self.lock();
+        let got =
+            "one on the CPU back end, which cannot run WGSL; the back end `gpu` takes software adapters too";
+        work(state.backend.as_gpu().ok_or_else(|| Error::argument(op, "a device on a GPU", got))?)
+    }
+
+    pub(crate) fn run_custom(&self, launch: &CustomLaunch, pipelines: &mut CustomPipelines) -> Result<()> {
+        let (inputs, outputs) = launch.bindings.split_at(launch.source.inputs.len());
+        self.lock().verdicts.pass_on(None, inputs.iter(), outputs.iter());
+        self.on_gpu("run", |gpu| gpu.run_custom(launch, pipelines))
     }
 
     /// As `fetch`, and then gives the tuner its turn.

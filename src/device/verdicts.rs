@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use crate::base::{DType, Error};
 use crate::kernels::{
-    BadLookup, BufferId, DIVIDED_BY_ZERO, Kernel, LOGGED_LOOKUPS, Launch, MAX_SKIPS_IN_A_ROW, OVERFLOWED,
-    Status,
+    BadLookup, Binding, BufferId, DIVIDED_BY_ZERO, Kernel, LOGGED_LOOKUPS, Launch, MAX_SKIPS_IN_A_ROW,
+    OVERFLOWED, Status,
 };
 
 /// The serial numbers that a buffer's values depend on, as sorted ranges that do not touch.
@@ -75,13 +75,23 @@ impl Verdicts {
         // A map may replace every value. Any other kernel may keep or read what its outputs held.
         let replaces = matches!(&launch.kernel, Kernel::Map(_, p) if p.fills != 0);
         let kept = if replaces { &[][..] } else { &launch.outputs };
-        for binding in launch.inputs.iter().chain(kept).flatten() {
+        self.pass_on(history, launch.inputs.iter().chain(kept).flatten(), launch.outputs.iter().flatten());
+    }
+
+    /// Gives `outputs` the histories of `inputs`, joined with `history`.
+    pub fn pass_on<'a>(
+        &mut self,
+        mut history: Option<History>,
+        inputs: impl Iterator<Item = &'a Binding>,
+        outputs: impl Iterator<Item = &'a Binding>,
+    ) {
+        for binding in inputs {
             history = match (history, self.history(binding.buffer)) {
                 (Some(ours), Some(theirs)) if !Arc::ptr_eq(&ours, theirs) => self.join(&ours, theirs),
                 (ours, theirs) => ours.or_else(|| theirs.cloned()),
             };
         }
-        for binding in launch.outputs.iter().flatten() {
+        for binding in outputs {
             self.set_history(binding.buffer, history.clone());
         }
     }

@@ -71,7 +71,7 @@ impl GenerateOptions {
                 format!("{key:.40}"),
             ));
         }
-        if self.think == Some(true) && dialect.reasoning.is_none() {
+        if self.think == Some(true) && !dialect.reasons() {
             return Err(Error::argument(
                 OP,
                 "a model that reasons, for `think`",
@@ -89,7 +89,7 @@ impl GenerateOptions {
 impl Model {
     /// Whether its chat template has a place for reasoning.
     pub fn reasons(&self) -> bool {
-        self.tokenizer().is_ok_and(|tokenizer| tokenizer.dialect().reasoning.is_some())
+        self.tokenizer().is_ok_and(|tokenizer| tokenizer.dialect().reasons())
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod catalogue;
 mod code;
+mod custom;
 mod declare;
 mod draw;
 mod formula;
@@ -14,6 +15,7 @@ mod work;
 
 pub(crate) use catalogue::{Call, Kernel};
 pub(crate) use code::*;
+pub(crate) use custom::*;
 pub(crate) use declare::Params;
 pub(crate) use formula::{Formula, MAP_INPUTS, Source, Term};
 #[cfg(not(target_arch = "wasm32"))]

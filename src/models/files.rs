@@ -23,8 +23,7 @@ impl Files {
         sentences: Option<&SentenceSpec>,
         source: Option<&dyn Source>,
     ) -> Result<Self> {
-        // transformers takes Mistral's `tokenizer.json` as it is, whatever class its config names.
-        let tokenizer_by_class = config.values["model_type"] != "mistral";
+        let tokenizer_by_class = tokenizer_by_class(config);
         let mut generation = None;
         if let Some(source) = source.filter(|_| spec.generates())
             && let Some(file) = source.open("generation_config.json").await?
@@ -52,6 +51,11 @@ impl Files {
         }
         Ok(Self { defaults, tokenizer, tokenizer_by_class, checkpoint: Some(checkpoint) })
     }
+}
+
+/// transformers takes Mistral's `tokenizer.json` as it is, whatever class its config names.
+pub(super) fn tokenizer_by_class(config: &Config) -> bool {
+    config.values.get("model_type").is_none_or(|kind| kind != "mistral")
 }
 
 /// What the model does with whole texts, or else why it only generates. A fault in the files for that stops no model

@@ -27,6 +27,7 @@ mod rope;
 mod sentences;
 mod size;
 mod t5;
+mod tokenizer;
 mod transformer;
 mod upload;
 mod weights;
@@ -45,6 +46,7 @@ pub use load::LoadOptions;
 pub(crate) use network::{Network, Opening, Part};
 pub(crate) use rehearsal::{STEPS, compressed_layer, rehearse_config};
 pub(crate) use sentences::{Sentences, Task};
+pub use tokenizer::Tokenizer;
 #[cfg(not(target_arch = "wasm32"))]
 pub use {
     load::base_of_adapter,
@@ -57,7 +59,7 @@ use weights::Stored;
 use crate::base::{DType, Error, Result};
 use crate::device::Device;
 use crate::layers::Cache;
-use crate::text::Tokenizer;
+use crate::text;
 
 /// A language model or an embedding model on a device. Clones share its weights, and each text gets its own KV cache.
 ///
@@ -95,8 +97,8 @@ struct Loaded {
     adapter: Option<Arc<Adapter>>,
     base: Option<Model>,
     /// Or else how messages name the file that is missing.
-    tokenizer: Result<Tokenizer, String>,
-    /// See [`Tokenizer::new`].
+    tokenizer: Result<text::Tokenizer, String>,
+    /// See [`text::Tokenizer::new`].
     tokenizer_by_class: bool,
     defaults: Defaults,
     options: LoadOptions,
@@ -225,7 +227,7 @@ impl Model {
         Ok(())
     }
 
-    pub(crate) fn tokenizer(&self) -> Result<&Tokenizer> {
+    pub(crate) fn tokenizer(&self) -> Result<&text::Tokenizer> {
         self.0.tokenizer.as_ref().map_err(|file| Error::not_found(file, "no such file, and text needs it"))
     }
 

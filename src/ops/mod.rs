@@ -10,6 +10,7 @@ mod channel_norm;
 mod compare;
 mod conv;
 mod create;
+mod custom;
 mod experts;
 mod index;
 mod interpolate;
@@ -37,6 +38,7 @@ pub(crate) use attention::{Heads, Mask, PagedSpan, Pattern, Rotation, Spans, Win
 pub use axes::Axes;
 pub use channel_norm::BatchNormalized;
 pub use conv::{Conv1dOptions, Conv2dOptions};
+pub use custom::{CustomKernel, KernelOptions, KernelRun, RunOptions};
 pub(crate) use experts::Experts;
 pub use interpolate::Interpolation;
 pub use join::Padding;

@@ -4,7 +4,7 @@ mod options;
 mod schedule;
 mod watch;
 
-pub use options::{AdamWOptions, Rounding, SgdOptions};
+pub use options::{AdamWOptions, GroupOptions, Rounding, SgdOptions};
 pub use schedule::Schedule;
 use watch::Watch;
 
@@ -21,6 +21,21 @@ const SLOTS: [&str; 3] = ["master", "first", "second"];
 struct Parameter {
     weight: Tensor,
     state: [Option<Tensor>; 3],
+    group: GroupOptions,
+    /// When the optimiser itself last changed the weight.
+    changed_at: u64,
+}
+
+impl Parameter {
+    /// Lets the master weight take over the values that were written from outside, as by loading a state dict.
+    fn follow_weight(&self) -> Result<()> {
+        if let Some(master) = self.state[0].as_ref().filter(|_| self.weight.changed_at() != self.changed_at) {
+            let weight = self.weight.detach();
+            let is_as_left = master.to(weight.dtype())?.eq(&weight)?;
+            master.assign("step", &master.where_(&is_as_left, &weight)?)?;
+        }
+        Ok(())
+    }
 }
 
 /// Updates tensors from [`Tensor::with_grad`] in place, so every clone and view of them sees the change.
@@ -114,7 +129,12 @@ impl Optimizer {
             let keep_master = rounding == Rounding::Master && weight.dtype().is_packed();
             let master = keep_master.then(|| weight.copied("optimizer", DType::F32)).transpose()?;
             let moment = |n: usize| (n < moments).then(|| wide.zeros(weight.shape())).transpose();
-            Ok(Parameter { weight: weight.clone(), state: [master, moment(0)?, moment(1)?] })
+            Ok(Parameter {
+                weight: weight.clone(),
+                state: [master, moment(0)?, moment(1)?],
+                group: GroupOptions::default(),
+                changed_at: weight.changed_at(),
+            })
         };
         let parameters = weights.iter().enumerate().map(parameter).collect::<Result<_>>()?;
         let clock = wide.from_bits(&STEP_CLOCK.map(f32::to_bits), &[STEP_CLOCK.len()], DType::F32)?;
@@ -130,6 +150,20 @@ impl Optimizer {
         })
     }
 
+    /// Gives some of the parameters settings of their own, such as no weight decay for the norms. The schedule scales
+    /// a group's learning rate too, and [`set_learning_rate`](Self::set_learning_rate) changes it in proportion.
+    pub fn with_group(mut self, parameters: &[&Tensor], options: &GroupOptions) -> Result<Self> {
+        amount("learning rate", options.learning_rate.unwrap_or(0.0))?;
+        amount("weight decay", options.weight_decay.unwrap_or(0.0))?;
+        for (i, weight) in parameters.iter().enumerate() {
+            let stranger =
+                || Error::argument("with_group", "parameters of this optimiser", format!("another at {i}"));
+            let own = self.parameters.iter_mut().find(|own| own.weight.is_same_node(weight));
+            own.ok_or_else(stranger)?.group = options.clone();
+        }
+        Ok(self)
+    }
+
     /// Queues one update of every parameter. A parameter without a gradient is an error, and then none changes.
     pub fn step(&mut self, gradients: &Gradients) -> Result<()> {
         const OP: &str = "step";
@@ -137,18 +171,26 @@ impl Optimizer {
             self.parameters.iter().map(|p| gradients.get(&p.weight)).collect::<Result<_>>()?;
         let squares: Vec<_> =
             gradients.iter().map(|g| g.sum_of_squares()?.unsqueeze(0)).collect::<Result<_>>()?;
-        let mut p = Step { learning_rate: self.learning_rate() as f32, ..self.settings };
+        let rate = self.learning_rate();
+        let group_factor =
+            if self.first_rate > 0.0 { rate / self.first_rate } else { self.schedule.factor(self.steps) };
+        let mut p = Step { learning_rate: rate as f32, ..self.settings };
         let squares = Tensor::join(&squares, 0)?.sum(None)?;
         let clock = &self.clock;
         Tensor::launch(OP, Call::BeginStep { p, squares: &squares, clock })?;
         // Every parameter of every step draws its own random stream.
         p.stream = self.steps.wrapping_mul(self.parameters.len() as u32);
-        for (Parameter { weight, state }, gradient) in self.parameters.iter().zip(gradients) {
+        for (parameter, gradient) in self.parameters.iter_mut().zip(gradients) {
+            parameter.follow_weight()?;
+            let Parameter { weight, state, group, .. } = &*parameter;
+            p.learning_rate = group.learning_rate.map_or(rate, |own| own * group_factor) as f32;
+            p.weight_decay = group.weight_decay.map_or(self.settings.weight_decay, |own| own as f32);
             p.len = weight.numel() as u32;
             p.stream = p.stream.wrapping_add(1);
             let [master, first, second] = state.each_ref().map(Option::as_ref);
             Tensor::launch(OP, Call::Step { p, gradient, clock, weight, master, first, second })?;
             weight.mark_changed();
+            parameter.changed_at = weight.changed_at();
         }
         self.steps = self.steps.saturating_add(1);
         self.watch.after_step(&self.clock)
@@ -189,6 +231,7 @@ impl Optimizer {
 
     /// As `state`, without the copy: the next step changes these tensors.
     pub(crate) fn live_state(&self) -> Result<Vec<(String, Tensor)>> {
+        self.parameters.iter().try_for_each(Parameter::follow_weight)?;
         let mut header = vec![STATE_VERSION, self.steps];
         if let Some(bits) = self.set_rate.map(f64::to_bits) {
             header.extend([bits as u32, (bits >> 32) as u32]);
@@ -246,6 +289,9 @@ impl Optimizer {
         for (tensor, source) in pairs {
             tensor.assign(OP, &source)?;
             tensor.mark_changed();
+        }
+        for parameter in &mut self.parameters {
+            parameter.changed_at = parameter.weight.changed_at();
         }
         self.steps = steps;
         self.set_rate = set_rate;

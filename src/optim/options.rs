@@ -58,3 +58,13 @@ options! {
         seed: u64 = 0,
     }
 }
+
+options! {
+    /// What [`Optimizer::with_group`](super::Optimizer::with_group) sets. What is left out stays the optimiser's.
+    pub struct GroupOptions {
+        /// The group's learning rate.
+        learning_rate: Option<f64> as Into = None,
+        /// The group's weight decay.
+        weight_decay: Option<f64> as Into = None,
+    }
+}

@@ -27,6 +27,11 @@ fn outdated() -> Error {
     Error::argument("backward", "a loss of the current weights", got)
 }
 
+/// Whether this thread is within a backward pass, as the second run of a checkpoint is.
+pub(crate) fn is_replaying() -> bool {
+    REPLAYED.get() != u64::MAX
+}
+
 /// Runs `work` without recording gradients on this thread.
 pub fn no_grad<T>(work: impl FnOnce() -> T) -> T {
     with_local(&RECORDING, false, work)
@@ -251,7 +256,7 @@ impl Tensor {
 
     /// The values as they are now, for a read in several slices. While that waits for a GPU, JavaScript can run
     /// an optimiser's step or a `copy_from`, so they are copied. The CPU never lets go of the thread.
-    #[cfg(all(feature = "js", not(feature = "models"), target_arch = "wasm32"))]
+    #[cfg(all(feature = "js", target_arch = "wasm32"))]
     pub(crate) fn snapshot(&self, op: &'static str) -> Result<Self> {
         if self.home().is_gpu() { self.copied(op, self.dtype()) } else { Ok(self.detach()) }
     }
@@ -276,10 +281,15 @@ impl Tensor {
         self.0.storage.changed_at.store(now(), Relaxed);
     }
 
+    /// When its buffer was last changed in place.
+    pub(crate) fn changed_at(&self) -> u64 {
+        self.0.storage.changed_at.load(Relaxed)
+    }
+
     /// Fails if a gradient rule reads this tensor, and its buffer has changed since the rule was recorded. Edges
     /// cannot tell that of a tensor outside the graph, such as a detached weight.
-    pub(super) fn check_unchanged(&self) -> Result<()> {
-        if self.0.storage.changed_at.load(Relaxed) > REPLAYED.get() { Err(outdated()) } else { Ok(()) }
+    pub(crate) fn check_unchanged(&self) -> Result<()> {
+        if self.changed_at() > REPLAYED.get() { Err(outdated()) } else { Ok(()) }
     }
 
     /// Attaches the rule of an op that has one input.

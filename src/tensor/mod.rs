@@ -7,8 +7,8 @@ mod transfer;
 use std::sync::Arc;
 
 use autograd::Node;
-pub(crate) use autograd::Rules;
 pub use autograd::{Gradients, checkpoint, no_grad};
+pub(crate) use autograd::{Rules, is_replaying};
 pub use transfer::Bits;
 
 use crate::base::layout::{Layout, checked_len};
@@ -161,6 +161,10 @@ impl Tensor {
         Error::shape(op, expected, format_args!("{:?}", self.shape()))
     }
 
+    pub(crate) fn binding(&self) -> Binding {
+        Binding { buffer: self.0.storage.id(), dtype: self.dtype() }
+    }
+
     /// Queues a kernel. If all its outputs are empty there is nothing to do.
     pub(crate) fn launch(op: &'static str, call: Call<&Self>) -> Result<()> {
         let (kernel, inputs, outputs) = call.split();
@@ -174,9 +178,7 @@ impl Tensor {
         if outputs.iter().flatten().all(|output| output.numel() == 0) {
             return Ok(());
         }
-        let bind = |slot: Option<&Self>| {
-            slot.map(|tensor| Binding { buffer: tensor.0.storage.id(), dtype: tensor.dtype() })
-        };
+        let bind = |slot: Option<&Self>| slot.map(Self::binding);
         device.run(Launch { kernel, inputs: inputs.map(bind), outputs: outputs.map(bind) })
     }
 }

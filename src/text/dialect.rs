@@ -51,13 +51,18 @@ impl Dialect {
             REASONING.into_iter().find(|tags| template.contains(tags.open) || template.contains(tags.close));
         Self {
             reasoning,
-            switch: ["enable_thinking", "thinking"]
+            // Without reasoning, `thinking` is more likely a part of a message.
+            switch: Some("enable_thinking")
                 .into_iter()
-                .filter(|_| reasoning.is_some())
+                .chain(reasoning.map(|_| "thinking"))
                 .find(is_variable),
             calls,
             writes_calls: calls.is_some() && template.contains("tool_calls"),
         }
+    }
+
+    pub fn reasons(self) -> bool {
+        self.reasoning.is_some() || self.switch.is_some()
     }
 
     /// The form in which calls are asked for and read.

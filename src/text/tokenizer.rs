@@ -165,8 +165,7 @@ impl Tokenizer {
     }
 
     /// One more than the largest id.
-    #[cfg(feature = "schema")]
-    pub(super) fn len(&self) -> u32 {
+    pub(crate) fn len(&self) -> u32 {
         self.inner().get_vocab(true).into_values().max().map_or(0, |last| last + 1)
     }
 

@@ -25,6 +25,13 @@ pub(super) fn get<T: Any>(handle: Handle) -> Result<Rc<T>> {
     object.ok_or_else(|| Error::argument("call", "a handle", handle))
 }
 
+/// Takes over an object that JavaScript has handed over.
+pub(super) fn take<T: Any + Clone>(handle: Handle) -> Result<T> {
+    let object = get::<T>(handle)?;
+    release(handle);
+    Ok(Rc::unwrap_or_clone(object))
+}
+
 /// Gives up JavaScript's share of an object.
 #[wasm_bindgen]
 pub fn release(handle: Handle) {

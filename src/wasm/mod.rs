@@ -8,10 +8,9 @@ mod handles;
 mod reader;
 mod tuning;
 
-// Each of the package's two entry points has a build, with only what it calls.
+// The build with models has the tensors too, so that a page that uses both can load one file.
 #[cfg(feature = "models")]
 mod models;
-#[cfg(not(feature = "models"))]
 mod tensors;
 
 use std::cell::Cell;

@@ -3,6 +3,8 @@
 mod adapters;
 mod bad_input;
 mod batches;
+mod cache;
+mod chat;
 mod checkpoints;
 mod commands;
 #[path = "../common/mod.rs"]

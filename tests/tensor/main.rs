@@ -8,11 +8,13 @@ mod support;
 
 mod autograd;
 mod bindings;
+mod custom;
 mod errors;
 mod functions;
 mod integers;
 mod long_axes;
 mod lookups;
+mod nn;
 mod numbers;
 mod optimizers;
 mod packing;

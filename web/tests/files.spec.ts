@@ -99,7 +99,7 @@ test("files are saved, inspected and converted", async ({ page }) => {
           nan: 1,
           inf: 0,
           overF16: 1,
-          underF16: 0,
+          underF16: 1,
         },
       ],
       metadata: expect.objectContaining({ made_by: "test" }),

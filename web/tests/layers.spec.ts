@@ -7,7 +7,7 @@ import ts from "typescript";
 import { inRepository } from "./page";
 
 /** The package's folders. Each imports only from itself and from those before it. */
-const LAYERS = ["runtime", "generated", "io", "tensors", "models", "index.ts"];
+const LAYERS = ["runtime", "generated", "io", "tensors", "nn", "models", "index.ts", "all.ts"];
 
 /** Each TypeScript file under `folder` and what it imports, with relative paths resolved within the folder. */
 function importsUnder(folder: string): Map<string, string[]> {

@@ -1,4 +1,4 @@
-"""A required call in each family's form fits its tool, whatever a random model would like to write."""
+"""A required call in each family's form fits its tool, whatever a random model would write."""
 
 import json
 

@@ -5,6 +5,7 @@ mod adapter;
 mod catalogue;
 mod choices;
 mod compile;
+mod custom;
 mod faults;
 #[cfg(not(target_arch = "wasm32"))]
 mod mapped;
@@ -13,6 +14,8 @@ mod pipelines;
 mod plan;
 mod readback;
 mod shader;
+#[cfg(all(feature = "js", target_arch = "wasm32"))]
+mod sharing;
 mod tiles;
 mod timestamps;
 mod traits;
@@ -26,6 +29,7 @@ pub(crate) use adapter::Adapter;
 pub(crate) use adapter::why_none;
 pub use adapter::{AdapterInfo, Limits};
 pub(crate) use choices::{Choice, Choices, Class};
+pub(crate) use custom::CustomPipelines;
 use faults::Faults;
 use pipelines::{Buffers, PARAMS_ALIGN, PARAMS_BYTES, Pipelines};
 use plan::Plan;
@@ -71,7 +75,7 @@ struct Buffer {
 struct Dispatch {
     pipeline: wgpu::ComputePipeline,
     bind_group: wgpu::BindGroup,
-    groups: u32,
+    grid: [u32; 3],
     /// Where its parameters start among the batch's.
     params_at: u32,
 }
@@ -216,6 +220,33 @@ impl Gpu {
         }
     }
 
+    /// Adds a dispatch to the batch, which has room for it.
+    fn record(
+        &mut self,
+        pipeline: &wgpu::ComputePipeline,
+        bind_group: &wgpu::BindGroup,
+        buffers: &Buffers,
+        grid: [u32; 3],
+        first_group: u64,
+        params: &[u8],
+    ) {
+        for id in buffers.ids.iter().flatten() {
+            self.buffers[id.0].last_batch = self.current_batch();
+        }
+        let header = self.header(first_group);
+        let batch = &mut self.batch;
+        let params_at = batch.params.len() as u32;
+        batch.dispatches.push(Dispatch {
+            pipeline: pipeline.clone(),
+            bind_group: bind_group.clone(),
+            grid,
+            params_at,
+        });
+        batch.params.extend_from_slice(bytemuck::bytes_of(&header));
+        batch.params.extend_from_slice(params);
+        batch.params.resize(batch.params.len().next_multiple_of(PARAMS_ALIGN), 0);
+    }
+
     fn write_buffer(&self, buffer: &wgpu::Buffer, offset: u64, data: &[u8]) {
         #[cfg(test)]
         if DROPS_WRITES.get() {
@@ -248,7 +279,8 @@ impl Gpu {
             }
             pass.set_pipeline(&dispatch.pipeline);
             pass.set_bind_group(0, &dispatch.bind_group, &[dispatch.params_at]);
-            pass.dispatch_workgroups(dispatch.groups, 1, 1);
+            let [x, y, z] = dispatch.grid;
+            pass.dispatch_workgroups(x, y, z);
         }
         if timestamps.is_some() {
             drop(pass);
@@ -302,6 +334,10 @@ fn create_buffer(device: &wgpu::Device, size: u64, usage: wgpu::BufferUsages) ->
 }
 
 impl Executor for Gpu {
+    fn as_gpu(&mut self) -> Option<&mut Gpu> {
+        Some(self)
+    }
+
     fn allocate(&mut self, bytes: u64) -> Result<BufferId> {
         let inner =
             self.faults.attempt(|| create_buffer(&self.device, bytes, wgpu::BufferUsages::STORAGE))?;
@@ -357,10 +393,7 @@ impl Executor for Gpu {
         if let Some((choices, class)) = self.choices.as_ref().zip(plan.class) {
             choices.meet(class, plan.groups * plan.group_cost);
         }
-        let mut buffers = Buffers { inputs: launch.inputs.iter().flatten().count(), ..Buffers::default() };
-        for (id, binding) in buffers.ids.iter_mut().zip(launch.bindings()) {
-            *id = Some(binding.buffer);
-        }
+        let buffers = Buffers::of(launch.bindings(), launch.inputs.iter().flatten().count());
         let bind_group = self.pipelines.bind_group(&buffers, |id| &self.buffers[id.0].inner);
 
         // One cut keeps a dispatch within both the limit on workgroups and the bound on a batch's work.
@@ -371,20 +404,9 @@ impl Executor for Gpu {
             if self.batch.dispatches.len() == BATCH_DISPATCHES || self.batch.cost + cost > self.batch_cost {
                 self.flush()?;
             }
-            for binding in launch.bindings() {
-                self.buffers[binding.buffer.0].last_batch = self.current_batch();
-            }
-            let pipeline = pipeline.clone();
-            let bind_group = bind_group.clone();
-            let header = self.header(first_group);
-            let batch = &mut self.batch;
-            let params_at = batch.params.len() as u32;
-            batch.dispatches.push(Dispatch { pipeline, bind_group, groups: groups as u32, params_at });
-            batch.params.extend_from_slice(bytemuck::bytes_of(&header));
-            batch.params.extend_from_slice(plan.params);
-            batch.params.resize(batch.params.len().next_multiple_of(PARAMS_ALIGN), 0);
-            batch.kernels.extend(self.timestamps.as_ref().map(|_| launch.kernel));
-            batch.cost += cost;
+            self.record(&pipeline, &bind_group, &buffers, [groups as u32, 1, 1], first_group, plan.params);
+            self.batch.kernels.extend(self.timestamps.as_ref().map(|_| launch.kernel));
+            self.batch.cost += cost;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use super::compile::Job;
 use super::faults::Faults;
 use super::shader::Shader;
 use crate::base::{Error, Result, lock};
-use crate::kernels::{BufferId, MAX_INPUTS, MAX_OUTPUTS};
+use crate::kernels::{Binding, BufferId, MAX_INPUTS, MAX_OUTPUTS};
 
 /// Every dispatch looks in two of these, and their keys are ours, so the hash is a fast one.
 type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
@@ -24,6 +24,16 @@ const MAX_BIND_GROUPS: usize = 8192;
 pub(super) struct Buffers {
     pub ids: [Option<BufferId>; MAX_INPUTS + MAX_OUTPUTS],
     pub inputs: usize,
+}
+
+impl Buffers {
+    pub fn of<'a>(bindings: impl Iterator<Item = &'a Binding>, inputs: usize) -> Self {
+        let mut buffers = Self { inputs, ..Self::default() };
+        for (id, binding) in buffers.ids.iter_mut().zip(bindings) {
+            *id = Some(binding.buffer);
+        }
+        buffers
+    }
 }
 
 /// Each shader's pipeline, or why the driver refused it.
@@ -123,7 +133,7 @@ impl Pipelines {
         self.bind_groups.retain(|buffers, _| !buffers.ids.contains(&Some(buffer)));
     }
 
-    fn layout(&mut self, inputs: usize, outputs: usize) -> wgpu::BindGroupLayout {
+    pub fn layout(&mut self, inputs: usize, outputs: usize) -> wgpu::BindGroupLayout {
         let create = || {
             let entry = |binding: usize| wgpu::BindGroupLayoutEntry {
                 binding: binding as u32,

@@ -4,6 +4,7 @@ mod batch;
 mod embed;
 mod evaluate;
 mod source;
+mod tokenizer;
 mod train;
 
 use std::cell::RefCell;

@@ -6,7 +6,7 @@ use wasm_bindgen::prelude::*;
 use web_sys::js_sys::{Array, Function, Promise};
 
 use super::arguments::arguments_of;
-use crate::wasm::handles::{self, Handle, hold, release};
+use crate::wasm::handles::{self, Handle, hold};
 use crate::wasm::{promise, promise_nothing, thrown};
 use crate::{Error, Gradients, Optimizer, Result, Tensor};
 
@@ -36,9 +36,7 @@ pub fn checkpoint(forward: Function, arguments: Array) -> Result<Handle> {
     let forward = move |inputs: &[Tensor]| {
         let inputs: Array = inputs.iter().map(|input| JsValue::from(hold(input.clone()))).collect();
         let handle = forward.call1(&JsValue::NULL, &inputs).map_err(thrown)?.unchecked_into_f64() as Handle;
-        let output = handles::get::<Tensor>(handle)?;
-        release(handle);
-        Ok(Tensor::clone(&output))
+        handles::take(handle)
     };
     crate::checkpoint(&inputs.iter().collect::<Vec<_>>(), forward).map(hold)
 }
@@ -49,17 +47,21 @@ pub fn share(arguments: Array) -> Result<Handle> {
     arguments_of("checkpoint", &arguments).next::<Tensor>("forward()").map(hold)
 }
 
-/// The arguments are the parameters and the options.
+/// The arguments are the parameters and the options, and then the same for each of the groups.
 #[wasm_bindgen]
-pub fn optimizer(adamw: bool, arguments: Array) -> Result<Handle> {
+pub fn optimizer(adamw: bool, groups: usize, arguments: Array) -> Result<Handle> {
     let mut rest = arguments_of("optimizer", &arguments);
     let parameters: Vec<Tensor> = rest.next("parameters")?;
     let parameters: Vec<_> = parameters.iter().collect();
-    let optimizer = match adamw {
+    let mut optimizer = match adamw {
         true => Optimizer::adamw(&parameters, &rest.options()?),
         false => Optimizer::sgd(&parameters, &rest.options()?),
-    };
-    optimizer.map(RefCell::new).map(hold)
+    }?;
+    for _ in 0..groups {
+        let members: Vec<Tensor> = rest.next("params")?;
+        optimizer = optimizer.with_group(&members.iter().collect::<Vec<_>>(), &rest.options()?)?;
+    }
+    Ok(hold(RefCell::new(optimizer)))
 }
 
 /// JavaScript can call again while an earlier call is still waiting for the device.

@@ -1,5 +1,6 @@
 //! One variant of a shader: a file of `shaders/` with a choice of constants and storage types.
 
+pub(super) mod custom;
 mod files;
 mod formula;
 mod preprocess;

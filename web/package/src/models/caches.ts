@@ -22,7 +22,10 @@ export class Caches {
   takeBack(handle: number): void {
     const keeper = this.#lent.get(handle);
     this.#lent.delete(handle);
-    if (keeper === undefined) return wasm.release(handle);
+    if (keeper === undefined) {
+      wasm.release(handle);
+      return;
+    }
     this.#release(keeper);
     this.#kept.set(keeper, handle);
   }

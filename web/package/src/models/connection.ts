@@ -54,6 +54,8 @@ function spawn(url: URL, receive: (reply: Reply) => void, die: (cause: string) =
   };
 }
 
+const forgotten = new FinalizationRegistry<() => void>((close) => close());
+
 export class Connection {
   /** Hears what the worker says unasked. */
   onNotice: ((notice: Notice) => void) | undefined;
@@ -88,6 +90,13 @@ export class Connection {
       this.#pending.set(id, { resolve: resolve as (result: unknown) => void, reject });
       this.#thread.setBusy(true);
     });
+  }
+
+  /** Ends the worker once `owner` has been collected. */
+  closeAfter(owner: object, reason: () => unknown): void {
+    const close = () => this.close(reason);
+    // Requests are answered in order, so this one waits for any that are pending.
+    forgotten.register(owner, () => void this.request("forget", this.newJob()).then(close, close));
   }
 
   /** Ends the worker. Pending and later requests fail with what `reason` gives. */

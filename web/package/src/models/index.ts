@@ -12,4 +12,5 @@ export { Generation } from "./generation.js";
 export { clearCache, listCache, loadModel } from "./load.js";
 export { Model } from "./model.js";
 export { type ModelSize, modelSize } from "./size.js";
+export { loadTokenizer, Tokenizer, type TokenizerOptions } from "./tokenizer.js";
 export type * from "./types.js";

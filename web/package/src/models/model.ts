@@ -36,12 +36,6 @@ import type {
 
 const disposed = () => new DisposedError("disposed", "this model was disposed; load it again");
 
-// Requests are answered in order, so this one waits for any that are pending.
-const forgotten = new FinalizationRegistry<Connection>((connection) => {
-  const close = () => connection.close(disposed);
-  connection.request("memory").then(close, close);
-});
-
 /** A language model in a worker of its own. Several answers may run at once, and take turns by the token. */
 export class Model extends Owner {
   /** What it runs on, and why. */
@@ -70,7 +64,7 @@ export class Model extends Owner {
     this.context = info.context;
     this.vocabularySize = info.vocabularySize;
     this.embeddingSize = info.embeddingSize;
-    forgotten.register(this, connection);
+    connection.closeAfter(this, disposed);
   }
 
   /**

@@ -73,6 +73,10 @@ export interface BatchStep {
 export interface Methods {
   load(load: Load): Promise<ModelInfo>;
   checkKernels(wasmUrl: string, deviceOptions: string): Promise<KernelCheck[]>;
+  /** Gives the number of ids. */
+  loadTokenizer(load: Pick<Load, "wasmUrl" | "place" | "token" | "cache">): Promise<number>;
+  tokenize(text: string): number[];
+  detokenize(tokens: string): string;
   memory(): Memory;
   encode(text: string): number[];
   decode(tokens: string): string;

@@ -40,6 +40,7 @@ export class Session implements Methods {
   /** The model without an adapter, and the one in use, which may be the same. */
   #base = NONE;
   #model = NONE;
+  #tokenizer = NONE;
   #hubId: string | undefined;
   readonly #loader = new Loader({
     report: (progress) => this.#report(progress),
@@ -94,6 +95,28 @@ export class Session implements Methods {
     await instantiate(wasm, new URL(wasmUrl));
     const onResult = (json: string) => this.#notify({ check: fromJson(json) as KernelCheck });
     return report(() => wasm.checkKernels(deviceOptions, onResult));
+  }
+
+  async loadTokenizer({
+    wasmUrl,
+    place,
+    token,
+    cache,
+  }: Parameters<Methods["loadTokenizer"]>[0]): Promise<number> {
+    await instantiate(wasm, new URL(wasmUrl));
+    this.#loader.token = token;
+    this.#tokenizer = await this.#loader.load(place, "config", cache, (source) =>
+      callAsync(() => wasm.loadTokenizer(source)),
+    );
+    return call(() => wasm.vocabularySize(this.#tokenizer));
+  }
+
+  tokenize(text: string): number[] {
+    return [...call(() => wasm.tokenize(this.#tokenizer, text))];
+  }
+
+  detokenize(tokens: string): string {
+    return call(() => wasm.detokenize(this.#tokenizer, tokens));
   }
 
   /** Lets the device tune itself until its next work, unless an answer or a run is open. */

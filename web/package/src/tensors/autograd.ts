@@ -5,6 +5,16 @@ import { expectSynchronous, lower, Resource } from "./resource.js";
 import { started } from "./start.js";
 import { Tensor } from "./tensor.js";
 
+let checkpoints = 0;
+
+/**
+ * Whether the `forward` of a checkpoint is running.
+ * @internal
+ */
+export function isInCheckpoint(): boolean {
+  return checkpoints > 0;
+}
+
 /** Runs `work` without recording gradients. */
 export function noGrad<T>(work: () => T): T {
   expectSynchronous("noGrad", work);
@@ -29,8 +39,13 @@ export function checkpoint<const Inputs extends readonly [Tensor, ...Tensor[]]>(
   const run = (handles: number[]) =>
     Resource.scope(op, () => {
       const tensors = handles.map((handle) => new Tensor(device, handle)) as readonly Tensor[] as Inputs;
-      const output = forward(...tensors);
-      return call(() => wasm.share(lower(op, [output])));
+      checkpoints++;
+      try {
+        const output = forward(...tensors);
+        return call(() => wasm.share(lower(op, [output])));
+      } finally {
+        checkpoints--;
+      }
     });
   const handle = call(() => wasm.checkpoint(run, lower(op, [inputs])));
   return new Tensor(device, handle);

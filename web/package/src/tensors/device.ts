@@ -2,15 +2,20 @@ import * as wasm from "../generated/tensors.js";
 import { call, callAsync } from "../runtime/bridge.js";
 import { ArgumentError } from "../runtime/errors.js";
 import { refuse } from "../runtime/failure.js";
+import type { Host } from "../runtime/host.js";
 import { fromJson, noMoreOptions, optionsOf, toJson } from "../runtime/json.js";
-import type { DeviceInfo, DeviceOptions, DType } from "../runtime/types.js";
+import type { DeviceInfo, DeviceOptions, DType, FloatType } from "../runtime/types.js";
 import { refuseSurplus } from "./arity.js";
 import { bytesOf, flatten, integerTypeOf, type TensorData } from "./arrays.js";
+import { bufferOf, copyIn, fill, gpuOf } from "./buffers.js";
+import { CustomKernel, type KernelOptions } from "./kernel.js";
 import { randomSeed } from "./options.js";
+import { hasPixels, type ImageSource, readPixels, sizeOf } from "./pixels.js";
 import { type FileSource, loadFrom, openFile } from "./reading.js";
 import { lower, Resource } from "./resource.js";
 import { start } from "./start.js";
 import { Tensor } from "./tensor.js";
+import { takesTextures, readTexture } from "./textures.js";
 
 // This file imports `Tensor`, so the type of `tensor.device` is declared here, to avoid a cycle of imports.
 declare module "./tensor.js" {
@@ -38,6 +43,21 @@ export interface TensorOptions extends CreateOptions {
 export interface RandomOptions extends CreateOptions {
   /** A seed gives the same numbers on every back end, up to rounding. The default is a new one each time. */
   seed?: number;
+}
+
+/** What a tensor from a `GPUBuffer` takes. */
+export interface BufferOptions extends CreateOptions {
+  shape: readonly number[];
+  /** Where the values start, in bytes. It is a multiple of four, and by default 0. */
+  offset?: number;
+}
+
+/** What a tensor from an image takes. */
+export interface ImageOptions {
+  /** The default is the device's. */
+  dtype?: FloatType;
+  /** Red, green and blue, which is the default, or also alpha. */
+  channels?: 3 | 4;
 }
 
 interface Status {
@@ -113,6 +133,74 @@ export class Device extends Resource {
       throw refuse(op, "a Uint16Array for 16-bit types, or else a Uint32Array", bits);
     const upload = () => wasm.upload(bytesOf(bits), lower(op, [this, dtype, shape ?? [bits.length], dtype]));
     return this.#make(op, rest, upload);
+  }
+
+  /**
+   * A copy of the values in a buffer of {@link gpuDevice}, made on the GPU after all that was submitted before. The
+   * buffer needs the usage `COPY_SRC`. It holds `dtype` in row-major order, with two 16-bit values in each word.
+   */
+  fromGpuBuffer(buffer: Host<"GPUBuffer">, options: BufferOptions): Tensor {
+    const op = "fromGpuBuffer";
+    const { shape, offset = 0, ...rest } = optionsOf(op, options);
+    gpuOf(op, this);
+    return this.#make(op, rest, (dtype = this.info.dtype) =>
+      this.scope(() => {
+        const tensor = this.zeros(shape, { dtype });
+        if (tensor.dtype !== dtype) throw refuse(op, "a 32-bit `dtype`, as this GPU failed to pack", dtype);
+        copyIn(op, tensor, buffer, offset);
+        return wasm.share(lower(op, [tensor]));
+      }),
+    );
+  }
+
+  /**
+   * The pixels of an image, a canvas or a video's frame, as `[height, width, channels]` from 0 to 1. On a hardware GPU
+   * they do not pass through the host. The source may change or be closed as soon as this returns.
+   */
+  fromImage(source: ImageSource, options?: ImageOptions): Tensor {
+    const op = "fromImage";
+    const { dtype = this.info.dtype, channels = 3, ...rest } = optionsOf(op, options ?? {});
+    noMoreOptions(op, rest);
+    if (![3, 4].includes(channels)) throw refuse(op, "3 or 4 as `channels`", channels);
+    if (!["bf16", "f16", "f32"].includes(dtype)) throw refuse(op, "a float type as `dtype`", dtype);
+    const size = sizeOf(op, source);
+    const shape = [size.height, size.width, channels];
+    const gpu = this.gpuDevice;
+    if (!gpu || hasPixels(source) || !takesTextures(gpu, size)) {
+      return this.tensor(readPixels(source, size, channels), { shape, dtype });
+    }
+    return this.scope(() => {
+      const wide = this.zeros(shape, { dtype: "f32" });
+      const values = { buffer: bufferOf(op, wide), size: 4 * wide.numel() };
+      fill(op, this, () => readTexture(gpu, source, size, values));
+      return wide.to(dtype);
+    });
+  }
+
+  /**
+   * Compiles WGSL that reads and writes tensors of any type. An error in it gives its line, and the CPU back end refuses.
+   *
+   * For each tensor `x` the code has `x_load(i)`, `x_load4(i)`, `x_load_bits(i)`, `x_len()`, `x_dim()` and
+   * `x_shape(axis)`. For each output `y` it also has `y_store(i, value)`, `y_store4(i, values)` and
+   * `y_store_bits(i, bits)`. Outside a tensor, a load gives zero and a store is dropped. Outputs start as zeros.
+   *
+   * @example
+   * ```ts
+   * const code = "fn each(i: u32) { y_store(i, x_load(i) * params.gain); }";
+   * using kernel = await device.compileKernel(code, { inputs: ["x"], outputs: ["y"], params: ["gain"] });
+   * const { y } = kernel.run({ x, gain: 0.5 });
+   * ```
+   */
+  async compileKernel<Output extends string, Input extends string = never, Param extends string = never>(
+    code: string,
+    options: KernelOptions<Input, Output, Param>,
+  ): Promise<CustomKernel<Input, Output, Param>> {
+    return CustomKernel.compile(this, code, options);
+  }
+
+  /** The `GPUDevice`, for the page's own WebGPU code, or `null` on the CPU back end. Errors of the page's harm no tensor. */
+  get gpuDevice(): Host<"GPUDevice"> | null {
+    return this.info.backend === "webgpu" ? gpuOf("gpuDevice", this) : null;
   }
 
   /** All zeros. */

@@ -31,6 +31,17 @@ export interface OptimizerOptions {
   seed?: number;
 }
 
+/**
+ * Parameters with settings of their own. What is left out is the optimiser's. The schedule scales a group's learning rate
+ * too, and `setLearningRate` changes it in proportion.
+ */
+export interface ParameterGroup extends Pick<OptimizerOptions, "learningRate" | "weightDecay"> {
+  params: readonly Tensor[];
+}
+
+/** What an optimiser updates. */
+export type Optimized = readonly (Tensor | ParameterGroup)[];
+
 /** The settings of {@link Optimizer.sgd}. */
 export interface SgdOptions extends OptimizerOptions {
   /** The default is none. */
@@ -63,21 +74,26 @@ export class Optimizer extends Resource {
 
   readonly #device: Device;
 
-  private constructor(op: "sgd" | "adamw", parameters: readonly Tensor[], options: object) {
-    const first: unknown = Array.isArray(parameters) ? parameters[0] : undefined;
-    if (!(first instanceof Tensor)) throw refuse(op, "an array of one tensor or more", parameters);
-    const handle = call(() => wasm.optimizer(op === "adamw", lower(op, [parameters, toJson(op, options)])));
+  private constructor(op: "sgd" | "adamw", parameters: Optimized, options: object) {
+    const items: readonly unknown[] = Array.isArray(parameters) ? parameters : [];
+    const all = items.flatMap((item) => (isGroup(item) ? item.params : item));
+    const [first] = all;
+    if (!(first instanceof Tensor))
+      throw refuse(op, "an array of one tensor or more, or of groups with `params`", parameters);
+    const groups = items.filter(isGroup).map(({ params, ...own }) => [params, toJson(op, own)]);
+    const rest = lower(op, [all, toJson(op, options), ...groups.flat()]);
+    const handle = call(() => wasm.optimizer(op === "adamw", groups.length, rest));
     super("Optimizer", handle);
     this.#device = first.device;
   }
 
   /** Stochastic gradient descent. */
-  static sgd(parameters: readonly Tensor[], options: SgdOptions = {}): Optimizer {
+  static sgd(parameters: Optimized, options: SgdOptions = {}): Optimizer {
     return new Optimizer("sgd", parameters, options);
   }
 
   /** Adam with decoupled weight decay. Both moments are kept in f32. */
-  static adamw(parameters: readonly Tensor[], options: AdamWOptions = {}): Optimizer {
+  static adamw(parameters: Optimized, options: AdamWOptions = {}): Optimizer {
     return new Optimizer("adamw", parameters, options);
   }
 
@@ -117,4 +133,8 @@ export class Optimizer extends Resource {
   async loadState(state: NamedTensors): Promise<void> {
     return callAsync(() => wasm.loadState(this.handle("loadState"), ...splitNamed("loadState", state)));
   }
+}
+
+function isGroup(item: unknown): item is ParameterGroup {
+  return Array.isArray((Object(item) as Partial<ParameterGroup>).params);
 }

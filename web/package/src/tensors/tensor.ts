@@ -3,9 +3,12 @@
 import * as wasm from "../generated/tensors.js";
 import { call } from "../runtime/bridge.js";
 import { refuse } from "../runtime/failure.js";
+import type { Host } from "../runtime/host.js";
 import { noMoreOptions, optionsOf, toJson } from "../runtime/json.js";
 import type { DType } from "../runtime/types.js";
 import { refuseSurplus } from "./arity.js";
+import { copyOut } from "./buffers.js";
+import { draw } from "./draw.js";
 import { APPLY, TensorElementwise } from "./elementwise.js";
 import {
   type Axes,
@@ -21,6 +24,7 @@ import {
   type VarOptions,
   windowJson,
 } from "./options.js";
+import type { Canvas } from "./pixels.js";
 import { lower, Resource } from "./resource.js";
 
 /** An op's other side: a tensor, which broadcasts, or a plain number, which never promotes. */
@@ -283,6 +287,30 @@ export class Tensor extends TensorElementwise {
   /** Overwrites this tensor in place, and so the one that it is a view of. It has no gradient; `sliceScatter` has. */
   copyFrom(source: Tensor): void {
     this.#applyForList("copyFrom", source);
+  }
+
+  /**
+   * Copies the stored values into a buffer of `device.gpuDevice`, in row-major order and with two 16-bit values in each
+   * word. The buffer needs the usage `COPY_DST`. The copy is submitted before this returns.
+   */
+  copyToGpuBuffer(buffer: Host<"GPUBuffer">, options?: { offset?: number }): void {
+    const op = "copyToGpuBuffer";
+    const { offset = 0, ...rest } = optionsOf(op, options ?? {});
+    noMoreOptions(op, rest);
+    Resource.scope(op, () => {
+      const flat = this.detach().flatten();
+      // The last word of an odd count would carry a stray half.
+      const isRagged = this.dtype.endsWith("16") && this.numel() % 2 === 1;
+      copyOut(op, isRagged ? flat.pad([0, 1]) : flat.contiguous(), buffer, offset);
+    });
+  }
+
+  /**
+   * Draws `[height, width]`, or `[height, width, channels]` with 1, 3 or 4 channels, whose values go from 0 to 1. The
+   * canvas takes that size, and gets a 2D context that the page may draw over. A hardware GPU reads nothing back.
+   */
+  async draw(canvas: Canvas): Promise<void> {
+    return draw(this, canvas);
   }
 
   // Casts and shapes. A view shares its tensor's buffer and costs no work.
