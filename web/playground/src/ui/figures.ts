@@ -34,3 +34,7 @@ function scaled(value: number, units: readonly string[]): string {
 export const bytes = (value: number) => scaled(value, ["B", "kB", "MB", "GB", "TB"]);
 
 export const duration = (seconds: number) => scaled(seconds * 1e6, ["µs", "ms", "s"]);
+
+/** A date and a time, from milliseconds since 1970, in the visitor's time zone. */
+export const moment = (time: number) =>
+  new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" });
