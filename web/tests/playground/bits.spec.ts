@@ -57,7 +57,16 @@ test.describe("the arithmetic of Bits", { tag: "@no-webgpu" }, () => {
   test("refuses what is no number, or too long to work out", () => {
     for (const typed of ["", ".", "1e", "0x10", "1/2/3", "1 000", "--1"])
       expect(() => parse(typed)).toThrow(/Type a number/);
-    expect(() => parse("1,234")).toThrow(/comma/);
+    for (const [typed, advice] of [
+      ["1,234", "two things. Write 1234 or 1.234."],
+      ["3,14", "Write 3.14."],
+      ["-0,125e3", "Write -0.125e3."],
+      ["1,234,567.5", "Write 1234567.5."],
+      ["1.234,5", "Write 1234.5."],
+      ["a,b", "Type a number"],
+    ] as const) {
+      expect(() => parse(typed)).toThrow(advice);
+    }
     expect(() => parse("1/0")).toThrow(/zero/);
     expect(() => parse("1e999999999")).toThrow(/at most 400/);
     expect(() => parse("1".repeat(1e6))).toThrow(/at most 400/);
@@ -88,9 +97,51 @@ test("a number shows in three formats, and its bits flip", { tag: "@once" }, asy
   await expect(f16).toContainText("Overflowed");
   await fact(f16, "Next below").getByRole("button").click();
   await expect(number).toHaveValue("65504");
-  await number.fill("65,504");
-  await expect(number).toHaveAccessibleDescription(/comma/);
+  await number.fill("1e-400");
+  await expect(fact(bf16, "Rounding error")).toHaveText("−1e-400 (100%)");
+  await number.fill(`1.${"0".repeat(349)}1`);
+  await expect(fact(bf16, "Rounding error")).toHaveText("−1e-350 (1e-348%)");
 });
+
+test(
+  "what is no number leaves the last one in sight, faded",
+  { tag: "@no-webgpu" },
+  async ({ site, page }) => {
+    await site.open({ view: "bits", second: "abc" });
+    const [number, stale] = [page.getByLabel("Your number", { exact: true }), page.locator("main [inert]")];
+    await expect(page.getByLabel("Second number")).toHaveAccessibleDescription(/faded is for -2\.5\.$/);
+    await expect(stale).toHaveText([/0xC0203DCDu/, /12 bits/]);
+    await page.getByLabel("Second number").fill("1");
+    await expect(stale).toHaveCount(0);
+    await number.fill("");
+    await number.pressSequentially("3,14");
+    await expect(number).toHaveAccessibleDescription(/Write 3\.14\. What is faded is for 3\.$/);
+    await expect(stale).toHaveCount(6);
+    await expect(stale.first()).toHaveCSS("opacity", "0.3");
+    await site.expectUsable();
+  },
+);
+
+test(
+  "a bit is wide enough for a finger, and stays where it is",
+  { tag: "@no-webgpu" },
+  async ({ site, page }) => {
+    await site.open({ view: "bits" });
+    for (const width of [360, 768, 1280]) {
+      await page.setViewportSize({ width, height: 800 });
+      for (const place of [30, 29, 28, 31]) {
+        const bit = site.region("fp32").getByRole("button", { name: `Bit ${place},` });
+        await bit.scrollIntoViewIfNeeded();
+        const where = async () => [await bit.boundingBox(), await page.evaluate(() => scrollY)] as const;
+        const before = await where();
+        await bit.click();
+        expect(await where()).toEqual(before);
+        if (width === 360) expect(before[0]?.width).toBeGreaterThan(30);
+      }
+      expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBeLessThanOrEqual(width);
+    }
+  },
+);
 
 test("the WGSL that is shown unpacks both numbers", { tag: "@webgpu" }, async ({ site, page }) => {
   await site.open({ view: "bits", number: "0.1", second: "-2.5" });

@@ -20,11 +20,27 @@ function redPixels(panel: Locator): Promise<number> {
   });
 }
 
-test("the first result needs no model runtime", { tag: "@once" }, async ({ site }) => {
+test(
+  "the first result needs no model runtime, and fits a laptop's screen",
+  { tag: "@once" },
+  async ({ site, page }) => {
+    await page.setViewportSize({ width: 1280, height: 800 });
+    await site.open();
+    await expect(site.region("fp16")).toContainText("% overflowed");
+    const wasm = site.server.downloads.filter((path) => path.endsWith(".wasm"));
+    expect(wasm).toEqual([expect.stringContaining("tensors")]);
+    await expect(fact(site.region("fp32"), "Overflowed")).toBeInViewport({ ratio: 1 });
+  },
+);
+
+test("the size that the device chose is in the link", { tag: "@no-webgpu" }, async ({ site, page }) => {
   await site.open();
-  await expect(site.region("fp16")).toContainText("% overflowed");
-  const wasm = site.server.downloads.filter((path) => path.endsWith(".wasm"));
-  expect(wasm).toEqual([expect.stringContaining("tensors")]);
+  await page.getByLabel("Magnitude").press("End");
+  await expect(page.locator(".finding")).toContainText("into infinity");
+  const size = Number.parseInt((await page.getByLabel("Size").getAttribute("aria-valuetext")) ?? "");
+  await expect(page).toHaveURL(
+    ({ searchParams }) => searchParams.get("size") === String(size) && searchParams.has("magnitude"),
+  );
 });
 
 test("each format's figures are those of its bits", async ({ site, page }) => {
@@ -70,10 +86,15 @@ test(
   },
 );
 
-test("a slow size gives way to the next one", { tag: "@no-webgpu" }, async ({ site, page }) => {
-  await site.open({ size: 2048 });
+test("stale results are faded, and a slow size gives way", { tag: "@no-webgpu" }, async ({ site, page }) => {
+  await site.open({ size: 128 });
+  await expect(site.region("fp16")).toContainText("% overflowed");
+  await page.getByLabel("Size").press("End");
+  await expect(page.locator(".finding")).toHaveText("Computing…");
+  await expect(page.locator(".compare")).toHaveCSS("opacity", "0.3");
   await page.getByLabel("Size").press("Home");
   await expect(fact(site.region("fp32"), "Memory")).toHaveText("49.2 kB");
+  await expect(page.locator(".compare")).toHaveCSS("opacity", "1");
 });
 
 test("a lost device gives a message, and another try works", { tag: "@webgpu" }, async ({ site, page }) => {

@@ -26,16 +26,12 @@ export function half(name: string, bits: number): HTMLElement {
 /** `input` is the field of the second number. */
 export function packing(input: HTMLElement) {
   const [word, code] = [h("div", "word"), h("pre")];
+  const results = h("div", "stack", word, scroller("WGSL", "listing", code));
   const lead =
     "WGSL has no bf16 type, so brainfloat keeps two values in each u32. A shift or a mask makes either an exact f32.";
   return {
-    element: card(
-      "Two values in one u32",
-      h("p", "hint", lead),
-      input,
-      word,
-      scroller("WGSL", "listing", code),
-    ),
+    element: card("Two values in one u32", h("p", "hint", lead), input, results),
+    results,
     show(first: Value, second: Value) {
       const [low, high] = [encode(BF16, first), encode(BF16, second)];
       fill(word, half("High half: the second number", high), half("Low half: your number", low));

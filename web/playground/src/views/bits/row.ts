@@ -3,9 +3,9 @@
 import { fieldOf, type Format, widthOf } from "../../formats";
 import { fill, h } from "../../ui/dom";
 import { figure, percent } from "../../ui/figures";
-import { facts, tag } from "../../ui/layout";
+import { facts, scroller, tag } from "../../ui/layout";
 import { biasOf, decode, encode, fields, hex, neighbour } from "./encoding";
-import { approximately, exactly, roundingError, type Value } from "./value";
+import { approximately, briefly, exactly, roundingError, type Value } from "./value";
 
 /** The arrow keys move along the bits, which together take one stop of the Tab key. */
 function bitButtons(format: Format, flip: (bit: number) => void) {
@@ -54,10 +54,23 @@ function formula(format: Format, bits: number): HTMLElement {
 function verdict(stored: Value, wanted: Value): { name: string; bad?: boolean; error: string } {
   if (wanted.kind === "special") return { name: wanted.payload ? "Not a number" : "Infinite", error: "none" };
   if (stored.kind === "special") return { name: "Overflowed", bad: true, error: "infinite" };
-  const { absolute, relative } = roundingError(stored, wanted);
-  if (relative === 0) return { name: "Exact", error: "none" };
-  const error = `${absolute > 0 ? "+" : ""}${figure(absolute)} (${percent(relative)})`;
+  const lost = roundingError(stored, wanted);
+  if (!lost) return { name: "Exact", error: "none" };
+  const share = approximately(lost.perCent) / 100;
+  const relative = share > 1e-9 ? percent(share) : `${briefly(lost.perCent, 2)}%`;
+  const error = `${lost.absolute.negative ? "" : "+"}${briefly(lost.absolute, 3)} (${relative})`;
   return stored.numerator === 0n ? { name: "Became zero", bad: true, error } : { name: "Rounded", error };
+}
+
+/** Up to 112 digits keep to one line, and the power of ten stays in sight while they scroll. */
+function allDigits(format: Format, text: string): HTMLElement {
+  const [digits, power] = text.split(/(?=e)/);
+  return h(
+    "div",
+    { class: "exact", title: text },
+    scroller(`The digits of ${format.name}`, "", digits),
+    power && h("span", "", power),
+  );
 }
 
 /** `choose` gets the exact value of the bits that the visitor asks for. */
@@ -72,7 +85,7 @@ export function formatRow(format: Format, choose: (text: string) => void) {
       onclick: () => pick(neighbour(format, bits, direction) ?? bits),
     }),
   );
-  const [about, state, stored, error] = [h("span", "bits-about"), h("span"), h("span"), h("span")];
+  const [about, state, stored, error] = [h("span", "bits-about"), h("span"), h("div"), h("span")];
   const element = h(
     "section",
     { class: "card", "data-format": format.dtype, "aria-label": format.name },
@@ -97,14 +110,13 @@ export function formatRow(format: Format, choose: (text: string) => void) {
     buttons.show(bits);
     fill(about, h("code", "", hex(bits, widthOf(format))), formula(format, bits));
     fill(state, h("span", outcome.bad ? "verdict bad" : "verdict", outcome.name));
-    fill(stored, exactly(value));
+    fill(stored, allDigits(format, exactly(value)));
     fill(error, outcome.error);
     steps.forEach((step, i) => {
       const next = neighbour(format, bits, i === 0 ? -1 : 1);
       step.disabled = next === undefined;
       // Nine digits tell any two fp32 values apart.
-      step.textContent =
-        next === undefined ? "none" : String(Number(approximately(decode(format, next)).toPrecision(9)));
+      step.textContent = next === undefined ? "none" : figure(approximately(decode(format, next)), 9);
     });
   }
   return { element, show };

@@ -1,5 +1,7 @@
 // Numbers as exact fractions, so that what is typed is rounded once and every digit shown is true.
 
+import { figure } from "../../ui/figures";
+
 export interface Finite {
   kind: "finite";
   negative: boolean;
@@ -19,6 +21,7 @@ export type Value = Finite | Special;
 const QUIET_NAN = 0x400000;
 const MAX_LENGTH = 400;
 const MAX_EXPONENT = 400;
+const HOW_TO_TYPE = "Type a number such as 0.1, -2.5e8, 1/3, 2^-130, inf or nan.";
 /** `123.45e-6`, or `2^-133` */
 const DECIMAL = /^(?=\.?\d)(\d*)\.?(\d*)(?:e([+-]?\d+))?$/;
 const POWER = /^(2|10)\^([+-]?\d+)$/;
@@ -33,7 +36,7 @@ export function scaled(numerator: bigint, base: bigint, exponent: number, negati
 
 function term(text: string): Finite {
   const [decimal, power] = [DECIMAL.exec(text), POWER.exec(text)];
-  if (!decimal && !power) throw new Error("Type a number such as 0.1, -2.5e8, 1/3, 2^-130, inf or nan.");
+  if (!decimal && !power) throw new Error(HOW_TO_TYPE);
   const [, whole = "", fraction = "", tens = "0"] = decimal ?? [];
   const exponent = Number(power?.[2] ?? tens);
   if (Math.abs(exponent) > MAX_EXPONENT)
@@ -43,10 +46,30 @@ function term(text: string): Finite {
     : scaled(BigInt(whole + fraction), 10n, exponent - fraction.length);
 }
 
+/** A comma marks thousands in some countries and the fraction in others, so only the visitor can say which it is. */
+function commaAdvice(typed: string): string {
+  const asThousands = typed.replace(/(?<![\d.,])[1-9]\d{0,2}(,\d{3})+(?![\d,])/g, (digits) =>
+    digits.replaceAll(",", ""),
+  );
+  const asPoint = typed.replace(/\.(?=\d{3}[\d.]*,)/g, "").replaceAll(",", ".");
+  const readings = [asThousands, asPoint].filter((reading) => !reading.includes(",") && isNumber(reading));
+  if (readings.length === 0) return HOW_TO_TYPE;
+  return `${readings.length > 1 ? "A comma can mean two things" : "A number has no comma here"}. Write ${readings.join(" or ")}.`;
+}
+
+function isNumber(typed: string): boolean {
+  try {
+    parse(typed);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
 /** Throws an error that says what to type instead. */
 export function parse(typed: string): Value {
   if (typed.length > MAX_LENGTH) throw new Error(`A number may have at most ${MAX_LENGTH} characters.`);
-  if (typed.includes(",")) throw new Error("A comma can mean two things. Write 65504 or 0.5.");
+  if (typed.includes(",")) throw new Error(commaAdvice(typed.trim()));
   const signed = typed.trim().toLowerCase().replaceAll("−", "-");
   const [negative, text] = [signed.startsWith("-"), signed.replace(/^[+-]\s*/, "")];
   if (/^(inf|infinity|∞)$/.test(text)) return { kind: "special", negative, payload: 0 };
@@ -79,22 +102,47 @@ export function exactly(value: Value): string {
   return sign + pointed(digits.padStart(places + 1, "0"), Math.max(exponent + 1, 1));
 }
 
+/** The first 20 digits or so, and the power of ten to multiply them by. */
+function decimal(value: Finite): [digits: string, exponent: number] {
+  const shift = 20 - value.numerator.toString().length + value.denominator.toString().length;
+  const { numerator, denominator } = scaled(value.numerator, 10n, shift);
+  return [`${value.negative ? "-" : ""}${numerator / (denominator * value.denominator)}`, -shift];
+}
+
 /** To about the precision of a JavaScript number. */
 export function approximately(value: Value): number {
   if (value.kind === "special") return value.payload ? NaN : value.negative ? -Infinity : Infinity;
-  const shift = 20 - value.numerator.toString().length + value.denominator.toString().length;
-  const { numerator, denominator } = scaled(value.numerator, 10n, shift);
-  return Number(`${value.negative ? "-" : ""}${numerator / (denominator * value.denominator)}e${-shift}`);
+  return Number(decimal(value).join("e"));
 }
 
-/** `stored − wanted`, and its size as a share of `wanted`. The two have one sign. */
-export function roundingError(stored: Finite, wanted: Finite): { absolute: number; relative: number } {
+/** To a few digits, even if it is too small for a JavaScript number. */
+export function briefly(value: Finite, significant: number): string {
+  const [digits, exponent] = decimal(value);
+  if (Math.abs(approximately(value)) > 1e-300) return figure(approximately(value), significant);
+  const [leading, power] = figure(Number(digits), significant).split("e");
+  return `${leading ?? ""}e${Number(power) + exponent}`;
+}
+
+/** `stored − wanted`, and its size in per cent of `wanted`, unless they are equal. The two have one sign. */
+export function roundingError(
+  stored: Finite,
+  wanted: Finite,
+): { absolute: Finite; perCent: Finite } | undefined {
   const excess = stored.numerator * wanted.denominator - wanted.numerator * stored.denominator;
-  if (excess === 0n) return { absolute: 0, relative: 0 };
-  const over = (denominator: bigint, negative: boolean) =>
-    approximately({ kind: "finite", negative, numerator: excess < 0n ? -excess : excess, denominator });
+  if (excess === 0n) return undefined;
+  const size = excess < 0n ? -excess : excess;
   return {
-    absolute: over(stored.denominator * wanted.denominator, excess < 0n !== wanted.negative),
-    relative: over(stored.denominator * wanted.numerator, false),
+    absolute: {
+      kind: "finite",
+      negative: excess < 0n !== wanted.negative,
+      numerator: size,
+      denominator: stored.denominator * wanted.denominator,
+    },
+    perCent: {
+      kind: "finite",
+      negative: false,
+      numerator: 100n * size,
+      denominator: stored.denominator * wanted.numerator,
+    },
   };
 }

@@ -1,5 +1,5 @@
 import { FORMATS } from "../../formats";
-import { type Setting, text } from "../../settings";
+import { text } from "../../settings";
 import { button, field } from "../../ui/controls";
 import { fill, h, newId } from "../../ui/dom";
 import { legend, page, type View } from "../../ui/layout";
@@ -13,8 +13,10 @@ import "./style.css";
 
 const SUGGESTIONS = ["3.14159", "1/3", "257", "65504", "65520", "1e-10", "3.4e38", "nan"];
 
-/** A field for a number. `read` gives its value, or shows what is wrong with it. */
-function numberField(label: string, setting: Setting<string>, onChange: () => void) {
+/** A field for a number. While its text is none, `read` shows why, and gives the last number that it had. */
+function numberField(label: string, key: string, initial: string, onChange: () => void) {
+  const setting = text(key, initial);
+  let lastNumber = initial;
   const problem = h("p", { class: "hint bad", id: newId(), role: "status" });
   const input = h("input", {
     type: "text",
@@ -31,24 +33,25 @@ function numberField(label: string, setting: Setting<string>, onChange: () => vo
   };
   input.value = setting.value;
   input.oninput = () => set(input.value);
-  const read = (): Value | undefined => {
+  const read = (): { value: Value; isStale: boolean } => {
     try {
-      const value = parse(input.value);
+      const value = parse(setting.value);
+      lastNumber = setting.value;
       input.ariaInvalid = null;
       fill(problem);
-      return value;
+      return { value, isStale: false };
     } catch (error) {
       input.ariaInvalid = "true";
-      fill(problem, messageOf(error));
-      return undefined;
+      fill(problem, `${messageOf(error)} What is faded is for ${lastNumber.trim()}.`);
+      return { value: parse(lastNumber), isStale: true };
     }
   };
   return { element: h("div", "stack number", field(label, input), problem), set, read };
 }
 
 export function bitsView(): View {
-  const first = numberField("Your number", text("number", "0.1"), update);
-  const second = numberField("Second number", text("second", "-2.5"), update);
+  const first = numberField("Your number", "number", "0.1", update);
+  const second = numberField("Second number", "second", "-2.5", update);
   const rows = FORMATS.map((format) => formatRow(format, first.set));
   const [reach, packed, coded] = [ranges(), packing(second.element), lossless()];
   const results = h(
@@ -59,20 +62,15 @@ export function bitsView(): View {
     coded.element,
   );
 
-  let other: Value | undefined;
-  /** While the text is no number, the last one that was stays in sight. */
   function update(): void {
-    const value = first.read();
-    other = second.read() ?? other;
-    if (!value) return;
-    results.hidden = false;
-    for (const row of rows) row.show(value);
-    reach.show(approximately(value));
-    if (!other) return;
-    packed.show(value, other);
-    coded.show(value, other);
+    const [one, other] = [first.read(), second.read()];
+    for (const row of rows) row.show(one.value);
+    reach.show(approximately(one.value));
+    packed.show(one.value, other.value);
+    coded.show(one.value, other.value);
+    for (const { element } of [...rows, reach]) element.inert = one.isStale;
+    packed.results.inert = coded.element.inert = one.isStale || other.isStale;
   }
-  results.hidden = true;
   update();
 
   const suggestions = SUGGESTIONS.map((typed) => button(typed, () => first.set(typed)));

@@ -83,5 +83,5 @@ export async function compare(device: Device, request: { size: number; magnitude
     });
   }
   device.emptyCache();
-  return { size, outcomes };
+  return { size, magnitude: request.magnitude, outcomes };
 }

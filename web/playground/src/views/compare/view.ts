@@ -40,30 +40,32 @@ export function compareView(): View {
     "thirds compare",
     panels.map(({ element }) => element),
   );
-  const [summary, problem] = [h("p", { class: "finding", role: "status" }, "Computing…"), h("div")];
+  const [summary, problem] = [h("p", { class: "finding", role: "status" }), h("div")];
 
-  let chosenSize = 0;
   let [running, outdated, away] = [false, false, false];
   let impatience: ReturnType<typeof setTimeout> | undefined;
 
   async function run(): Promise<void> {
+    // What is shown is stale until the results for these inputs have come.
+    grid.inert = true;
+    fill(summary, "Computing…");
+    fill(problem);
     if (running) {
       outdated = true;
       impatience ??= setTimeout(() => sharedRunner.stop(), PATIENCE_MS);
       return;
     }
-    [running, outdated, grid.ariaBusy] = [true, false, "true"];
+    [running, outdated] = [true, false];
     try {
-      const result = await sharedRunner.run("compare", {
-        size: size.value || chosenSize,
-        magnitude: magnitude.value,
-      });
-      if (!size.value) sizeSlider.show((chosenSize = result.size));
+      const result = await sharedRunner.run("compare", { size: size.value, magnitude: magnitude.value });
+      // The device's choice goes into the link, since another device would choose otherwise.
+      sizeSlider.show((size.value ||= result.size));
+      if (result.size !== size.value || result.magnitude !== magnitude.value) return;
       for (const outcome of result.outcomes) {
         panels.find(({ dtype }) => dtype === outcome.dtype)?.show(outcome, result.size ** 2);
       }
       fill(summary, finding(result.outcomes, result.size ** 2));
-      fill(problem);
+      grid.inert = false;
     } catch (error) {
       if (wasStopped(error)) return;
       fill(summary);
@@ -75,7 +77,7 @@ export function compareView(): View {
 
   function finish(): void {
     clearTimeout(impatience);
-    [running, impatience, grid.ariaBusy] = [false, undefined, "false"];
+    [running, impatience] = [false, undefined];
     if (outdated && !away) update();
   }
 
