@@ -4,7 +4,7 @@ import { nameOf } from "../../formats";
 import { h } from "../../ui/dom";
 import { bytes, duration, figure, percent } from "../../ui/figures";
 import { facts } from "../../ui/layout";
-import type { Results } from "./suite";
+import type { Results } from "./results";
 
 interface Bar {
   dtype: FloatType;

@@ -1,7 +1,7 @@
 // The results as Markdown, to paste into an issue.
 
-import { version } from "brainfloat/package.json";
-import type { Results } from "./suite";
+import { percent } from "../../ui/figures";
+import type { Results } from "./results";
 
 type Cell = string | number | null;
 
@@ -17,17 +17,16 @@ function table(headings: string[], rows: Cell[][]): string[] {
   return body.length > 0 ? ["", head, line(widths.map((width) => "-".repeat(width))), ...body] : [];
 }
 
-export function report(
-  { device, ceilings, kernels, checks = [], models }: Results,
-  finished: boolean,
-): string {
-  if (!device || !ceilings) return "";
+const share = (value: number | null) => (value === null ? null : percent(value));
+
+export function report(results: Results): string {
+  const { version, browser, isFinished, device, ceilings, kernels, checks = [], models } = results;
   return [
-    `brainfloat ${version} in a browser${finished ? "" : " (an unfinished run)"}`,
+    `brainfloat ${version} in a browser${isFinished ? "" : " (an unfinished run)"}`,
     "",
     `- adapter: ${device.adapter} on ${device.backend}`,
     `- fallback: ${device.fallback ?? "none"}`,
-    `- browser: ${navigator.userAgent}`,
+    `- browser: ${browser}`,
     ...table(
       ["copy GB/s", "read GB/s", "GFLOP/s", "dispatch µs"],
       [[ceilings.copyGbPerS, ceilings.readGbPerS, ceilings.gflops, ceilings.dispatchSeconds * 1e6]],
@@ -53,7 +52,7 @@ export function report(
         row.seconds * 1e3,
         row.gbPerS,
         row.gflops,
-        row.shareOfCeiling,
+        share(row.shareOfCeiling),
         row.bound,
       ]),
     ),
@@ -73,9 +72,9 @@ export function report(
       models.map(({ dtype, speed }) => [
         dtype,
         speed.promptTokensPerS,
-        speed.promptShareOfCeiling,
+        share(speed.promptShareOfCeiling),
         speed.decodeTokensPerS,
-        speed.decodeShareOfCeiling,
+        share(speed.decodeShareOfCeiling),
         speed.sampledTokensPerS,
         speed.untunedPromptTokensPerS,
         speed.untunedDecodeTokensPerS,

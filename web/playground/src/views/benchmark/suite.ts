@@ -1,20 +1,13 @@
 // The command line's `bench` and the checks of its `doctor --full`: the device's ceilings, single ops, every kernel
 // against the CPU, then a whole model.
 
-import type { Ceilings, DeviceInfo, FloatType, KernelSpeed } from "brainfloat";
+import type { Ceilings, FloatType } from "brainfloat";
+import { version } from "brainfloat/package.json";
 import { checkKernels, type KernelCheck, loadModel, type ModelSpeed } from "brainfloat/models";
 import { nameOf } from "../../formats";
 import { Runner } from "../../jobs/runner";
 import { backend } from "../../settings";
-
-export interface Results {
-  device?: DeviceInfo;
-  ceilings?: Ceilings;
-  kernels: KernelSpeed[];
-  /** Absent before the first result, and empty if there is no GPU to check. */
-  checks?: KernelCheck[];
-  models: { dtype: FloatType; speed: ModelSpeed }[];
-}
+import type { Results } from "./results";
 
 export type Parts = "all" | "checks" | "ops" | "model";
 
@@ -38,18 +31,19 @@ async function timeModel(dtype: FloatType, ceilings: Ceilings, signal: AbortSign
   return await model.bench({ ceilings });
 }
 
-/** Fills `results`, and says what it is doing after each one. */
+/** Says what it is doing after each result, with all the results so far. */
 export async function runSuite(
   parts: Parts,
-  results: Results,
   signal: AbortSignal,
-  tell: (doing: string) => void,
-) {
+  onProgress: (doing: string, results?: Results) => void,
+): Promise<Results> {
   const runner = new Runner();
   signal.addEventListener("abort", () => runner.stop());
-  tell("Finding the device's ceilings…");
+  onProgress("Finding the device's ceilings…");
   const { device, ceilings } = await runner.run("ceilings", undefined);
-  Object.assign(results, { device, ceilings });
+  const setting = { version, browser: navigator.userAgent, startedAt: Date.now(), device };
+  const results: Results = { ...setting, isFinished: false, ceilings, kernels: [], models: [] };
+  const tell = (doing: string) => onProgress(doing, results);
 
   if (parts === "all" || parts === "ops") {
     tell("Timing single ops…");
@@ -69,9 +63,11 @@ export async function runSuite(
     tell("Checking the kernels…");
     results.checks = await checkKernels({ backend: backend.value, signal, onResult });
   }
-  if (parts !== "all" && parts !== "model") return;
-  for (const dtype of new Set([device.dtype, "f32"] as const)) {
-    tell(`Timing a model in ${nameOf(dtype)}…`);
-    results.models.push({ dtype, speed: await timeModel(dtype, ceilings, signal) });
+  if (parts === "all" || parts === "model") {
+    for (const dtype of new Set([device.dtype, "f32"] as const)) {
+      tell(`Timing a model in ${nameOf(dtype)}…`);
+      results.models.push({ dtype, speed: await timeModel(dtype, ceilings, signal) });
+    }
   }
+  return { ...results, isFinished: true };
 }

@@ -1,57 +1,76 @@
 import { choice } from "../../settings";
-import { copyButton, segmented, startStop } from "../../ui/controls";
-import { fill, h } from "../../ui/dom";
+import { button, copyButton, segmented, startStop } from "../../ui/controls";
+import { type Child, fill, h } from "../../ui/dom";
+import { moment } from "../../ui/figures";
 import { card, page, progress, scroller, type View } from "../../ui/layout";
-import { failure } from "../../ui/notice";
+import { failure, notice } from "../../ui/notice";
 import { ceilingTiles, checkList, kernelBars, modelBars } from "./charts";
 import { report } from "./report";
-import { type Results, runSuite } from "./suite";
+import { keep, lastFinished, type Results } from "./results";
+import { runSuite } from "./suite";
 import "./style.css";
 
 export function benchmarkView(): View {
   const parts = choice("suite", ["all", "checks", "ops", "model"], "all");
-  const [ceilings, kernels, checks, models, problem] = [h("div"), h("div"), h("div"), h("div"), h("div")];
+  const [ceilings, kernels, checks, models, problem] = [
+    h("div", "ceilings"),
+    h("div"),
+    h("div"),
+    h("div"),
+    h("div"),
+  ];
   const status = h("div", { class: "bench-status", role: "status" });
   const text = h("pre");
   const copy = copyButton("Copy the report", () => text.textContent);
   const listing = scroller("Report", "listing report", text);
+  const suite = segmented("Suite", parts, { all: "All", checks: "Checks", ops: "Ops", model: "Model" });
+  const say = (...outcome: Child[]) => fill(status, h("p", "hint", outcome));
   let running: AbortController | undefined;
 
-  function show(results: Results, finished = false): void {
-    fill(ceilings, ceilingTiles(results.ceilings));
-    fill(
-      kernels,
-      results.kernels.length > 0 ? kernelBars(results.kernels) : h("p", "empty", "No op has been timed yet."),
-    );
-    fill(checks, checkList(results.checks));
+  function show(results: Results | undefined): void {
+    const empty = (text: string) => h("p", "empty", text);
+    fill(ceilings, ceilingTiles(results?.ceilings));
+    fill(kernels, results?.kernels.length ? kernelBars(results.kernels) : empty("No op has been timed yet."));
+    fill(checks, checkList(results?.checks));
     fill(
       models,
-      results.models.length > 0
-        ? modelBars(results.models)
-        : h("p", "empty", "The model has not been timed yet."),
+      results?.models.length ? modelBars(results.models) : empty("The model has not been timed yet."),
     );
-    text.textContent = report(results, finished);
-    copy.disabled = listing.hidden = !text.textContent;
+    fill(text, results && report(results));
+    copy.disabled = listing.hidden = !results;
+  }
+
+  function showLastFinished(): void {
+    const last = lastFinished();
+    show(last);
+    say(
+      last
+        ? `These are the results of ${moment(last.startedAt)}, on ${last.device.adapter}. They are kept until another run finishes.`
+        : "No weights are downloaded. Without a hardware GPU it takes several minutes. Keep this view open, and other work closed.",
+    );
   }
 
   async function run(): Promise<void> {
     const { signal } = (running = new AbortController());
-    const results: Results = { kernels: [], models: [] };
-    const say = (outcome: string) => fill(status, h("p", "hint", outcome));
-    control.setRunning(true);
+    control.setRunning((suite.disabled = true));
     fill(problem);
     try {
-      await runSuite(parts.value, results, signal, (doing) => {
+      const results = await runSuite(parts.value, signal, (doing, results) => {
         fill(status, progress(doing));
         show(results);
       });
-      show(results, true);
+      show(results);
       say("Finished. The report is at the foot of the page.");
+      if (!keep(results)) {
+        const advice = "The browser's storage is full or switched off. Copy the report before you leave.";
+        fill(problem, notice("warning", "These results are not kept.", advice));
+      }
     } catch (error) {
-      say("Stopped. What was measured is kept below.");
+      const back = lastFinished() && button("Show the last finished run", showLastFinished, "quiet");
+      say("Stopped. What was measured is kept below. ", back);
       if (!signal.aborted) fill(problem, failure("The benchmark broke off.", error, start));
     }
-    control.setRunning(false);
+    control.setRunning((suite.disabled = false));
   }
 
   const start = () => void run();
@@ -59,15 +78,7 @@ export function benchmarkView(): View {
   const control = startStop("Run the benchmark", start, stop);
   const explained = (title: string, about: string, content: HTMLElement) =>
     card(title, h("p", "hint", about), content);
-  fill(
-    status,
-    h(
-      "p",
-      "hint",
-      "No weights are downloaded. Without a hardware GPU it takes several minutes. Keep this view open, and other work closed.",
-    ),
-  );
-  show({ kernels: [], models: [] });
+  showLastFinished();
 
   return {
     element: page(
@@ -77,13 +88,7 @@ export function benchmarkView(): View {
         h("code", "", "brainfloat bench"),
         ", bf16 beside fp32. Halving the bytes helps where memory is the limit, as in decoding. It does not make a multiply faster.",
       ],
-      h(
-        "div",
-        "card controls bench-controls",
-        segmented("Suite", parts, { all: "All", checks: "Checks", ops: "Ops", model: "Model" }),
-        status,
-        control.element,
-      ),
+      h("div", "card controls bench-controls", suite, status, control.element),
       problem,
       explained(
         "Ceilings",
