@@ -5,14 +5,22 @@ import model from "./examples/model.js?raw";
 import rounding from "./examples/rounding.js?raw";
 import tensors from "./examples/tensors.js?raw";
 
-/** An example runs as soon as it is chosen, unless it downloads. */
-export const EXAMPLES = {
-  tensors: { title: "Tensors and timings", code: tensors, downloads: false },
-  rounding: { title: "Rounding error", code: rounding, downloads: false },
-  gradients: { title: "Fit a curve with autograd", code: gradients, downloads: false },
-  attention: { title: "Attention", code: attention, downloads: false },
-  files: { title: "Save and inspect a file", code: files, downloads: false },
-  model: { title: "A language model (downloads)", code: model, downloads: true },
+interface Example {
+  title: string;
+  code: string;
+  /** What it downloads. Such an example waits for Run, and any other runs as soon as it is chosen. */
+  download?: string;
+}
+
+const examples = {
+  tensors: { title: "Tensors and timings", code: tensors },
+  rounding: { title: "Rounding error", code: rounding },
+  gradients: { title: "Fit a curve with autograd", code: gradients },
+  attention: { title: "Attention", code: attention },
+  files: { title: "Save and inspect a file", code: files },
+  model: { title: "A language model (downloads)", code: model, download: "the model, about 270 MB" },
 };
 
-export type ExampleName = keyof typeof EXAMPLES;
+export type ExampleName = keyof typeof examples;
+
+export const EXAMPLES: Record<ExampleName, Example> = examples;

@@ -2,7 +2,7 @@
 
 import type { Listeners, Program } from "./protocol";
 import { startInSandbox } from "./sandbox/frame";
-import workerUrl from "./worker.ts?worker&url";
+import workerUrl from "./worker/main.ts?worker&url";
 
 /** Gives the function that ends it. */
 export function start(program: Program, listeners: Listeners): () => void {
