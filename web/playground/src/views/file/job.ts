@@ -1,40 +1,54 @@
-import { type Device, inspect, TensorFile } from "brainfloat";
+import { type Device, inspect, type TensorSummary } from "brainfloat";
+import { linear } from "../../ui/scale";
+import { MAGNITUDE_BINS, magnitudeBin, VALUE_BINS } from "./bins";
+import { type Fate, fateOf, lengthOf } from "./fates";
+import { valuesOf } from "./values";
+
+/** How many of a column's values meet each fate in fp16. */
+export type Bin = Record<Fate, number>;
 
 export interface Histogram {
   /** Equal steps from the least value to the greatest. */
-  byValue: number[];
-  /** By the exponent's field in fp32: entry `e` counts sizes from 2^(e − 127) up to twice that. */
-  byExponent: number[];
+  byValue: Bin[];
+  /** Without the zeros. */
+  byMagnitude: Bin[];
   zeros: number;
 }
 
-const BINS = 48;
-const CHUNK = 1 << 20;
+/** `tell` gets the share that is done, in whole per cent, however many tensors there are. */
+export function inspectFile(_: Device, file: File, tell: (share: number) => void) {
+  let told = 0;
+  return inspect(file, {
+    onProgress({ done, total }) {
+      const share = Math.floor((100 * done) / total) / 100;
+      if (share > told) tell((told = share));
+    },
+  });
+}
 
-export const inspectFile = (_: Device, file: File) => inspect(file);
+const emptyBins = (length: number) =>
+  Array.from({ length }, (): Bin => ({ vanishes: 0, blurs: 0, fits: 0, overflows: 0 }));
 
 /** Counts every finite value of one tensor. */
 export async function histogram(
   device: Device,
-  { file, name, min, max }: { file: File; name: string; min: number; max: number },
+  { file, tensor }: { file: File; tensor: TensorSummary },
+  tell: (share: number) => void,
 ): Promise<Histogram> {
-  using open = await TensorFile.open(file);
-  using tensor = await open.load(device, name);
-  using flat = tensor.reshape([-1]);
-  const [byValue, byExponent] = [new Float64Array(BINS), new Float64Array(255)];
-  const perUnit = max > min ? BINS / (max - min) : 0;
-  let zeros = 0;
-  for (let start = 0; start < flat.numel(); start += CHUNK) {
-    using chunk = flat.slice(0, start, Math.min(start + CHUNK, flat.numel()));
-    const values = await chunk.toFloat32Array();
-    const words = new Uint32Array(values.buffer, values.byteOffset, values.length);
+  const [byValue, byMagnitude] = [emptyBins(VALUE_BINS), emptyBins(MAGNITUDE_BINS)];
+  const { place } = linear(tensor.min ?? 0, tensor.max ?? 0);
+  let [zeros, done] = [0, 0];
+  for await (const values of valuesOf(device, file, tensor)) {
     for (let i = 0; i < values.length; i++) {
       const value = values[i] as number;
       if (!Number.isFinite(value)) continue;
-      (byValue[Math.min(Math.max(Math.floor((value - min) * perUnit), 0), BINS - 1)] as number)++;
+      const fate = fateOf(Math.abs(value));
+      const bin = Math.floor(place(value) * VALUE_BINS + 1e-9);
+      (byValue[Math.min(Math.max(bin, 0), VALUE_BINS - 1)] as Bin)[fate]++;
       if (value === 0) zeros++;
-      else (byExponent[((words[i] as number) >>> 23) & 0xff] as number)++;
+      else (byMagnitude[magnitudeBin(Math.abs(value))] as Bin)[fate]++;
     }
+    tell((done += values.length) / lengthOf(tensor));
   }
-  return { byValue: Array.from(byValue), byExponent: Array.from(byExponent), zeros };
+  return { byValue, byMagnitude, zeros };
 }

@@ -2,141 +2,108 @@
 
 import type { Inspection, TensorSummary } from "brainfloat";
 import { Runner, wasStopped } from "../../jobs/runner";
-import { field, filePicker } from "../../ui/controls";
-import { fill, h } from "../../ui/dom";
-import { bytes, count, figure } from "../../ui/figures";
-import { card, facts, page, progress, scroller, table, type View } from "../../ui/layout";
+import { filePicker } from "../../ui/controls";
+import { type Child, fill, h } from "../../ui/dom";
+import { bytes, count, percent } from "../../ui/figures";
+import { card, facts, page, progress, scroller, type View } from "../../ui/layout";
 import { failure, notice } from "../../ui/notice";
+import { isDecoded, isInteger, lengthOf } from "./fates";
 import { histograms } from "./histograms";
+import { nameOf, tally, tensorList } from "./list";
+import { mistake } from "./mistake";
+import { severity, total, vanishes, verdict } from "./verdict";
 import "./style.css";
 
-/** A longer list is cut off, and the filter finds the rest. */
-const MAX_ROWS = 400;
-const HEADINGS = ["Name", "Type", "Shape", "Min", "Max", "NaN", "Inf", "Over fp16"];
+const doing = (work: string, share: number) => progress(`${work}: ${percent(share)}`, share);
 
-const alarming = (total: number | null) => h("span", total ? "bad" : "", total === null ? "–" : count(total));
+/** The tensor whose charts say the most. */
+function mostTelling(tensors: TensorSummary[]): TensorSummary | undefined {
+  const floats = tensors.filter((tensor) => !isInteger(tensor) && tensor.min !== null);
+  const [worst] = floats.filter(severity).sort((a, b) => severity(b) - severity(a));
+  return worst ?? floats.find(({ min, max }) => min !== max) ?? floats[0] ?? tensors[0];
+}
 
-function row(tensor: TensorSummary, select: () => void, selected: boolean) {
-  const name = h(
-    "button",
-    { type: "button", class: "tensor-name mono", "aria-pressed": String(selected), onclick: select },
-    tensor.name || '""',
-  );
-  const range = [tensor.min, tensor.max].map((value) => (value === null ? "–" : figure(value, 5)));
-  return [
-    name,
-    tensor.dtype,
-    `[${tensor.shape.join(", ")}]`,
-    ...range,
-    ...[tensor.nan, tensor.inf, tensor.overF16].map(alarming),
-  ];
+function totals(file: File, tensors: TensorSummary[]): HTMLElement {
+  const checked = (figure: HTMLElement) => (tensors.length === 0 || tensors.some(isDecoded) ? figure : "–");
+  return facts("tiles", {
+    Size: bytes(file.size),
+    Tensors: count(tensors.length),
+    Values: count(total(tensors, lengthOf)),
+    "NaN or infinite": checked(tally(total(tensors, ({ nan, inf }) => (nan ?? 0) + (inf ?? 0)))),
+    "Too large for fp16": checked(tally(total(tensors, ({ overF16 }) => overF16))),
+    "Too small for fp16": checked(
+      tally(
+        total(tensors, ({ underF16 }) => underF16),
+        tensors.some(vanishes),
+      ),
+    ),
+  });
 }
 
 export function fileView(): View {
-  // Counting needs no GPU, and f32 keeps an f64 tensor's range best.
-  const runner = new Runner({ backend: "cpu", dtype: "f32" });
+  const runner = new Runner({ backend: "cpu" }); // counting needs no GPU
   const content = h("div", "stack");
   const picker = (label: string) => filePicker(label, { accept: ".safetensors,.npy" }, take);
 
-  function report(file: File, { tensors, metadata }: Inspection) {
-    const [detail, list] = [
-      h("section", { class: "card", "aria-label": "Histograms" }),
-      scroller("Tensors", "tensors"),
-    ];
-    const [filter, cutOff] = [h("input", { type: "search", oninput: showList }), h("p", "hint")];
-    let selected: TensorSummary | undefined;
+  function charts(file: File) {
+    const element = h("section", { class: "card", "aria-label": "Histograms" });
     let counting = false;
 
     async function select(tensor: TensorSummary): Promise<void> {
-      const { name, min, max } = (selected = tensor);
-      const show = (body: HTMLElement) => fill(detail, h("h2", "card-title mono", name || '""'), body);
+      const show = (body: HTMLElement) => fill(element, h("h2", "card-title mono", nameOf(tensor)), body);
+      const tell = (share: number) => show(h("div", "counting", doing("Counting", share)));
       if (counting) runner.stop();
-      if (min === null || max === null) {
-        show(
-          h("p", "empty", "This tensor has no finite values to count, or is of a type that is not decoded."),
-        );
+      if (tensor.min === null) {
+        const undecoded = `The type ${tensor.dtype} is not decoded, so this tensor was not checked.`;
+        show(h("p", "empty", isDecoded(tensor) ? "This tensor has no finite values to count." : undecoded));
         return;
       }
-      show(h("div", "counting", progress("Counting…")));
+      tell(0);
       counting = true;
       try {
-        show(histograms(await runner.run("histogram", { file, name, min, max }), min, max));
+        show(histograms(await runner.run("histogram", { file, tensor }, tell), tensor));
       } catch (error) {
         if (wasStopped(error)) return;
         show(failure("This tensor has no histogram.", error));
       }
       counting = false;
     }
+    return { element, select };
+  }
 
-    function showList(): void {
-      const found = tensors.filter(({ name }) =>
-        name.toLowerCase().includes(filter.value.trim().toLowerCase()),
-      );
-      const rows = found.slice(0, MAX_ROWS).map((tensor, index) => {
-        const choose = () => {
-          list
-            .querySelectorAll("button")
-            .forEach((name, other) => (name.ariaPressed = String(other === index)));
-          void select(tensor);
-          detail.scrollIntoView({ block: "nearest" });
-        };
-        return row(tensor, choose, tensor === selected);
-      });
-      fill(list, table(HEADINGS, rows));
-      fill(
-        cutOff,
-        found.length !== rows.length &&
-          `The first ${MAX_ROWS} of ${count(found.length)}. Filter to find the rest.`,
-        found.length === 0 && "No tensor has such a name.",
-      );
-    }
-
-    const total = (of: (tensor: TensorSummary) => number | null) =>
-      tensors.reduce((sum, tensor) => sum + (of(tensor) ?? 0), 0);
-    const first =
-      tensors.find(({ overF16 }) => overF16) ?? tensors.find(({ min, max }) => min !== max) ?? tensors[0];
-    if (first) void select(first);
-    showList();
-    const notes = Object.entries(metadata);
+  function report(file: File, { tensors, metadata }: Inspection): Child {
+    const [detail, first] = [charts(file), mostTelling(tensors)];
+    const choose = (tensor: TensorSummary) => {
+      void detail.select(tensor);
+      detail.element.scrollIntoView({ block: "nearest" });
+    };
+    if (first) void detail.select(first);
+    const notes = Object.entries(metadata).map(([key, value]) => `${key}: ${value}`);
+    const head = h("div", "row spread", h("h2", "card-title", file.name), picker("Choose another file"));
     return [
-      h(
-        "section",
-        "card",
-        h("div", "row spread", h("h2", "card-title", file.name), picker("Choose another file")),
-        facts("tiles", {
-          Size: bytes(file.size),
-          Tensors: count(tensors.length),
-          Values: count(total(({ shape }) => shape.reduce((a, b) => a * b, 1))),
-          "NaN or infinite": alarming(total(({ nan, inf }) => (nan ?? 0) + (inf ?? 0))),
-          "Too large for fp16": alarming(total(({ overF16 }) => overF16)),
-        }),
-      ),
-      first && [detail, card("Tensors", field("Filter by name", filter), list, cutOff)],
+      h("section", "card file-summary", head, verdict(tensors), totals(file, tensors)),
+      first && [detail.element, tensorList(tensors, first, choose)],
       notes.length > 0 &&
-        card(
-          "Metadata",
-          scroller(
-            "Metadata",
-            "tensors listing",
-            h("pre", "", notes.map(([key, value]) => `${key}: ${value}`).join("\n")),
-          ),
-        ),
+        card("Metadata", scroller("Metadata", "tensors listing", h("pre", "", notes.join("\n")))),
     ];
   }
 
   async function open(file: File, others: number): Promise<void> {
+    const tell = (share: number) => fill(content, h("div", "card", doing(`Reading ${file.name}`, share)));
+    const skipped =
+      others > 0 && notice("info", "One file at a time.", "To run a model, drop its whole folder.");
     runner.stop();
-    fill(content, h("div", "card", progress(`Reading ${file.name}…`)));
+    tell(0);
     try {
-      const skipped =
-        others > 0 && notice("info", "One file at a time.", "To run a model, drop its whole folder.");
-      fill(content, skipped, report(file, await runner.run("inspectFile", file)));
+      fill(content, skipped, report(file, await runner.run("inspectFile", file, tell)));
     } catch (error) {
-      if (!wasStopped(error))
-        fill(
-          content,
-          failure("This file could not be read.", error, undefined, picker("Choose another file")),
-        );
+      if (wasStopped(error)) return;
+      const [title, another] = ["This file could not be read.", picker("Choose another file")];
+      const cause = await mistake(file, error);
+      fill(
+        content,
+        cause ? notice("error", title, cause, another) : failure(title, error, undefined, another),
+      );
     }
   }
 
@@ -155,6 +122,6 @@ export function fileView(): View {
     ),
   );
   const lead =
-    "See each tensor's range, its histogram, and how many of its values fp16 could not hold. The file is read in slices, on your device.";
+    "See each tensor's range, and whether fp16 could hold it. The file is read in slices, on your device.";
   return { element: page("Look inside a tensor file", lead, content), take };
 }
