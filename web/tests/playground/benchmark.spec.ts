@@ -8,7 +8,7 @@ test(
     await context.grantPermissions(["clipboard-read", "clipboard-write"]);
     await site.open({ view: "benchmark" });
     await expect(site.button("Copy the report")).toBeDisabled();
-    await site.button("Run the benchmark").click();
+    await site.button("Run the benchmark").dblclick();
     await expect(page.getByRole("radio", { name: "Ops" })).toBeDisabled();
     await expect(page.locator(".bars dt").first()).toHaveText("copy");
     await site.button("Stop").click();
