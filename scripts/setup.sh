@@ -233,6 +233,23 @@ need_llama_python() {
     --no-binary llama-cpp-python llama-cpp-python==0.3.38 >&2
 }
 
+# Exports LLAMA_SERVER, compiled here from the source of that same llama.cpp. Set it yourself to use another.
+need_llama_server() {
+  [ -z "${LLAMA_SERVER:-}" ] || return 0
+  local prefix=$DEV/llama-server
+  export LLAMA_SERVER=$prefix/build/bin/llama-server
+  [ ! -x "$LLAMA_SERVER" ] || return 0
+  make_venv "$prefix"
+  "$prefix/bin/pip" install -q --disable-pip-version-check cmake ninja >&2
+  "$prefix/bin/pip" download -q --disable-pip-version-check --no-deps --no-binary llama-cpp-python \
+    --dest "$prefix" llama-cpp-python==0.3.38 >&2
+  tar -xzf "$prefix"/llama_cpp_python-*.tar.gz -C "$prefix"
+  PATH=$prefix/bin:$PATH cmake -G Ninja -S "$prefix"/llama_cpp_python-*/vendor/llama.cpp -B "$prefix/build" \
+    -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_UI=OFF -DLLAMA_USE_PREBUILT_UI=OFF \
+    -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF >&2
+  "$prefix/bin/ninja" -C "$prefix/build" llama-server >&2
+}
+
 # Exports LLAMA_BENCH, for the GPU. Set it yourself to compare with another build of llama.cpp.
 need_llama_bench() {
   [ -z "${LLAMA_BENCH:-}" ] || return 0

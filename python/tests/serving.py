@@ -111,17 +111,17 @@ SCRIPTS = [
 ]
 
 
-def scripted(folder):
-    """A model that follows each token of `SCRIPTS` with the next. Its tags are special tokens."""
-    longer(folder, REASONING_TEMPLATE)
+def scripted(folder, scripts=SCRIPTS, template=REASONING_TEMPLATE):
+    """A model that follows each token of `scripts` with the next. Its tags are special tokens."""
+    longer(folder, template)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    pieces = dict.fromkeys(itertools.chain(*SCRIPTS))
+    pieces = dict.fromkeys(itertools.chain(*scripts))
     tokenizer.add_tokens([AddedToken(piece, special=piece.startswith("<")) for piece in pieces])
     tokenizer.save(str(folder / "tokenizer.json"))
     size, width = tokenizer.get_vocab_size(), 48
     embedding, head = np.zeros((2, size, width), np.float32)
     embedding[:, -1] = 1
-    pairs = itertools.chain(*map(itertools.pairwise, SCRIPTS))
+    pairs = itertools.chain(*map(itertools.pairwise, scripts))
     for column, (before, after) in enumerate(pairs):
         embedding[tokenizer.token_to_id(before), column] = 1
         head[tokenizer.token_to_id(after), column] = 10

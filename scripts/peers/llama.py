@@ -17,7 +17,7 @@ DEVICES = {"vulkan": "Vulkan", "metal": "MTL"}
 class LlamaCpp:
     def __init__(self, model: Path, cache: Path, threads: int) -> None:
         self.threads = threads
-        self.weights = cache / f"{model.name}-bf16.gguf"  # the folder's name is the revision
+        self.weights = cache / f"{model.name}.gguf"  # the folder's name is the revision
         if not self.weights.exists():
             write_gguf(model, self.weights)
 

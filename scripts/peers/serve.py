@@ -91,19 +91,15 @@ def serving(command: list[Any], threads: int) -> Iterator[Server]:
 
 
 def measure(ours: Ours, llama: LlamaCpp, rounds: int) -> list[Row]:
-    llama_server = Path(os.environ["LLAMA_BENCH"]).with_name("llama-server")
     on_cpu = ["-t", ours.threads, "-dev", "none", "-np", len(PROMPTS), "-c", 16384]
     commands: dict[str, list[Any]] = {
         "ours": [ours.binary, "serve", "--model", ours.model, "--backend", "cpu"],
-        "llama": [llama_server, "-m", llama.weights, *on_cpu, "--chat-template-file"],
+        "llama": [os.environ["LLAMA_SERVER"], "-m", llama.weights, *on_cpu],
     }
     runs: list[dict[str, float]] = []
     with tempfile.TemporaryDirectory() as folder:
-        prompts, template = Path(folder) / "prompts.txt", Path(folder) / "template.jinja"
+        prompts = Path(folder) / "prompts.txt"
         prompts.write_text("\n".join(PROMPTS))
-        config = json.loads((ours.model / "tokenizer_config.json").read_text())
-        template.write_text(config["chat_template"])
-        commands["llama"].append(template)
         for _ in range(rounds):
             run = {"generate": ours.answer_all(prompts, NEW_TOKENS, 1)["tokens_per_s"]}
             for name, command in commands.items():

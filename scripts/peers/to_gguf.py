@@ -13,13 +13,27 @@ def interleave_halves(weight: torch.Tensor, heads: int) -> torch.Tensor:
     return weight.unflatten(0, (heads, 2, -1)).transpose(1, 2).flatten(0, 2)
 
 
+def add_tokenizer(writer: gguf.GGUFWriter, model: Path) -> None:
+    """SmolLM2's, with its chat template."""
+    definition = json.loads((model / "tokenizer.json").read_text())
+    vocabulary = definition["model"]["vocab"]
+    controls = {token["content"] for token in definition["added_tokens"]}
+    tokens = sorted(vocabulary, key=vocabulary.get)
+    kinds = [gguf.TokenType.CONTROL if t in controls else gguf.TokenType.NORMAL for t in tokens]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types(kinds)
+    gguf.SpecialVocab(model, load_merges=True).add_to_gguf(writer, quiet=True)
+
+
 def write_gguf(model: Path, path: Path) -> None:
     config = json.loads((model / "config.json").read_text())
     heads, kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
     partial = path.with_suffix(".partial")
     writer = gguf.GGUFWriter(partial, "llama")
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_BF16)
-    writer.add_tokenizer_model("none")  # llama-bench feeds ids
+    add_tokenizer(writer, model)
     writer.add_vocab_size(config["vocab_size"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])

@@ -128,6 +128,8 @@ impl Settings {
             self.stop.clear();
         }
         if schema.is_some() || must_call || is_strict {
+            // Some templates turn reasoning off only by not asking for it.
+            let reasoning = if options.think == Some(false) { Reasoning::Never } else { reasoning };
             let shape = Shape { reasoning, schema, calls: calls.as_ref(), must_call };
             self.constraint = Some(Constraint::new(model.tokenizer()?, &shape, &self.end_tokens)?);
         }

@@ -191,7 +191,7 @@ test("wrong calls are named, and the model works afterwards", { tag: "@once" }, 
   }, TINY);
   expect(got).toEqual({
     prompt: error("ArgumentError", "argument", /got 1/),
-    message: error("ArgumentError", "argument", /role, content/),
+    message: error("ArgumentError", "argument", /`prompt\[0\]\.content`/),
     token: error("ShapeError", "index", /below 259/),
     option: error("ArgumentError", "argument", /max_tokens/),
     value: error("ArgumentError", "argument", /`topK`/),

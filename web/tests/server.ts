@@ -56,13 +56,7 @@ export class Server {
     const file = folder && join(folder, path.slice(prefix?.length), path.endsWith("/") ? "index.html" : "");
     const found = file ? statSync(file, { throwIfNoEntry: false }) : undefined;
     if (!file || !found?.isFile()) {
-      // A page logs each 404 as an error, and `modelSize` asks from the page for this file of any model. So it gets
-      // the answer of a single-page host, which also means that there is no such file. A worker gets the 404.
-      const isProbe =
-        request.method === "HEAD" &&
-        path.endsWith("/modules.json") &&
-        !request.headers.referer?.endsWith(".js");
-      response.writeHead(isProbe ? 200 : 404, isProbe ? { "content-type": "text/html" } : {}).end();
+      response.writeHead(404).end();
       return;
     }
     const [, first, last] = (this.ranges && range?.match(/^bytes=(\d+)-(\d*)$/)) || [];

@@ -64,7 +64,7 @@ def test_a_call_is_read_and_goes_back_into_the_prompt(name, tmp_path):
     # The bias keeps the random model from starting to reason, and from leaving out a space.
     space, letter = tokenizer.encode(" h")
     options = {"tools": TOOLS, "think": False, "logit_bias": {space: 99, letter: -99}}
-    answer = finished(model, ASKED, tool_choice={"name": "weather"}, **options)
+    answer = finished(model, ASKED, tool_choice={"name": "weather"}, max_tokens=200, **options)
     (call,) = answer.tool_calls
     city = json.loads(call.arguments)["city"]
     told = [*ASKED, answer.to_message(), RESULT | {"tool_call_id": call.id}]

@@ -1,8 +1,9 @@
-// Trains a small GPT on the letters of one sentence, saves it, loads it again and lets it write.
-// It runs in Node, as `node main.js`, and in a page.
+// Trains a small GPT on the letters of one sentence, saves it, loads it
+// again and lets it write. It runs in Node, as `node main.js`, and in a page.
 import { createDevice, nn, noGrad, Optimizer, save } from "brainfloat";
 
-const TEXT = "a float of sixteen bits keeps the range and gives up the digits. ";
+const TEXT =
+  "a float of sixteen bits keeps the range and gives up the digits. ";
 // Each ASCII character is a token.
 const [VOCABULARY, CONTEXT, WIDTH, HEADS] = [128, 16, 32, 2];
 const [BATCH, STEPS] = [8, 200];
@@ -22,10 +23,17 @@ class Block extends nn.Module {
   // `x` is [batch, tokens, WIDTH].
   forward(x) {
     const qkv = this.qkv.forward(this.ln_1.forward(x));
-    const heads = qkv.reshape([x.shape[0], -1, 3 * HEADS, WIDTH / HEADS]);
+    const heads = qkv.reshape([
+      x.shape[0],
+      -1,
+      3 * HEADS,
+      WIDTH / HEADS,
+    ]);
     const [q, k, v] = heads.transpose(1, 2).split(HEADS, 1);
     const mixed = q.scaledDotProductAttention(k, v, { isCausal: true });
-    x = x.add(this.proj.forward(mixed.transpose(1, 2).reshape(x.shape)));
+    x = x.add(
+      this.proj.forward(mixed.transpose(1, 2).reshape(x.shape)),
+    );
     const hidden = this.up.forward(this.ln_2.forward(x)).gelu("tanh");
     return x.add(this.down.forward(hidden));
   }
@@ -37,12 +45,17 @@ class Gpt extends nn.Module {
   dropout = new nn.Dropout(0.05, seeded());
   blocks = new nn.Sequential(new Block(), new Block());
   ln_f = new nn.LayerNorm(device, WIDTH);
-  lm_head = new nn.Linear(device, WIDTH, VOCABULARY, { bias: false, ...seeded() });
+  lm_head = new nn.Linear(device, WIDTH, VOCABULARY, {
+    bias: false,
+    ...seeded(),
+  });
 
   // From ids [batch, tokens] to logits [batch · tokens, VOCABULARY].
   forward(ids) {
     const positions = this.wpe.weight.slice(0, 0, ids.shape[1]);
-    const x = this.dropout.forward(this.wte.forward(ids).add(positions));
+    const x = this.dropout.forward(
+      this.wte.forward(ids).add(positions),
+    );
     const hidden = this.ln_f.forward(this.blocks.forward(x));
     return this.lm_head.forward(hidden).reshape([-1, VOCABULARY]);
   }
@@ -50,7 +63,7 @@ class Gpt extends nn.Module {
 
 const idsOf = (text) => Uint32Array.from(text, (c) => c.charCodeAt(0));
 
-// Pieces of the text, which goes round in a circle, each `shift` letters on.
+// Pieces of the text, taken as a circle, each `shift` letters on.
 function batch(step, shift) {
   const rows = Array.from({ length: BATCH }, (_, row) => {
     const start = ((step * BATCH + row) * 7 + shift) % TEXT.length;
@@ -66,7 +79,11 @@ const optimizer = Optimizer.adamw(
     { params: parameters.filter((p) => p.dim() > 1) },
     { params: parameters.filter((p) => p.dim() === 1), weightDecay: 0 },
   ],
-  { learningRate: 0.01, maxGradNorm: 1, schedule: { kind: "cosine", warmup: 10, total: STEPS } },
+  {
+    learningRate: 0.01,
+    maxGradNorm: 1,
+    schedule: { kind: "cosine", warmup: 10, total: STEPS },
+  },
 );
 for (let step = 1; step <= STEPS; step++) {
   const loss = await device.scope(() => {
@@ -75,21 +92,30 @@ for (let step = 1; step <= STEPS; step++) {
     optimizer.step(loss.backward());
     return step === 1 || step % 50 === 0 ? loss.item() : null;
   });
-  if (loss !== null) console.log(`step ${step}: loss ${loss.toFixed(3)}`);
+  if (loss !== null)
+    console.log(`step ${step}: loss ${loss.toFixed(3)}`);
 }
 
-// PyTorch opens this file with `load_state_dict(load_file(path))`.
+// PyTorch opens this with `load_state_dict(load_file(path))`.
 const file = await save("gpt.safetensors", trained.stateDict());
 const gpt = new Gpt().eval();
 gpt.loadStateDict(await device.load(file));
 
-// The largest logit after adding Gumbel noise is a draw from the softmax, here at a temperature of ¼.
+// The largest logit after adding Gumbel noise is a draw from the
+// softmax, here at a temperature of ¼.
 let text = "a float";
 while (text.length < TEXT.length) {
   const next = await device.scope(() => {
     const ids = device.tensor([idsOf(text.slice(-CONTEXT))]);
-    const logits = noGrad(() => gpt.forward(ids)).slice(0, -1, Infinity);
-    const uniform = device.uniform([VOCABULARY], 0, 1, { dtype: "f32", ...seeded() });
+    const logits = noGrad(() => gpt.forward(ids)).slice(
+      0,
+      -1,
+      Infinity,
+    );
+    const uniform = device.uniform([VOCABULARY], 0, 1, {
+      dtype: "f32",
+      ...seeded(),
+    });
     return logits.mul(4).sub(uniform.log().neg().log()).argmax().item();
   });
   text += String.fromCharCode(next);

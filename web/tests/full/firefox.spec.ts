@@ -31,7 +31,7 @@ test("the page computes in Firefox", { tag: "@no-webgpu" }, async () => {
     await goTo("models");
     await page.locator(".button.primary::-p-text(Download)").click();
     await shows(".model-status", /Unload/);
-    await page.type("textarea", chat.prompt);
+    await page.type("textarea[aria-label=Message]", chat.prompt);
     await page.keyboard.press("Enter");
     await shows(".answer .hint", /12 tokens/);
     expect(await page.$eval(".answer .bubble", ({ textContent }) => textContent)).toBe(chat.text);

@@ -1,3 +1,4 @@
+import { FULL } from "../mode";
 import { chat, TINY } from "../page";
 import { storedV1 } from "./stored";
 import { expect, MARKUP, type Site, test } from "./site";
@@ -32,6 +33,16 @@ test("the examples run, and print what they should", async ({ site, page }) => {
   }
   await page.getByLabel("Example").selectOption("model");
   await expect(page.getByText("Press Run to download")).toBeVisible();
+});
+
+test("the kernel and the GPT run, where they can", async ({ site, page }) => {
+  await site.open({ view: "code", example: "kernel" });
+  const output = page.locator(".output");
+  await expect(output).toContainText(site.webgpu ? "bf16 with slopes up to 2" : "no GPU adapter");
+  // A software adapter takes minutes over its 200 steps.
+  if (site.webgpu && !FULL) return;
+  await page.getByLabel("Example").selectOption("gpt");
+  await expect(output).toContainText("keeps the range and gives up the digits.", { timeout: 550_000 });
 });
 
 test("a program from a link computes and runs a model in its sandbox", async ({ site, page }) => {

@@ -155,6 +155,8 @@ export const test = base.extend<Settings & { site: Site }>({
     const faults: string[] = [];
     context.on("weberror", (error) => faults.push(error.error().message));
     context.on("console", (message) => {
+      // The browser logs each 404, and `modelSize` asks any model for this file.
+      if (message.location().url.includes("/modules.json")) return;
       if (message.type() === "error" && !site.expectedErrors?.test(message.text()))
         faults.push(message.text());
     });

@@ -64,7 +64,7 @@ export class Chat extends Owner {
     if (!isConversation(before)) throw refuse("send", "an array of messages as `chat.messages`", before);
     const asked = [...before, ...added];
     const question = {
-      prompt: promptJson("send", asked),
+      prompt: promptJson("send", "messages", asked),
       options: toJson("send", { ...this.#options, ...rest }),
       keeper: this.#id,
     };

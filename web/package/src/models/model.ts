@@ -83,7 +83,7 @@ export class Model extends Owner {
     const isConversation = Array.isArray(prompt) && typeof prompt[0] === "object";
     const keeper = isConversation ? "model" : undefined;
     const question = {
-      prompt: promptJson("generate", prompt),
+      prompt: promptJson("generate", "prompt", prompt),
       options: toJson("generate", rest),
       keeper,
     } as const;
@@ -117,7 +117,7 @@ export class Model extends Owner {
     if (!Array.isArray(given)) throw refuse("generateBatch", "an array of prompts", prompts);
     return generateBatch(
       this,
-      Array.from(prompts, (prompt) => promptJson("generateBatch", prompt)),
+      Array.from(prompts, (prompt, i) => promptJson("generateBatch", `prompts[${i}]`, prompt)),
       options,
     );
   }
@@ -152,17 +152,17 @@ export class Model extends Owner {
 
   /** The ids of plain text, with the start or end token that the tokenizer adds. */
   async encode(text: string): Promise<number[]> {
-    return this.connection.request("encode", promptJson("encode", text));
+    return this.connection.request("encode", promptJson("encode", "text", text));
   }
 
   /** The text of ids, without special tokens. */
   async decode(tokens: readonly number[]): Promise<string> {
-    return this.connection.request("decode", promptJson("decode", tokens));
+    return this.connection.request("decode", promptJson("decode", "tokens", tokens));
   }
 
   /** How well the model predicts a plain text, or its ids. */
   async score(text: string | readonly number[]): Promise<Score> {
-    return this.connection.request("score", promptJson("score", text));
+    return this.connection.request("score", promptJson("score", "text", text));
   }
 
   /** Finds each layer's largest activation over a prompt and a greedy answer, by default of 16 tokens. */
@@ -170,7 +170,7 @@ export class Model extends Owner {
     prompt: Prompt,
     options: Pick<GenerateOptions, "maxTokens" | "raw" | "system"> = {},
   ): Promise<Audit> {
-    return this.connection.request("audit", promptJson("audit", prompt), toJson("audit", options));
+    return this.connection.request("audit", promptJson("audit", "prompt", prompt), toJson("audit", options));
   }
 
   /** Times a prompt and the decoding after it, once a first run has compiled the shaders. */

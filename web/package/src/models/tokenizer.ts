@@ -83,12 +83,12 @@ export class Tokenizer extends Owner {
    * template, up to where the assistant's answer would start.
    */
   async encode(text: string | readonly Message[]): Promise<number[]> {
-    return this.#connection.request("tokenize", promptJson("encode", text));
+    return this.#connection.request("tokenize", promptJson("encode", "text", text));
   }
 
   /** The text of ids, without special tokens. */
   async decode(tokens: readonly number[]): Promise<string> {
-    return this.#connection.request("detokenize", promptJson("decode", tokens));
+    return this.#connection.request("detokenize", promptJson("decode", "tokens", tokens));
   }
 
   /** Ends the worker. Pending and later calls fail as `disposed`. */
