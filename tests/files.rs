@@ -306,7 +306,7 @@ fn other_files_are_refused_by_name() {
         ("objects.npy", "pickled object arrays"),
         ("structured.npy", "structured arrays"),
         ("archive.npz", "an npz archive"),
-        ("types.json", "not a safetensors"),
+        ("types.json", "this is text; save it as"),
         ("absent.npy", "no such file"),
         ("arrays", "got a folder"),
     ] {

@@ -110,9 +110,10 @@ impl Sampling {
         let mut all = String::new();
         for path in &self.attach {
             let text = read_text(path.display(), std::fs::File::open(path))?;
-            if !text.trim().is_empty() {
-                all.extend([text.strip_suffix('\n').unwrap_or(&text), "\n\n"]);
+            if text.trim().is_empty() {
+                return Err(Failure::Error(format!("{}: it is empty", path.display())));
             }
+            all.extend([text.strip_suffix('\n').unwrap_or(&text), "\n\n"]);
         }
         Ok(all)
     }

@@ -177,6 +177,10 @@ pub(crate) fn cast_within_range(from: Dtype, bytes: &[u8], to: DType) -> Result<
     }
 }
 
+fn is_text(start: &[u8]) -> bool {
+    start.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace())
+}
+
 /// Names the formats that are mistaken for ours.
 fn foreign(start: &[u8]) -> Option<&'static str> {
     match start {
@@ -187,6 +191,8 @@ fn foreign(start: &[u8]) -> Option<&'static str> {
         [b'G', b'G', b'U', b'F', ..] => Some("a GGUF file"),
         // A safetensors header may have such a length too, but then its last bytes are zero.
         [0x80, 2..=5, _, _, rest @ ..] if !rest.starts_with(b"\0\0\0\0{") => Some("a pickle"),
+        // The fifth byte of a safetensors file is zero.
+        [_, _, _, _, _, ..] if is_text(start) && super::placeholder(start).is_none() => Some("text"),
         _ => None,
     }
 }

@@ -3,6 +3,7 @@
 //! One thread speaks HTTP, a few read and tokenize requests, and one more, in `worker.rs`, runs the models. Each API is
 //! a translation to and from the one request of `ask.rs`.
 
+mod answers;
 mod ask;
 mod blocks;
 mod chat;
@@ -22,6 +23,7 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
+use answers::answer;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::Response;
@@ -111,10 +113,10 @@ fn routes(shared: Arc<Shared>, guard: Guard) -> Router {
         .route("/health", get(health))
         .route("/v1/models", get(list_models))
         .route("/v1/models/{*name}", get(one_model))
-        .route("/v1/chat/completions", post(ask::answer::<chat::Chat>))
-        .route("/v1/completions", post(ask::answer::<completions::Completions>))
-        .route("/v1/responses", post(ask::answer::<responses::Responses>))
-        .route("/v1/messages", post(ask::answer::<messages::Messages>))
+        .route("/v1/chat/completions", post(answer::<chat::Chat>))
+        .route("/v1/completions", post(answer::<completions::Completions>))
+        .route("/v1/responses", post(answer::<responses::Responses>))
+        .route("/v1/messages", post(answer::<messages::Messages>))
         .route("/v1/messages/count_tokens", post(messages::count_tokens))
         .route("/v1/embeddings", post(vectors::embed))
         .route("/v1/rerank", post(vectors::rerank))

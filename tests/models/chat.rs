@@ -40,7 +40,10 @@ fn quotes_and_attachments_make_one_message() {
     assert_eq!(generated(&["--attach", "note.txt", "Why?"]), wanted);
     assert_eq!(prompts(&model, &["--attach", "note.txt"], "Why?\n")[0], wanted);
     assert_eq!(prompts(&model, &[], "\"\"\"One\n/bye\n\nWhy?\"\"\"\n"), [wanted]);
-    assert_fails(&mut command("generate", &model, &["--attach", "absent.txt", "Why?"]), &["absent.txt"]);
+    let model = model.write("empty.txt", "\n");
+    for (file, cause) in [("absent.txt", "absent.txt"), ("empty.txt", "empty.txt: it is empty")] {
+        assert_fails(&mut command("generate", &model, &["--attach", file, "Why?"]), &[cause]);
+    }
 }
 
 #[test]

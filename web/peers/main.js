@@ -1,10 +1,14 @@
 // Measures the npm package beside jax-js, TensorFlow.js and transformers.js in Chromium. Exits with 1 if it misses
 // a target.
 
-import { existsSync } from "node:fs";
+import { once } from "node:events";
+import { existsSync, readFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { extname } from "node:path";
 import { parseArgs } from "node:util";
 import { chromium } from "@playwright/test";
 import { build } from "esbuild";
+import { compareChat } from "./chat.js";
 import { compareEmbedding } from "./embed.js";
 import { compareModels } from "./models.js";
 
@@ -13,9 +17,11 @@ const WORK = [
   { size: [1, 2048, 2048], count: 8, target: 1.5 },
 ];
 
+const TYPES = { ".js": "text/javascript", ".mjs": "text/javascript", ".wasm": "application/wasm" };
+
 const text = { type: "string" };
-// `original` and `onnx` are the folders of MiniLM.
-const options = { rounds: { ...text, default: "5" }, binary: text, original: text, onnx: text };
+// `original` and `onnx` are the folders of MiniLM, and `chat` is that of SmolLM2.
+const options = { rounds: { ...text, default: "5" }, binary: text, original: text, onnx: text, chat: text };
 const { values } = parseArgs({ strict: false, options });
 const rounds = Number(values.rounds);
 if (!Number.isInteger(rounds) || rounds < 1) throw new Error("--rounds must be at least 1");
@@ -36,7 +42,18 @@ const folders = {
   "/onnxruntime/": `${import.meta.dirname}/node_modules/onnxruntime-web/dist`,
   "/models/original/": values.original,
   "/models/onnx/": values.onnx,
+  "/models/chat/": values.chat,
 };
+const server = createServer((request, response) => {
+  const { pathname } = new URL(request.url, "http://localhost");
+  const [prefix, folder] = Object.entries(folders).find(([prefix]) => pathname.startsWith(prefix)) ?? [];
+  const path = prefix && `${folder}/${pathname.slice(prefix.length)}`;
+  if (path && !existsSync(path)) return response.writeHead(404).end();
+  const body = path ? readFileSync(path) : outputFiles.find(({ path }) => path === pathname)?.text;
+  const type = TYPES[extname(pathname)] ?? (body ? "application/octet-stream" : "text/html");
+  response.setHeader("content-type", type).end(body ?? "<!doctype html>");
+});
+await once(server.listen(0, "127.0.0.1"), "listening");
 const executablePath = process.env.CHROMIUM || undefined;
 const browser = await chromium.launch({
   channel: "chromium",
@@ -45,18 +62,7 @@ const browser = await chromium.launch({
 });
 try {
   const page = await browser.newPage();
-  await page.context().route("http://localhost/**", (route) => {
-    const { pathname } = new URL(route.request().url());
-    const [prefix, folder] = Object.entries(folders).find(([prefix]) => pathname.startsWith(prefix)) ?? [];
-    if (prefix) {
-      const path = `${folder}/${pathname.slice(prefix.length)}`;
-      return route.fulfill(existsSync(path) ? { path } : { status: 404 });
-    }
-    const script = outputFiles.find(({ path }) => path === pathname);
-    if (script) return route.fulfill({ contentType: "text/javascript", body: script.text });
-    return route.fulfill({ contentType: "text/html", body: "<!doctype html>" });
-  });
-  await page.goto("http://localhost/");
+  await page.goto(`http://127.0.0.1:${server.address().port}/`);
   const adapter = await page.evaluate(async () => {
     const { vendor, architecture } = (await navigator.gpu.requestAdapter()).info;
     return `${vendor} ${architecture}`;
@@ -77,7 +83,10 @@ try {
     }
   }
   await compareModels(page, values.binary, rounds);
-  await compareEmbedding(page, /swiftshader/i.test(adapter), rounds);
+  const isSoftware = /swiftshader/i.test(adapter);
+  await compareEmbedding(page, isSoftware, rounds);
+  await compareChat(page, isSoftware, rounds);
 } finally {
   await browser.close();
+  server.close();
 }

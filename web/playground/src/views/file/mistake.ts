@@ -1,13 +1,13 @@
-// Says what a file is when it is no tensor file at all. The package takes any such file for a damaged safetensors.
+// Says what a file is when it is no tensor file at all. The package takes some such files for damaged ones.
 
 import { bytes } from "../../ui/figures";
-import { codeOf } from "../../ui/notice";
+import { codeOf, messageOf } from "../../ui/notice";
 
 const HOW_TO_SAVE = "Save the numbers with numpy.save, or as safetensors.";
 
 /** Gives nothing if the package's `error` has the cause already. */
 export async function mistake(file: File, error: unknown): Promise<string | undefined> {
-  if (codeOf(error) !== "format") return undefined;
+  if (codeOf(error) !== "format" && !messageOf(error).includes("this is text")) return undefined;
   if (file.size === 0) return `${file.name} is empty. Save or download it again.`;
   // Each byte is one character in this encoding.
   const start = new TextDecoder("latin1").decode(await file.slice(0, 256).arrayBuffer());
