@@ -116,6 +116,11 @@ impl Error {
         }
     }
 
+    /// Whether it is the device that has failed, and not one piece of work.
+    pub(crate) fn concerns_device(&self) -> bool {
+        matches!(self, Self::DeviceLost { .. } | Self::Gpu { .. })
+    }
+
     op_errors!(shape => Shape, axis => Axis, index => Index, dtype => DType, argument => Argument);
     file_errors!(not_found => NotFound, format => Format, unsupported => Unsupported);
 

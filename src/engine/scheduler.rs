@@ -95,8 +95,8 @@ impl Scheduler {
         self.running.iter().position(|running| running.request.id == id)
     }
 
-    /// The shares of the next step, with their pages reserved. No step is under way.
-    pub fn plan(&mut self, events: &mut Events) -> Vec<Share> {
+    /// The shares of the next step, with their pages reserved. No step is under way. An error concerns the whole device.
+    pub fn plan(&mut self, events: &mut Events) -> Result<Vec<Share>> {
         while self.can_start() {
             let request = self.waiting.pop_front().expect("a request waits");
             self.start(request);
@@ -130,11 +130,12 @@ impl Scheduler {
                     prompt_tokens -= if left == 1 { 0 } else { count };
                     at += 1;
                 }
+                Err(error) if error.concerns_device() => return Err(error),
                 Err(_) if at > 0 => self.suspend_youngest(),
                 Err(error) => self.fail(id, error, events),
             }
         }
-        shares
+        Ok(shares)
     }
 
     /// The shares of the step after one that is under way, if it can be planned before that one's tokens are known.

@@ -36,7 +36,7 @@ impl Engine {
         }
         self.ahead.take_if(|step| step.shares.iter().all(|share| self.scheduler.find(share.id).is_none()));
         if self.ahead.is_none() {
-            let shares = self.scheduler.plan(&mut self.events);
+            let shares = self.scheduler.plan(&mut self.events)?;
             if !shares.is_empty() {
                 self.ahead = Some(self.launch_from_host(shares).await?);
             }

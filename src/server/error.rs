@@ -88,7 +88,7 @@ impl From<Error> for ApiError {
             Error::Format { cause, .. }
             | Error::Unsupported { cause, .. }
             | Error::NotFound { cause, .. } => refused(cause),
-            Error::DeviceLost { .. } | Error::Gpu { .. } => Self::failed(&error),
+            _ if error.concerns_device() => Self::failed(&error),
             _ => refused(error.to_string()),
         }
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use pollster::block_on;
 
 use super::*;
-use crate::{Backend, Device};
+use crate::device::{Backend, Device};
 
 /// Sends a chat request, and reads until the response has begun.
 fn ask(address: SocketAddr, body: &Value) -> (TcpStream, String) {
@@ -30,7 +30,7 @@ fn a_lost_device_fails_the_requests_in_flight_and_is_opened_again() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/llama/tied");
     let chat: Value = serde_json::from_slice(&std::fs::read(format!("{folder}/chat.json")).unwrap()).unwrap();
     let messages = json!([{ "role": "user", "content": chat["prompt"] }]);
-    for backend in [Backend::Cpu, Backend::Gpu] {
+    for (backend, is_busy) in [(Backend::Cpu, false), (Backend::Cpu, true), (Backend::Gpu, true)] {
         let options = DeviceOptions::default().backend(backend);
         let device = block_on(Device::new(&options)).unwrap();
         let model = block_on(Model::load(&device, folder, &Default::default())).unwrap();
@@ -51,10 +51,15 @@ fn a_lost_device_fails_the_requests_in_flight_and_is_opened_again() {
 
         // So many answers, which cannot end by themselves, last far longer than the next line takes.
         let endless = json!({ "messages": messages, "stream": true, "n": 64, "logit_bias": { "9": 100 } });
-        let (stream, status) = ask(address, &endless);
+        let in_flight = is_busy.then(|| ask(address, &endless));
         device.destroy();
-        let events = rest_of(stream);
-        assert!(status == "200" && events.contains("device-lost") && !events.contains("[DONE]"), "{events}");
+        if let Some((stream, status)) = in_flight {
+            let events = rest_of(stream);
+            assert!(
+                status == "200" && events.contains("device-lost") && !events.contains("[DONE]"),
+                "{events}"
+            );
+        }
 
         let (stream, status) = ask(address, &json!({ "messages": messages, "max_tokens": 12 }));
         let answer: Value = serde_json::from_str(&rest_of(stream)).unwrap();

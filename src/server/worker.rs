@@ -14,7 +14,6 @@ use super::state::Served;
 use crate::base::{Error, Result};
 use crate::device::{Device, DeviceOptions};
 use crate::engine::{Answer, Chunk, Embedder, Embeddings, Engine, EngineOptions, Event, RequestId, Settings};
-use crate::models::Model;
 
 /// The most tokens that are kept for the next turns of conversations.
 const KEPT_TOKENS: usize = 32_768;
@@ -80,6 +79,11 @@ impl Worker {
                 _ = block_on(self.served.models()[0].1.device().tune_while(&|| self.served.answers() == 0));
                 let Ok(job) = inbox.recv() else { return };
                 first = Some(job);
+                // The device may have been lost meanwhile, as in a computer's sleep.
+                if self.is_gone() {
+                    jobs = Jobs::default();
+                    self.served.mark_lost();
+                }
             }
             let step = || {
                 for job in first.into_iter().chain(inbox.try_iter()) {
@@ -144,11 +148,14 @@ impl Worker {
         Ok(ids)
     }
 
+    fn is_gone(&self) -> bool {
+        self.served.models().iter().any(|model| block_on(model.1.device().synchronize()).is_err())
+    }
+
     /// Fails every job, and opens the device again if it is lost or `is_suspect`.
     fn recover(&self, jobs: &mut Jobs, error: &ApiError, is_suspect: bool) {
         let Jobs { generating, embedding, .. } = std::mem::take(jobs);
-        let is_gone = |model: &(String, Model)| block_on(model.1.device().synchronize()).is_err();
-        if is_suspect || self.served.models().iter().any(is_gone) {
+        if is_suspect || self.is_gone() {
             self.served.mark_lost();
         }
         for client in generating.into_iter().map(|job| job.0).chain(embedding.into_iter().map(|job| job.0)) {
@@ -233,7 +240,7 @@ impl Jobs {
         match embedder.next().await {
             Ok(Some(_)) => self.embedding.push_back((client, embedder)),
             Ok(None) => client.tell(Update::Embedded(embedder.finish().await?)),
-            Err(error @ (Error::DeviceLost { .. } | Error::Gpu { .. })) => {
+            Err(error) if error.concerns_device() => {
                 self.embedding.push_back((client, embedder));
                 return Err(error);
             }

@@ -130,6 +130,17 @@ fn a_device_lost_between_tokens_is_an_error() {
 }
 
 #[test]
+fn a_lost_device_fails_an_engines_step_and_not_one_request() {
+    for options in [gpu_options(), cpu_options()] {
+        let model = load(&open(&options), fixture("llama/tied"));
+        let mut engine = model.engine(&Default::default()).unwrap();
+        engine.submit("Hi", &Default::default()).unwrap();
+        model.device().destroy();
+        assert!(matches!(block_on(engine.step()), Err(Error::DeviceLost { .. })));
+    }
+}
+
+#[test]
 fn a_decoded_token_costs_five_dispatches_a_layer_and_no_bind_group_or_buffer() {
     let device = open(&gpu_options().kernel("hardware".to_owned()));
     let cost = |layers: u32| {
