@@ -87,11 +87,15 @@ impl Cache {
         self.pools.iter().map(|pool| pool.most_pages(tokens) as u64 * pool.page_bytes).sum()
     }
 
-    /// How much more it may take: three quarters in all of what the weights and other tensors leave.
+    /// How much more it may take: up to three quarters in all of what the weights and other tensors leave.
     fn spare_bytes(&self) -> u64 {
         let Some(limit) = self.device.memory_limit() else { return u64::MAX };
         let available = limit.saturating_sub(self.device.live_bytes()) + self.bytes();
-        (available / 4 * 3).saturating_sub(self.bytes())
+        // While a pool grows, one layer exists twice. With few layers, that would leave too little for activations.
+        let share_of =
+            |pool: &Pool| 0.9 * pool.page_bytes as f64 / (pool.page_bytes + pool.widest_page_bytes) as f64;
+        let share = self.pools.iter().map(share_of).fold(0.75, f64::min);
+        ((available as f64 * share) as u64).saturating_sub(self.bytes())
     }
 
     fn most_pages_in_a_tensor(&self, pool: &Pool) -> usize {
