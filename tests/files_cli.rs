@@ -30,7 +30,7 @@ fn the_table_shows_a_name_as_text() {
     let row: Vec<_> = text.lines().nth(1).unwrap().split_whitespace().collect();
     assert_eq!(
         (code, row),
-        (0, vec![r"a\u{1b}[2J\nb", "f32", "[4]", "-0.10000", "70000", "1", "0", "1", "0"])
+        (0, vec![r"a\u{1b}[2J\nb", "f32", "[4]", "-0.10000", "70000", "1", "0", "1", "1"])
     );
 }
 

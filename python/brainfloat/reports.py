@@ -1,6 +1,6 @@
 """What the model API gives back."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 StopReason = Literal["eos", "length", "stop", "context"]
@@ -18,10 +18,11 @@ class Progress:
 
 @dataclass(frozen=True)
 class PromptProgress:
-    """How many of a prompt's tokens have run."""
+    """How many of a prompt's tokens have run. `reused` of those came from the KV cache."""
 
     read: int
     total: int
+    reused: int
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class Logprob:
 
 
 def logprob_of(fields: dict[str, Any]) -> Logprob:
-    return Logprob(**fields | {"top": [logprob_of(other) for other in fields.get("top", [])]})
+    top = [logprob_of(other) for other in fields.get("top", [])]
+    return Logprob(fields["token"], fields["text"], fields["logprob"], top)
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Chunk:
 def chunk_of(fields: dict[str, Any]) -> Chunk:
     calls = [ToolCall(**call) for call in fields["tool_calls"]]
     logprob = fields["logprob"] and logprob_of(fields["logprob"])
-    return Chunk(**fields | {"tool_calls": calls, "logprob": logprob})
+    return replace(Chunk(**fields), tool_calls=calls, logprob=logprob)
 
 
 @dataclass
@@ -74,7 +76,7 @@ class Answer:
     tokens: list[int] = field(default_factory=list)
     stop_reason: StopReason | None = None
     reused_tokens: int = 0
-    """How many of the prompt's tokens a chat's cache already held."""
+    """How many of the prompt's tokens the KV cache already held."""
     forgotten_messages: int = 0
     """How many of a chat's oldest messages were dropped to make room."""
     reasoning: str = ""
@@ -97,8 +99,8 @@ class Answer:
 def answer_of(fields: dict[str, Any]) -> Answer:
     calls = [ToolCall(**call) for call in fields.get("tool_calls", [])]
     logprobs = [logprob_of(logprob) for logprob in fields.get("logprobs", [])]
-    parts = {"tool_calls": calls, "logprobs": logprobs}
-    return Answer(**{"content": fields["text"]} | fields | parts)
+    content = fields.get("content", fields["text"])
+    return replace(Answer(**fields), content=content, tool_calls=calls, logprobs=logprobs)
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,11 @@ impl Model {
             while !engine.is_idle() && events.send("step", &()).is_continue() {
                 for (id, event) in engine.step().await? {
                     match event {
-                        Event::Finished(answer) => answers[id.index()] = Some(answer),
+                        Event::Finished(answer) => {
+                            let mut fields = json!(answer);
+                            fields["reused_tokens"] = answer.reused_tokens.into();
+                            answers[id.index()] = Some(fields);
+                        }
                         Event::Failed(error) => return Err(error),
                         _ => {}
                     }

@@ -45,8 +45,15 @@ sys.exit(main())
 def test_every_kind_of_prompt_gives_the_same_answer(model):
     assert (model.device["backend"] == "cpu") == (BACKEND == "cpu")
     prompts = [CHAT["prompt"], [{"role": "user", "content": CHAT["prompt"]}], CHAT["prompt_tokens"]]
-    expected = brainfloat.Answer(CHAT["text"], CHAT["prompt_tokens"], CHAT["tokens"], "length")
-    assert model.generate_batch(prompts, batch_size=2, **GREEDY) == [expected] * 3
+    answers = model.generate_batch(prompts, batch_size=2, **GREEDY)
+    for answer in answers:
+        assert (answer.prompt_tokens, answer.tokens) == (CHAT["prompt_tokens"], CHAT["tokens"])
+        assert (answer.text, answer.content, answer.stop_reason) == (
+            CHAT["text"],
+            CHAT["text"],
+            "length",
+        )
+    assert [answer.reused_tokens > 0 for answer in answers] == [False, True, True]
     heard = []
     answer = model.generate(CHAT["prompt"], on_prompt=heard.append, **GREEDY)
     assert "".join(chunk.text for chunk in answer) == answer.text == CHAT["text"]
