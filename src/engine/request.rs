@@ -34,13 +34,13 @@ impl Request {
         let Opening { source, text } = model.network().open(&prompt);
         model.check_ids("generate", &text)?;
         let room = context - text.len();
+        let in_memory = cache.most_tokens(context).saturating_sub(text.len()).max(1).min(room);
+        let most = if settings.may_end_early { in_memory } else { room };
         let limit = match settings.max_tokens {
-            Some(wanted) if wanted <= room => (wanted, StopReason::Length),
-            Some(_) => (room, StopReason::Context),
+            Some(wanted) if wanted <= most => (wanted, StopReason::Length),
+            Some(_) => (most, StopReason::Context),
             // An answer without a limit ends where memory does.
-            None => {
-                (cache.most_tokens(context).saturating_sub(text.len()).max(1).min(room), StopReason::Context)
-            }
+            None => (in_memory, StopReason::Context),
         };
         cache.check_room(text.len() + limit.0.saturating_sub(1))?;
         Ok(Self {

@@ -15,6 +15,8 @@ use crate::text::{Constraint, Splitter};
 pub(crate) struct Settings {
     /// `None` lets the answer run to its end token, or to the end of the context.
     pub max_tokens: Option<usize>,
+    /// Whether an answer for whose `max_tokens` memory is short ends where memory does. Otherwise it is refused.
+    pub may_end_early: bool,
     pub temperature: f64,
     pub top_k: usize,
     pub top_p: f64,
@@ -39,6 +41,7 @@ impl Settings {
     pub fn greedy(max_tokens: usize, end_tokens: Vec<u32>) -> Self {
         Self {
             max_tokens: Some(max_tokens),
+            may_end_early: false,
             temperature: 0.0,
             top_k: 1,
             top_p: 1.0,

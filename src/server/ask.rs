@@ -8,6 +8,7 @@ use serde_json::{Number, Value, json};
 
 use super::fields::Fields;
 use super::state::{Served, now};
+use super::turns::arrange;
 use super::{ApiError, ApiResult};
 use crate::engine::{Answer, Chunk, GenerateOptions, Prompt, Settings, StopReason};
 use crate::models::Model;
@@ -185,20 +186,8 @@ impl Ask {
         Ok(())
     }
 
-    /// Templates know `system` and not `developer`, and many take only one such message.
-    pub fn set_messages(&mut self, key: &str, mut messages: Vec<Message>) -> ApiResult<()> {
-        for message in &mut messages {
-            match message.role.as_str() {
-                "developer" => message.role = "system".into(),
-                "system" | "user" | "assistant" | "tool" => {}
-                other => return Err(ApiError::invalid(key, format!("there is no role {other:.40}"))),
-            }
-        }
-        messages.dedup_by(|next, first| {
-            let joins = first.role == "system" && next.role == "system";
-            first.content.extend(["\n\n", &next.content].into_iter().filter(|_| joins));
-            joins
-        });
+    pub fn set_messages(&mut self, key: &str, messages: Vec<Message>) -> ApiResult<()> {
+        let messages = arrange(&self.model, messages).map_err(|cause| ApiError::invalid(key, cause))?;
         if messages.is_empty() {
             return Err(ApiError::invalid(key, "there are no messages"));
         }
@@ -226,7 +215,8 @@ impl Ask {
             let (tokens, settings) = self.model.prepare(prompt, &self.options)?;
             for choice in 0..self.choices as u64 {
                 let seed = settings.seed.map(|seed| seed.wrapping_add(choice << 32));
-                sequences.push((tokens.clone(), Settings { seed, ..settings.clone() }));
+                // Clients ask for far more tokens than they expect, and cannot know what memory allows.
+                sequences.push((tokens.clone(), Settings { seed, may_end_early: true, ..settings.clone() }));
             }
         }
         Ok(sequences)

@@ -1,5 +1,6 @@
 //! Anthropic's `/v1/messages`.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -21,8 +22,21 @@ pub(super) struct Messages {
     blocks: Blocks,
 }
 
+/// A tool's result. That of a search for tools refers to some, which are added to `found`.
+fn read_result(block: &Value, found: &mut HashSet<String>) -> Result<Message, String> {
+    let mut content = block["content"].clone();
+    for part in content.as_array_mut().into_iter().flatten().filter(|part| part["type"] == "tool_reference") {
+        let name = part["tool_name"].as_str().unwrap_or_default().to_owned();
+        *part = json!({ "text": format!("The tool {name} can now be used.") });
+        found.insert(name);
+    }
+    let sign = if block["is_error"] == true { "Error: " } else { "" };
+    let id = block["tool_use_id"].as_str().unwrap_or_default();
+    Ok(Message::tool(id, sign.to_owned() + &text_of(&content)?))
+}
+
 /// Adds one of its turns. The results of tools, which it has in the user's turn, become messages of their own.
-fn read_turn(turn: &Value, messages: &mut Vec<Message>) -> Result<(), String> {
+fn read_turn(turn: &Value, messages: &mut Vec<Message>, found: &mut HashSet<String>) -> Result<(), String> {
     let role = turn["role"].as_str().ok_or("a message has no `role`")?;
     let Some(blocks) = turn["content"].as_array() else {
         messages.push(Message::new(role, turn["content"].as_str().ok_or("a message has no `content`")?));
@@ -38,11 +52,7 @@ fn read_turn(turn: &Value, messages: &mut Vec<Message>) -> Result<(), String> {
                 let call = json!({ "id": block["id"], "name": block["name"], "arguments": block["input"] });
                 message = message.with_tool_call(&ToolCall::read(&call)?);
             }
-            Some("tool_result") => {
-                let sign = if block["is_error"] == true { "Error: " } else { "" };
-                let id = block["tool_use_id"].as_str().unwrap_or_default();
-                messages.push(Message::tool(id, sign.to_owned() + &text_of(&block["content"])?));
-            }
+            Some("tool_result") => messages.push(read_result(block, found)?),
             _ => texts.push(block.clone()),
         }
     }
@@ -53,8 +63,12 @@ fn read_turn(turn: &Value, messages: &mut Vec<Message>) -> Result<(), String> {
     Ok(())
 }
 
-fn read_tools(fields: &mut Fields, ask: &mut Ask) -> ApiResult<()> {
+/// The model is told of a deferred tool only once that has been `found`.
+fn read_tools(fields: &mut Fields, ask: &mut Ask, found: &HashSet<String>) -> ApiResult<()> {
     for tool in fields.take::<Vec<Value>>("tools")?.unwrap_or_default() {
+        if tool["defer_loading"] == true && !tool["name"].as_str().is_some_and(|name| found.contains(name)) {
+            continue;
+        }
         let kind = tool["type"].as_str().filter(|&kind| kind != "custom").unwrap_or("function");
         ask.options.tools.push(json!({
             "type": kind, "name": tool["name"], "description": tool["description"], "parameters": tool["input_schema"],
@@ -73,6 +87,14 @@ fn read_tools(fields: &mut Fields, ask: &mut Ask) -> ApiResult<()> {
         Ok(())
     };
     fields.within("tool_choice", read_choice).map(drop)
+}
+
+/// The conversation is never edited, so an edit has to be one that keeps everything.
+fn read_edits(management: &mut Fields) -> ApiResult<()> {
+    if management.list::<Value>("edits")?.iter().any(|edit| edit["keep"] != "all") {
+        return Err(management.invalid("edits", "only those that keep \"all\" are supported"));
+    }
+    Ok(())
 }
 
 fn block_json(kind: &Kind, text: &str) -> Value {
@@ -141,19 +163,21 @@ impl Messages {
 
 impl Api for Messages {
     fn read(fields: &mut Fields, ask: &mut Ask, head: Head) -> ApiResult<Self> {
-        let mut messages = Vec::new();
+        let (mut messages, mut found_tools) = (Vec::new(), HashSet::new());
         if let Some(system) = fields.take("system")? {
             messages
                 .push(Message::system(text_of(&system).map_err(|cause| fields.invalid("system", cause))?));
         }
         for turn in fields.require::<Vec<Value>>("messages")? {
-            read_turn(&turn, &mut messages).map_err(|cause| fields.invalid("messages", cause))?;
+            read_turn(&turn, &mut messages, &mut found_tools)
+                .map_err(|cause| fields.invalid("messages", cause))?;
         }
         ask.options.continue_final_message = messages.last().is_some_and(Message::is_answer);
         ask.set_messages("messages", messages)?;
         ask.options.max_tokens = fields.take("max_tokens")?;
         ask.read_stops(fields, "stop_sequences")?;
-        read_tools(fields, ask)?;
+        read_tools(fields, ask, &found_tools)?;
+        fields.within("context_management", read_edits)?;
         fields.within("output_config", |config| {
             ask.read_effort(config, "effort")?;
             ask.read_format(config, "format")

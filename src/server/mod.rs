@@ -12,10 +12,12 @@ mod error;
 mod fields;
 mod guard;
 mod messages;
+mod namespaces;
 mod responses;
 mod state;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod vectors;
 mod worker;
 

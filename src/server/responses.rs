@@ -7,6 +7,7 @@ use super::ask::{Api, Ask, Head, is_cut_off, named};
 use super::blocks::{Block, Blocks, Change, Kind};
 use super::chat::{logprob_json, read_stream_options};
 use super::fields::Fields;
+use super::namespaces::{Namespaces, joined_name};
 use super::{ApiError, ApiResult};
 use crate::engine::{Answer, Chunk, ToolChoice};
 use crate::text::{Message, ToolCall, text_of};
@@ -15,6 +16,7 @@ pub(super) struct Responses {
     head: Head,
     /// What every response repeats of its request.
     echo: Value,
+    namespaces: Namespaces,
     blocks: Blocks,
     /// Those of the tokens that have given text, and how many of them have been streamed.
     logprobs: Vec<Value>,
@@ -36,7 +38,8 @@ fn read_item(item: Value, messages: &mut Vec<Message>) -> Result<(), String> {
         None | Some("message") => item.try_into()?,
         Some("reasoning") => answer_so_far().with_reasoning(&text_of(&item["content"])?),
         Some("function_call") => {
-            let call = json!({ "id": item["call_id"], "name": item["name"], "arguments": item["arguments"] });
+            let name = joined_name(&item["namespace"], &item["name"]);
+            let call = json!({ "id": item["call_id"], "name": name, "arguments": item["arguments"] });
             answer_so_far().with_tool_call(&ToolCall::read(&call)?)
         }
         Some("function_call_output") => {
@@ -76,10 +79,13 @@ impl Responses {
             Kind::Text => {
                 json!({ "type": "message", "id": id, "role": "assistant", "status": status, "content": content })
             }
-            Kind::Call { id: call_id, name } => json!({
-                "type": "function_call", "id": id, "call_id": call_id, "name": name, "status": status,
-                "arguments": if is_whole { text } else { "" },
-            }),
+            Kind::Call { id: call_id, name } => {
+                let call = json!({
+                    "type": "function_call", "id": id, "call_id": call_id, "status": status,
+                    "arguments": if is_whole { text } else { "" },
+                });
+                joined(call, &self.namespaces.split(name))
+            }
         }
     }
 
@@ -121,7 +127,10 @@ impl Responses {
                 Kind::Text => ("output_text", "text"),
                 Kind::Call { .. } => ("function_call_arguments", "arguments"),
             };
-            let name = if let Kind::Call { name, .. } = kind { Some(name) } else { None };
+            let name = match kind {
+                Kind::Call { name, .. } => Some(self.namespaces.split(name)["name"].take()),
+                _ => None,
+            };
             let mut steps = match change {
                 Change::Open => vec![
                     ("output_item.added".to_owned(), json!({ "item": self.item(index, false) })),
@@ -200,8 +209,18 @@ impl Api for Responses {
             "parallel_tool_calls": options.parallel_tool_calls, "temperature": options.temperature,
             "max_output_tokens": options.max_tokens,
         });
+        let namespaces = Namespaces::flatten(&mut ask.options.tools);
         let (blocks, logprobs) = Default::default();
-        Ok(Self { head, echo, blocks, logprobs, streamed_logprobs: 0, reasoning_tokens: 0, events: 0 })
+        Ok(Self {
+            head,
+            echo,
+            namespaces,
+            blocks,
+            logprobs,
+            streamed_logprobs: 0,
+            reasoning_tokens: 0,
+            events: 0,
+        })
     }
 
     fn note(&mut self, chunk: &Chunk) {

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 import brainfloat
-from serving import ASKED, WEATHER, scripted, serve
+from serving import ASKED, CALL, SCRIPTS, WEATHER, longer, scripted, serve
 
 TOOLS = [{"type": "function", "function": WEATHER}]
 
@@ -127,6 +127,78 @@ def test_messages(server):
     assert [block.type for block in forced.content] == ["thinking", "tool_use"]
     with pytest.raises(anthropic.BadRequestError, match="image"):
         messages.create(messages=[{"role": "user", "content": [{"type": "image"}]}], **request)
+
+
+def test_a_deferred_tool_is_described_once_it_has_been_found(server):
+    tool = {"name": "weather", "input_schema": WEATHER["parameters"]}
+
+    def count(result, tools):
+        block = {"type": "tool_result", "tool_use_id": "1", "content": result}
+        messages = [*ASKED, {"role": "user", "content": [block]}]
+        return server.anthropic.messages.count_tokens(model="any", messages=messages, tools=tools)
+
+    deferred, said = [tool | {"defer_loading": True}], "The tool weather can now be used."
+    assert count(said, deferred) == count(said, []) != count(said, [tool])
+    assert count([{"type": "tool_reference", "tool_name": "weather"}], deferred) == count(
+        said, [tool]
+    )
+
+
+def test_only_an_edit_of_the_context_that_keeps_everything_is_taken(server):
+    def status(keep):
+        edits = {"edits": [{"type": "clear_thinking_20251015", "keep": keep}]}
+        request = {"messages": ASKED, "max_tokens": 128_000, "context_management": edits}
+        return server.send("/v1/messages", request).status
+
+    assert (status("all"), status({"type": "thinking_turns", "value": 1})) == (200, 400)
+
+
+def test_a_call_names_its_tools_namespace(tmp_path):
+    call = CALL.replace("weather", "sky__weather")
+    scripts = [[call if piece == CALL else piece for piece in script] for script in SCRIPTS]
+    function = {"type": "function"} | WEATHER
+    sky = {"type": "namespace", "name": "sky", "description": "Looks up.", "tools": [function]}
+    flat = function | {
+        "name": "sky__weather",
+        "description": f"Looks up.\n{WEATHER['description']}",
+    }
+    with serve("--model", scripted(tmp_path, scripts)) as server:
+
+        def respond(tool, *items):
+            return server.send("/v1/responses", {"input": [*ASKED, *items], "tools": [tool]}).json
+
+        within, plain = respond(sky)["output"][-1], respond(flat)["output"][-1]
+        assert (within["namespace"], within["name"]) == ("sky", "weather")
+        assert (plain.get("namespace"), plain["name"]) == (None, "sky__weather")
+        result = {"type": "function_call_output", "call_id": "1", "output": "rain"}
+        told = [respond(sky, within, result), respond(flat, plain, result)]
+        assert told[0]["usage"]["input_tokens"] == told[1]["usage"]["input_tokens"]
+
+
+TURN = "<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>"
+REFUSAL = "{% if loop.index0 and m.role != 'assistant' %}{{ raise_exception('no') }}{% endif %}"
+
+
+@pytest.mark.parametrize(
+    ("body", "turns"),
+    [
+        (TURN, [("user", "a"), ("user", "b"), ("system", "c")]),
+        (
+            "{% if m.role != 'system' %}" + TURN + "{% endif %}",
+            [("user", "a"), ("user", "b"), ("user", "c")],
+        ),
+        (REFUSAL + TURN, [("user", "a\n\nb\n\nc")]),
+    ],
+)
+def test_messages_out_of_turn_reach_the_model_whatever_its_template(tmp_path, body, turns):
+    folder = longer(tmp_path, "{% for m in messages %}" + body + "{% endfor %}")
+    sent = [("user", "a"), ("user", "b"), ("developer", "c")]
+    wanted = "".join(f"<|im_start|>{role}\n{text}<|im_end|>" for role, text in turns)
+    with serve("--model", folder) as server:
+        chat = server.chat([{"role": role, "content": text} for role, text in sent], max_tokens=9)
+        raw = server.openai.completions.create(model="any", prompt=wanted, max_tokens=9)
+    assert chat.usage.prompt_tokens == raw.usage.prompt_tokens
+    assert chat.choices[0].message.content == raw.choices[0].text
 
 
 def test_the_python_package_has_the_same_parts(folder):

@@ -136,8 +136,11 @@ def test_requests_wait_when_memory_is_short(folder):
     with serve("--model", folder, "--memory-limit=2", "--dtype=f32", backend="cpu") as server:
         answers = server.chat(n=8, max_tokens=1000, logit_bias={9: 100})
         assert answers.usage.completion_tokens == 8000
+        cut = server.chat(max_tokens=90_000, logit_bias={9: 100})
+        assert cut.choices[0].finish_reason == "length"
+        assert 1000 < cut.usage.completion_tokens < 8000
         with pytest.raises(openai.BadRequestError, match="memory"):
-            server.chat(max_tokens=90_000)
+            server.openai.completions.create(model="any", prompt=[9] * 90_000, max_tokens=1)
 
 
 def test_sigterm_lets_answers_finish_and_no_prompt_is_logged(folder):
