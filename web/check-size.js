@@ -7,7 +7,11 @@ const DIST = new URL("package/dist/", import.meta.url);
 const chunks = readdirSync(DIST).filter((file) => /^shared-.*\.js$/.test(file));
 const ENTRIES = [
   { name: "brainfloat", limit: 440_000, files: ["index.js", "tensors.wasm", ...chunks] },
-  { name: "brainfloat/models", limit: 2_150_000, files: ["models.js", "models.wasm", "worker.js", ...chunks] },
+  {
+    name: "brainfloat/models",
+    limit: 2_150_000,
+    files: ["models.js", "models.wasm", "worker.js", ...chunks],
+  },
   { name: "brainfloat/all", limit: 2_150_000, files: ["all.js", "models.wasm", "worker.js"] },
 ];
 

@@ -92,13 +92,17 @@ pub async fn quantize(
     if Quantised::read(&config)?.is_some() {
         return Err(config.unsupported("the checkpoint is already quantised; use the original model"));
     }
-    let spec = families::read(&config)?;
+    let mut spec = families::read(&config)?;
     if matches!(&spec, Spec::Transformer(spec) if spec.head.is_none() || spec.names.transposed) {
         return Err(config.unsupported(
             "mlx-lm has no quantised form of this model; use `compress` to quantise it as it loads",
         ));
     }
-    let checkpoint = Checkpoint::open(&source).await?;
+    let mut checkpoint = Checkpoint::open(&source).await?;
+    if let Spec::Transformer(spec) = &mut spec {
+        spec.arrange(&mut checkpoint);
+        spec.rename_for_mlx(&mut checkpoint);
+    }
     Export::check(OP, out.as_ref(), &inputs)?;
     let tensors = plan(&checkpoint, &spec, Packing::Affine { bits, group }, dtype, &mut config).await?;
     let quantized = tensors.iter().filter(|tensor| tensor.code.is_some()).count();

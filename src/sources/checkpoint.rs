@@ -122,19 +122,23 @@ impl Checkpoint {
         }
     }
 
-    /// Cuts a tensor of three axes, if there is one, into equal matrices of these `names`. They take its rows in order.
+    /// Cuts a matrix or a stack of them, if there is one, into equal matrices of these `names`. They take its rows in order.
     pub(crate) fn unstack(&mut self, name: &str, names: impl FnOnce() -> Vec<String>) {
         let Some((entry, file)) = self.tensors.get(name).cloned() else { return };
         let names = names();
-        let &[count, rows, width] = &entry.shape[..] else { return };
+        let (rows, width) = match entry.shape[..] {
+            [rows, width] => (rows, width),
+            [count, rows, width] => (count * rows, width),
+            _ => return,
+        };
         if entry.bytes == 0
-            || !(count * rows).is_multiple_of(names.len())
+            || !rows.is_multiple_of(names.len())
             || names.iter().any(|name| self.tensors.contains_key(name))
         {
             return;
         }
         self.tensors.remove(name);
-        let (shape, bytes) = (vec![count * rows / names.len(), width], entry.bytes / names.len() as u64);
+        let (shape, bytes) = (vec![rows / names.len(), width], entry.bytes / names.len() as u64);
         for (i, name) in (0..).zip(names) {
             self.insert(
                 Entry {

@@ -214,23 +214,3 @@ fn an_adapter_learns_on_every_setting() {
         assert!(largest_difference(&plain, &losses) < most, "{setting}: {losses:?}, not {plain:?}");
     }
 }
-
-#[test]
-#[ignore = "installs mlx-lm; `scripts/test --full` runs it"]
-fn mlx_lm_loads_what_quantize_writes() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let scratch = wider();
-    for (bits, group_size) in [(4, 64), (8, 32)] {
-        let out = tempfile::tempdir().unwrap();
-        let options = QuantizeOptions::default().bits(bits).group_size(group_size);
-        block_on(brainfloat::quantize(scratch.path(), out.path(), &options, |_| ())).unwrap();
-        let saved = out.path().join("logits.safetensors");
-        let mut mlx = Command::new(root.join("scripts/mlx-python"));
-        mlx.arg(root.join("tests/models/with_mlx.py"))
-            .arg(out.path())
-            .arg(IDS.map(|id| id.to_string()).join(","));
-        assert!(mlx.arg(&saved).status().unwrap().success());
-        let expected = block_on(tensors(saved)[0].1.to_vec()).unwrap();
-        assert!(largest_difference(&expected, &logits(&load(&wide(&devices()[1]), out.path()), &IDS)) < 1e-3);
-    }
-}

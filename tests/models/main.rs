@@ -16,6 +16,7 @@ mod families;
 mod finetune;
 mod foreign_adapters;
 mod generation;
+mod mlx;
 mod real;
 mod sizes;
 

@@ -9,8 +9,12 @@ use crate::base::Result;
 use crate::models::config::Config;
 use crate::models::transformer::{HeadSpec, Names, TransformerSpec};
 
-const HYBRID: Names =
-    Names { up: &["shared_mlp.input_linear"], down: "shared_mlp.output_linear", ..Names::LLAMA };
+const HYBRID: Names = Names {
+    up: &["shared_mlp.input_linear"],
+    down: "shared_mlp.output_linear",
+    mlx_renames_mlp: true,
+    ..Names::LLAMA
+};
 
 pub(super) fn read(config: &Config) -> Result<TransformerSpec> {
     let mut spec = llama::read(config)?;

@@ -1,6 +1,6 @@
 //! Brings the other forms in which checkpoints are published into the one that the loader reads. No data is read.
 
-use super::{MixerSpec, TransformerSpec};
+use super::{MixerSpec, Names, TransformerSpec};
 use crate::models::matrices::PARTS;
 use crate::sources::Checkpoint;
 
@@ -15,6 +15,11 @@ impl TransformerSpec {
         }
         let (body, _) = self.names.body_and_head(|name| checkpoint.get(name).is_some());
         let layers = format!("{body}{}.", self.names.layers);
+        if self.names.mlx_renames_mlp
+            && checkpoint.get(&format!("{layers}0.{}.weight", Names::LLAMA.down)).is_some()
+        {
+            self.names = &Names::LLAMA;
+        }
         if self.names.transposed {
             checkpoint.transpose(|name| name.starts_with(&layers));
         }
@@ -29,6 +34,20 @@ impl TransformerSpec {
             {
                 self.norm.shift = 0.0;
             }
+        }
+    }
+
+    /// Gives an arranged checkpoint's feed-forward blocks the names that mlx-lm knows.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn rename_for_mlx(&self, checkpoint: &mut Checkpoint) {
+        if !self.names.mlx_renames_mlp {
+            return;
+        }
+        let (body, _) = self.names.body_and_head(|name| checkpoint.get(name).is_some());
+        for i in 0..self.layers.len() {
+            let weight = |module: &&str| format!("{body}{}.{i}.{module}.weight", self.names.layers);
+            checkpoint.unstack(&weight(&self.names.up[0]), || Names::LLAMA.up.iter().map(weight).collect());
+            checkpoint.unstack(&weight(&self.names.down), || vec![weight(&Names::LLAMA.down)]);
         }
     }
 }

@@ -22,6 +22,8 @@ pub(crate) struct Names {
     /// The gate and the up projection, or one module.
     pub up: &'static [&'static str],
     pub down: &'static str,
+    /// Whether mlx-lm has these two by Llama's names instead, with the gate apart.
+    pub mlx_renames_mlp: bool,
     /// Whether the layers' matrices are stored as [in, out].
     pub transposed: bool,
     /// The starts of the whole names of tensors that are for other inputs than text, or for other tasks.
@@ -50,6 +52,7 @@ impl Names {
         attention_output: "self_attn.o_proj",
         up: &["mlp.gate_proj", "mlp.up_proj"],
         down: "mlp.down_proj",
+        mlx_renames_mlp: false,
         transposed: false,
         unused: &[],
     };
