@@ -5,7 +5,7 @@ import { node } from "../runtime/environment.js";
 import { ArgumentError } from "../runtime/errors.js";
 import { refuse } from "../runtime/failure.js";
 import { hubEndpoint, isOurHub, savedToken } from "./disk/settings.js";
-import type { Repository } from "./hub.js";
+import type { Repository } from "./repository.js";
 
 /** Gives the option `token` as it is sent. A blank one counts as none, as an empty field of a form should. */
 export function checkToken(op: string, token: unknown): string | undefined {

@@ -5,16 +5,8 @@ import { persist, Refusal } from "../io/retry.js";
 import { node, shown } from "../runtime/environment.js";
 import { FileError } from "../runtime/errors.js";
 import { isOurHub } from "./disk/settings.js";
+import { folderAt, type Repository } from "./repository.js";
 import { fileIn, REVALIDATION_MS } from "./source.js";
-
-export interface Repository {
-  /** The Hub's URL, with a slash at the end of its path. */
-  endpoint: string;
-  id: string;
-  revision: string;
-  /** Where the model lies in the repository: nothing, or a path that ends in a slash. */
-  subfolder: string;
-}
 
 /** A file's content. The etag is its SHA-256 or its Git object id, except on some mirrors. */
 export interface Content {
@@ -47,12 +39,6 @@ interface Page {
 const MAX_REDIRECTS = 10;
 /** Of a folder's listing, with a thousand files on each. */
 const MAX_PAGES = 100;
-
-/** The model's folder at a revision, which is one segment even if it has slashes, as `refs/pr/1` does. */
-export function folderAt({ endpoint, id, subfolder }: Repository, revision: string): URL {
-  const root = new URL(endpoint);
-  return fileIn(new URL(`${id}/resolve/${encodeURIComponent(revision)}/${root.search}`, root), subfolder);
-}
 
 /** Servers choose commits and etags and they become file names, so they are checked on entry. */
 export function keyOf(text: unknown): string | undefined {

@@ -3,7 +3,7 @@
 import { locate, node, shown } from "../runtime/environment.js";
 import { refuse } from "../runtime/failure.js";
 import { hubEndpoint } from "./disk/settings.js";
-import { folderAt, type Repository } from "./hub.js";
+import { folderAt, type Repository } from "./repository.js";
 import { staysInside } from "./source.js";
 import type { ModelSource } from "./types.js";
 

@@ -3,7 +3,8 @@
 import { claimsToBePage } from "../io/html.js";
 import { type Access, bodyOf, confirmsAbsence, discard, refusal, request, sizeOf } from "../io/request.js";
 import { node, shown } from "../runtime/environment.js";
-import { folderAt, Hub } from "./hub.js";
+import { Hub } from "./hub.js";
+import { folderAt } from "./repository.js";
 import type { Reader } from "./inventory.js";
 import type { Folder } from "./place.js";
 import { fileIn } from "./source.js";

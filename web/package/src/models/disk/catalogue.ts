@@ -2,7 +2,8 @@
 
 import { onDisk } from "../../io/bytes.js";
 import { system } from "../../runtime/environment.js";
-import { keyOf, type Repository } from "../hub.js";
+import { keyOf } from "../hub.js";
+import type { Repository } from "../repository.js";
 import { type Inventory, inventoryOf, readerOf, totalOf } from "../inventory.js";
 import { fromFolder } from "../source.js";
 import type { CachedModel } from "../types.js";

@@ -3,7 +3,7 @@
 import { node, shown, system } from "../../runtime/environment.js";
 import { FileError } from "../../runtime/errors.js";
 import { refuse } from "../../runtime/failure.js";
-import type { Repository } from "../hub.js";
+import type { Repository } from "../repository.js";
 
 /** A blank value counts as unset. */
 function variable(name: string): string | undefined {
