@@ -64,7 +64,10 @@ def test_a_schema_and_a_tool_are_filled_in_from_the_question(server):
         model="any", messages=messages, response_format=Person
     )
     assert answer.choices[0].message.parsed == Person(name="Ada", age=36)
-    options = {"tools": [{"type": "function", "function": WEATHER}], "parallel_tool_calls": False}
+    # Given a list of cities, so small a model takes the first, in transformers too.
+    parameters = WEATHER["parameters"] | {"properties": {"city": {"type": "string"}}}
+    tool = WEATHER | {"parameters": parameters}
+    options = {"tools": [{"type": "function", "function": tool}], "parallel_tool_calls": False}
     choice = server.chat(
         asking("How is the weather in Lima?"), tool_choice="required", **options
     ).choices[0]
