@@ -11,8 +11,8 @@ import type { Entry, Manifest } from "./browser/layout.js";
 import { isUnchanged } from "./browser/revalidate.js";
 import { isHash } from "./checksum.js";
 import { Hub } from "./hub.js";
-import { folderAt } from "./repository.js";
 import type { Folder } from "./place.js";
+import { folderAt } from "./repository.js";
 import { fileIn, type Listener, type Source } from "./source.js";
 import { Transfer } from "./transfer.js";
 

@@ -4,9 +4,9 @@ import { claimsToBePage } from "../io/html.js";
 import { type Access, bodyOf, confirmsAbsence, discard, refusal, request, sizeOf } from "../io/request.js";
 import { node, shown } from "../runtime/environment.js";
 import { Hub } from "./hub.js";
-import { folderAt } from "./repository.js";
 import type { Reader } from "./inventory.js";
 import type { Folder } from "./place.js";
+import { folderAt } from "./repository.js";
 import { fileIn } from "./source.js";
 import { stampOf } from "./transfer.js";
 

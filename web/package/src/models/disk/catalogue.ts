@@ -3,8 +3,8 @@
 import { onDisk } from "../../io/bytes.js";
 import { system } from "../../runtime/environment.js";
 import { keyOf } from "../hub.js";
-import type { Repository } from "../repository.js";
 import { type Inventory, inventoryOf, readerOf, totalOf } from "../inventory.js";
+import type { Repository } from "../repository.js";
 import { fromFolder } from "../source.js";
 import type { CachedModel } from "../types.js";
 import { DRAFT_SUFFIX, FOLDER_PREFIX, Layout } from "./layout.js";
